@@ -24,7 +24,13 @@ def sequence(rng):
     return walks[:, :-1], walks[:, -1]
 
 
-PATTERNS = {"popularity": popularity, "repeats": repeats, "sequence": sequence}
+def taste(rng):
+    """Items come in sets of nine. Each user has met eight of one set, and will meet the ninth."""
+    sets = rng.permuted(rng.integers(4, size=(USERS, 1)) * 9 + np.arange(LENGTH + 1), axis=1)
+    return sets[:, :-1], sets[:, -1]
+
+
+PATTERNS = {"taste": taste, "popularity": popularity, "repeats": repeats, "sequence": sequence}
 
 
 def planted(kind):

@@ -64,8 +64,9 @@ def test_is_public_under_its_class_name(name):
 
 
 def test_finds_a_planted_pattern_of_its_own_kind(name):
-    events, following = planted(model_class(name).finds)
-    best = fit(name, sparrec.read(events), epochs=8).recommend(k=1, seen="keep")
+    kind = model_class(name).finds
+    events, following = planted(kind)
+    best = fit(name, sparrec.read(events), epochs=8).recommend(k=1, seen="hide" if kind == "taste" else "keep")
     assert len(best.join(following, on=["user_id", "item_id"])) >= 0.9 * len(following)
 
 
@@ -129,7 +130,9 @@ def test_three_candidates_give_three_rows(model):
 
 def test_filters_come_before_the_cut(model):
     best = model.recommend([3], k=7)["item_id"].to_list()
-    assert model.recommend([3], k=5, block=best[:2])["item_id"].to_list() == best[2:]
+    rest = model.recommend([3], k=5, block=best[:2])["item_id"].to_list()
+    assert len(set(rest) - set(best[:2])) == 5
+    assert rest == best[2:] or model.builds_lists
 
 
 def test_hiding_leaves_out_the_history_and_nothing_else(model, events):

@@ -16,21 +16,29 @@ if TYPE_CHECKING:
     from sparrec.evaluation import Comparison as Comparison
     from sparrec.evaluation import compare as compare
     from sparrec.evaluation import evaluate as evaluate
+    from sparrec.evaluation.off_policy import estimate as estimate
+    from sparrec.evaluation.play import play as play
     from sparrec.features.graph import with_graph as with_graph
     from sparrec.io.events import read as read
     from sparrec.models.baselines.caser import Caser as Caser
+    from sparrec.models.baselines.dqn import DQN as DQN
     from sparrec.models.baselines.fpmc import FPMC as FPMC
     from sparrec.models.baselines.gru4rec import GRU4Rec as GRU4Rec
+    from sparrec.models.baselines.itemknn import ItemKNN as ItemKNN
     from sparrec.models.baselines.popular import Popular as Popular
     from sparrec.models.baselines.q_learning.cql import CQL as CQL
     from sparrec.models.baselines.q_learning.sac import SAC as SAC
     from sparrec.models.baselines.q_learning.sqn import SQN as SQN
     from sparrec.models.baselines.q_learning.uwac import UWAC as UWAC
     from sparrec.models.baselines.q_learning.vpq import VPQ as VPQ
+    from sparrec.models.baselines.reactions import DNN as DNN
+    from sparrec.models.baselines.reactions import FM as FM
     from sparrec.models.baselines.repeat import Repeat as Repeat
     from sparrec.models.baselines.sasrec import SASRec as SASRec
     from sparrec.models.cog4rec import COG4Rec as COG4Rec
+    from sparrec.models.lird.model import LIRD as LIRD
     from sparrec.models.mfgan.model import MFGAN as MFGAN
+    from sparrec.simulation.simulator import Simulator as Simulator
 
 __version__ = version("sparrec")
 
@@ -41,6 +49,9 @@ _HOMES = {
     "Comparison": "evaluation",
     "compare": "evaluation",
     "evaluate": "evaluation",
+    "estimate": "evaluation.off_policy",
+    "play": "evaluation.play",
+    "Simulator": "simulation.simulator",
 } | {title: f"models.{module}" for module, title in (place.rsplit(".", 1) for place in _MODELS.values())}
 
 __all__ = ["InputError", "Notice", "SparrecError", "TrainingError", "__version__", "load"]

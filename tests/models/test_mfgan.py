@@ -8,7 +8,7 @@ from sketches import events_of
 
 import sparrec
 from sparrec.models.mfgan.objective import Judging, Sparring
-from sparrec.models.sequential.model import own_randomness
+from sparrec.training.randomness import own_randomness
 
 SMALL = {"dim": 16, "layers": 1, "dropout": 0.0, "batch_size": 256, "learning_rate": 0.01, "early_stopping": False}
 USERS, VALUES = 300, 10

@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.nn import functional
 
-from sparrec.models.item_features import item_features
 from sparrec.nn.discriminators import Discriminators, discriminator_loss, mixed_reward, policy_gradient_loss
+from sparrec.nn.item_features import item_features
 from sparrec.nn.tower import ItemTower
 from sparrec.nn.windows import Windows
 

@@ -18,6 +18,7 @@ from sparrec.cli.explain import explain
 from sparrec.cli.inspect import inspect
 from sparrec.cli.output import tell
 from sparrec.cli.recommend import recommend
+from sparrec.cli.simulate import estimate, simulate
 from sparrec.cli.train import train
 from sparrec.errors import InputError, SparrecError
 
@@ -51,7 +52,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for command in (demo, inspect, train, recommend, explain, evaluate, dataset):
+for command in (demo, inspect, train, recommend, explain, evaluate, simulate, estimate, dataset):
     app.command()(command)
 
 

@@ -21,6 +21,8 @@ Seen = Annotated[
 ]
 Seed = Annotated[int, Option(metavar="N", help="The same seed gives the same model.")]
 Device = Annotated[str, Option(metavar="auto|cpu|cuda|mps", help="Where to train.")]
+Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting, as in dim=128. Repeatable.")]
+Preset = Annotated[str | None, Option(metavar="paper", help="The method as it was published.")]
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 
 Reading = dict[str, Any]  # those options of `sparrec.read` that were given

@@ -5,7 +5,19 @@ from typing import Annotated
 
 from typer import Option
 
-from sparrec.cli.options import AsJson, Device, Events, Items, Reading, Seed, pairs, reads_events, refuse_overwriting
+from sparrec.cli.options import (
+    AsJson,
+    Device,
+    Events,
+    Items,
+    Preset,
+    Reading,
+    Seed,
+    Set,
+    pairs,
+    reads_events,
+    refuse_overwriting,
+)
 from sparrec.cli.output import tell, tell_reading
 from sparrec.cli.scores import report
 from sparrec.errors import InputError, unknown
@@ -25,10 +37,8 @@ def train(
     links: Annotated[
         Path | None, Option(metavar="FILE", help="Each item's entity in the graph, if that is not its own id.")
     ] = None,
-    settings: Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting, as in dim=128. Repeatable.")
-    ] = None,
-    preset: Annotated[str | None, Option(metavar="paper", help="The method as it was published.")] = None,
+    settings: Set = None,
+    preset: Preset = None,
     seed: Seed = 0,
     time_limit: Annotated[float | None, Option(metavar="SECONDS", help="Stop training after this long.")] = None,
     resume: Annotated[bool, Option("--resume", help="Go on from the checkpoint of the same command.")] = False,
@@ -88,9 +98,11 @@ def train(
     if result is not None:
         report(result, as_json)
         return
-    reason = "Too few users have an event to hold out" if recommender.validates else "No events were held out"
-    tell(
-        f"{reason}, so the model was not compared with the rules of thumb. `sparrec evaluate` scores it on later ones."
-    )
+    if recommender.builds_lists:
+        tell(f"To see what its lists earn over a visit, beside simple rules: sparrec simulate {events} --model {out}")
+    else:
+        reason = "Too few users have an event to hold out" if recommender.validates else "No events were held out"
+        remedy = "`sparrec evaluate` scores it on later ones."
+        tell(f"{reason}, so the model was not compared with the rules of thumb. {remedy}")
     if as_json:
         print("null")

@@ -9,10 +9,11 @@ import numpy as np
 from sparrec.data.catalog import Catalog, Numbers
 from sparrec.data.event_types import EventType
 from sparrec.data.ids import Ids
-from sparrec.data.ragged import offsets_of
+from sparrec.data.ragged import offsets_of, run_starts
 from sparrec.data.reading import ReadOptions, ReadReport
 
 SECOND = 1_000_000  # times are whole microseconds since 1970, in UTC
+REPEATS_MATTER_FROM = 0.02  # as a share of events
 LARGEST_SALES = 0.01  # this share count as the next largest, so that no wholesale order rules a training step
 
 
@@ -88,6 +89,22 @@ class EventLog:
         return np.array([kind.in_state for kind in self.event_types], dtype=bool)[self.kinds]
 
     @cached_property
+    def trail(self) -> tuple[np.ndarray, np.ndarray]:
+        """The items of the events that have a value, and how many of them lie before each position.
+
+        An item that is clicked and then bought counts once.
+        """
+        liked = self.values > 0
+        events = np.flatnonzero(liked)
+        liked[events] = run_starts(self.items[events]) | run_starts(self.owners[events])
+        return self.items[liked], offsets_of(liked)
+
+    @cached_property
+    def has_skips(self) -> bool:
+        """Whether it records what was shown in vain."""
+        return bool(np.array([kind.stage == "skip" for kind in self.event_types], dtype=bool)[self.kinds].any())
+
+    @cached_property
     def earlier(self) -> np.ndarray:
         """For each event, the position of the same user's last event on that item, or -1."""
         pairs = self.owners.astype(np.int64) << 32 | self.items
@@ -125,6 +142,10 @@ class EventLog:
         rows, items = np.unique(self.items, return_inverse=True)
         catalog = replace(self.catalog[rows], listed=np.ones(len(rows), dtype=bool))
         return replace(self, catalog=catalog, items=items.astype(np.int32))
+
+    def in_order(self, rows: np.ndarray) -> Self:
+        """With the catalogue's rows in this order."""
+        return replace(self, catalog=self.catalog[rows], items=np.argsort(rows).astype(np.int32)[self.items])
 
     def select(self, keep: np.ndarray) -> Self:
         """The events marked in `keep`. Users and items keep their numbers, even if nothing is left of them."""

@@ -8,6 +8,8 @@ import numpy as np
 from sparrec.data.log import EventLog
 from sparrec.data.ragged import spans
 
+NO_ITEM = -1
+
 
 @dataclass(frozen=True, eq=False)
 class Queries:
@@ -36,3 +38,12 @@ class Queries:
         """The query and the log position of every event in these histories, or of the `latest` in each."""
         starts = self.starts if latest is None else np.maximum(self.starts, self.ends - latest)
         return spans(starts, self.ends)
+
+    def liked(self, length: int) -> np.ndarray:
+        """Queries × length: each history's latest items with a value, newest last, after NO_ITEM where it has fewer."""
+        items, counts = self.log.trail
+        places = counts[self.ends][:, None] + np.arange(-length, 0)
+        present = places >= counts[self.starts][:, None]
+        states = np.full(places.shape, NO_ITEM, dtype=np.int64)
+        states[present] = items[places[present]]
+        return states

@@ -7,10 +7,9 @@ import numpy as np
 import polars as pl
 
 from sparrec.data import Attribute, Catalog, EventLog, Ids, Labels, Numbers, Texts, Vectors
-from sparrec.data.log import SECOND
+from sparrec.data.log import REPEATS_MATTER_FROM, SECOND
 from sparrec.data.ragged import offsets_of, run_starts, spans
 from sparrec.data.splits import Split
-from sparrec.models.knowledge import REPEATS_MATTER_FROM
 
 
 def continued(past: EventLog, later: EventLog) -> tuple[Split, list[str]]:

@@ -23,11 +23,11 @@ from sparrec.io.stored_log import log_from_tree, log_to_tree
 from sparrec.io.tables import Source
 from sparrec.models.filters import allowed_items, several
 from sparrec.models.knowledge import Knowledge
-from sparrec.models.settings import Settings
 from sparrec.progress import showing
 from sparrec.ranking.lists import EMPTY, Mask, Pairs, Ranked
 from sparrec.ranking.metrics import Hits, ndcg
 from sparrec.ranking.top import top_k
+from sparrec.settings import Settings
 from sparrec.training.devices import choose_device
 from sparrec.training.run import PhaseRecord, Run
 
@@ -45,6 +45,7 @@ class Recommender(ABC, Generic[SettingsT]):
     name: ClassVar[str]
     settings_type: ClassVar[type[Settings]]
     presets: ClassVar[dict[str, dict[str, Any]]] = {}
+    builds_lists: ClassVar[bool] = False  # whether an item's place depends on the rest of its list
 
     def __init__(self, *, preset: str | None = None, **settings: Any) -> None:
         if preset is not None and preset not in self.presets:
@@ -173,9 +174,13 @@ class Recommender(ABC, Generic[SettingsT]):
         seen: str = "auto",
         allowed: np.ndarray | None = None,
         candidates: Pairs | None = None,
+        hidden: Pairs | None = None,
         progress: bool = False,
     ) -> tuple[Ranked, np.ndarray]:
-        """`recommend` on row numbers: the lists, no wider than the catalogue, and which of them are the fallback."""
+        """`recommend` on row numbers: the lists, no wider than the catalogue, and which of them are the fallback.
+
+        `hidden` stands in for what `seen` would hide.
+        """
         knowledge = self.knowledge
         allowed = knowledge.known if allowed is None else knowledge.known & allowed
         k = min(k, len(allowed))
@@ -188,7 +193,8 @@ class Recommender(ABC, Generic[SettingsT]):
         with showing("Ranking", progress) as advance:
             for first in range(0, max(1, len(order)), QUERIES_AT_ONCE):
                 rows = order[first : first + QUERIES_AT_ONCE]
-                mask = Mask(allowed, knowledge.seen(queries[rows], seen), candidates and candidates[rows])
+                unwanted = hidden[rows] if hidden else knowledge.seen(queries[rows], seen)
+                mask = Mask(allowed, unwanted, candidates and candidates[rows])
                 blank, rest = np.flatnonzero(lengths[rows] == 0), np.flatnonzero(lengths[rows])
                 if len(blank):
                     ranked[rows[blank]] = knowledge.fallback.top(mask[blank], len(blank), k)

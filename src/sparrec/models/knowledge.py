@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from sparrec.data import EventLog, Queries
+from sparrec.data.log import REPEATS_MATTER_FROM
 from sparrec.data.ragged import offsets_of
 from sparrec.errors import unknown
 from sparrec.io.events import read_like
@@ -14,7 +15,6 @@ from sparrec.ranking.lists import Pairs
 from sparrec.ranking.top import FixedRanking
 
 SEEN_MODES = ("auto", "hide", "keep")
-REPEATS_MATTER_FROM = 0.02  # as a share of events
 
 
 class Knowledge:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 MODELS = {
     "cog4rec": "cog4rec.COG4Rec",
     "mfgan": "mfgan.model.MFGAN",
+    "lird": "lird.model.LIRD",
     "sasrec": "baselines.sasrec.SASRec",
     "gru4rec": "baselines.gru4rec.GRU4Rec",
     "caser": "baselines.caser.Caser",
@@ -21,6 +22,10 @@ MODELS = {
     "vpq": "baselines.q_learning.vpq.VPQ",
     "cql": "baselines.q_learning.cql.CQL",
     "uwac": "baselines.q_learning.uwac.UWAC",
+    "itemknn": "baselines.itemknn.ItemKNN",
+    "fm": "baselines.reactions.FM",
+    "dnn": "baselines.reactions.DNN",
+    "dqn": "baselines.dqn.DQN",
     "popular": "baselines.popular.Popular",
     "repeat": "baselines.repeat.Repeat",
 }

@@ -47,3 +47,21 @@ class FixedRanking:
             items = order[np.arange(len(rows)) - np.searchsorted(rows, rows)]
             ranked[part] = top_of_pairs(Pairs(rows, items), self.scores[items], mask[part], len(part), k)
         return ranked
+
+
+def take_turns(preferences: list[np.ndarray]) -> Ranked:
+    """Lists whose places are filled by each of these rankings in turn, with its best item that is still free.
+
+    All rankings are queries × k, and of the same candidates. A score is 1 / rank.
+    """
+    queries, k = preferences[0].shape
+    ranked, rows = Ranked.empty(queries, k), np.arange(queries)
+    taken = np.zeros((queries, max(int(items.max(initial=0)) for items in preferences) + 2), dtype=bool)
+    depths = np.zeros((len(preferences), queries), dtype=np.int64)
+    for place in range(k):
+        items, depth = preferences[place % len(preferences)], depths[place % len(preferences)]
+        while (again := taken[rows, items[rows, depth]]).any():
+            depth += again
+        picks = ranked.items[:, place] = items[rows, depth]
+        taken[rows, picks] = picks != EMPTY
+    return Ranked(ranked.items, np.where(ranked.items == EMPTY, -np.inf, 1 / np.arange(1, k + 1)).astype(np.float32))

@@ -176,7 +176,7 @@ class _PhaseLoop:
     def _stalled(self) -> bool:
         scores = self._scores()
         earlier, recent = scores[: -self.phase.patience], scores[-self.phase.patience :]
-        return bool(earlier) and max(recent) <= max(earlier) * (1 + MIN_GAIN)
+        return bool(earlier) and max(recent) <= max(earlier) + abs(max(earlier)) * MIN_GAIN
 
     def _status(self) -> str:
         epochs = self.record.epochs

@@ -8,8 +8,8 @@ from pydantic import Field
 from sparrec.data import EventLog
 from sparrec.errors import InputError
 from sparrec.models.base import Recommender, Validate
-from sparrec.models.settings import Settings
 from sparrec.ranking.top import FixedRanking
+from sparrec.settings import Settings
 from sparrec.training.run import Run
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from sparrec.data import Attribute, Catalog, Labels, Numbers, Texts
 from sparrec.errors import InputError, notify, unknown
-from sparrec.models.item_features import item_features
+from sparrec.nn.item_features import item_features
 
 ITEM_ID, POPULARITY = "item_id", "popularity"
 FOR_SHOW = ("title", "image")

@@ -12,15 +12,16 @@ from sparrec.data import EventLog
 from sparrec.errors import InputError
 from sparrec.io.tables import Source
 from sparrec.models.base import Validate
-from sparrec.models.item_features import item_features
 from sparrec.models.mfgan.explainer import Explainer
 from sparrec.models.mfgan.factors import Factors, choose_factors, factors_of
 from sparrec.models.mfgan.generator import inherited, load_generator
 from sparrec.models.mfgan.objective import Judging, Sparring, shared_places
 from sparrec.models.mfgan.settings import PAPER, MFGANSettings
-from sparrec.models.sequential.model import Sequential, own_randomness
+from sparrec.models.sequential.model import Sequential
 from sparrec.nn.discriminators import Discriminators
+from sparrec.nn.item_features import item_features
 from sparrec.nn.tower import ItemTower
+from sparrec.training.randomness import own_randomness
 from sparrec.training.weights import load_weights, weights_of
 
 DISCRIMINATOR_DIM, DISCRIMINATOR_HEADS, DISCRIMINATOR_DROPOUT = 32, 2, 0.1

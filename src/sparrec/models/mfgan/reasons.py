@@ -3,8 +3,8 @@
 import numpy as np
 
 from sparrec.data import Catalog, Labels, Numbers, Queries
-from sparrec.models.item_features import item_features
 from sparrec.models.mfgan.factors import Factors
+from sparrec.nn.item_features import item_features
 from sparrec.progress import showing
 
 NONE = -1  # in place of a factor's number, where none stands out

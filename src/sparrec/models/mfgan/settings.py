@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import Field, field_validator
 
 from sparrec.models.sequential.settings import PlainSettings
-from sparrec.models.settings import Open, left_open
+from sparrec.settings import Open, left_open
 
 
 class MFGANSettings(PlainSettings):

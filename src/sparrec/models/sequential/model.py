@@ -1,9 +1,7 @@
 """A next-item model. A method is this class and an objective."""
 
-import hashlib
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
@@ -15,15 +13,16 @@ from torch.optim import Optimizer
 
 from sparrec.data import EventLog, Queries
 from sparrec.data.holdout import Holdout
-from sparrec.models.base import SCORES_AT_ONCE, Recommender, Validate
-from sparrec.models.item_features import item_features
+from sparrec.models.base import SCORES_AT_ONCE, Validate
 from sparrec.models.sequential.batches import Batching, latest_windows, padded_width
 from sparrec.models.sequential.negatives import NegativeSampler
 from sparrec.models.sequential.neighbours import Neighbours
 from sparrec.models.sequential.objective import Likelihood
 from sparrec.models.sequential.settings import LARGE_FROM, SettingsT
+from sparrec.models.trained import UNGUIDED_EPOCHS, Trained
 from sparrec.nn.convolutional import Convolutional
 from sparrec.nn.encoder import Encoder
+from sparrec.nn.item_features import item_features
 from sparrec.nn.markov import Markov
 from sparrec.nn.policy import Context, Outlook, Policy, Similarity
 from sparrec.nn.recurrent import Recurrent
@@ -34,11 +33,11 @@ from sparrec.nn.windows import Windows
 from sparrec.ranking.lists import Mask, Ranked
 from sparrec.ranking.top import top_k
 from sparrec.training.phase import Phase
+from sparrec.training.randomness import own_randomness
 from sparrec.training.run import Run
 from sparrec.training.weights import load_weights, weights_of
 
 EVENTS_AT_ONCE = 4096  # when ranking
-UNGUIDED_EPOCHS = 20  # for a log too small to hold anything out
 REFIT_FROM = 0.03  # a smaller held-out share is caught up with; a larger one is worth starting again for
 CATCH_UP_EPOCHS = 2
 # Repeats are learned at once, and validation then pauses for up to this long before new items begin to count.
@@ -46,7 +45,7 @@ PAUSE_STEPS, PAUSE_EPOCHS = 600, 12
 NEIGHBOUR_SHARES = (0.0, 0.2, 0.4)  # for validation to choose from
 
 
-class Sequential(Recommender[SettingsT]):
+class Sequential(Trained[SettingsT]):
     finds: ClassVar[str] = "sequence"
     later_phases: ClassVar[float] = 0.0  # the share of a time limit that the first phase leaves to `refine`
     policy: Policy
@@ -86,9 +85,7 @@ class Sequential(Recommender[SettingsT]):
         return self.requested.suited_to(log)
 
     def learn(self, run: Run, validate: Validate | None) -> None:
-        from sparrec.training.loop import Trainer  # Fabric takes a second to import, and answering needs none of it
-
-        self._trainer = Trainer(run, self._fingerprint(run))
+        self.begin(run)
         self._count_neighbours()
         with own_randomness(run.seed):
             self.pretrain(validate)
@@ -132,9 +129,6 @@ class Sequential(Recommender[SettingsT]):
         s, objective = self.settings, objective or self._objective
         optimizers = partial(self._optimizers, objective, rate)
         return Phase(name, objective, optimizers, self.batching(), epochs, patience=s.patience, average=s.averaging)
-
-    def train(self, phase: Phase) -> None:
-        self.record.append(self._trainer.train(phase))
 
     def rank(self, queries: Queries, mask: Mask, k: int) -> Ranked:
         lengths = np.minimum(queries.ends - queries.starts, self.settings.max_length)
@@ -208,16 +202,6 @@ class Sequential(Recommender[SettingsT]):
         adam = torch.optim.AdamW(dense, betas=(0.9, 0.98), fused=True)
         return [adam, torch.optim.SparseAdam(sparse)] if tables else [adam]
 
-    def _fingerprint(self, run: Run) -> str:
-        """Of all that a resumed run must share with the first. It may go on for longer."""
-        log = self.log
-        digest = hashlib.sha256(f"{self.name} {run.seed} {log.event_types} {len(log.catalog)}".encode())
-        digest.update(self.settings.model_dump_json(exclude={"epochs", "patience"}).encode())
-        features = item_features(list(log.catalog.attributes.values()), len(log.catalog))
-        for array in (log.offsets, log.items, log.kinds, log.visits, log.times, self.worth(log), *features):
-            digest.update(b"" if array is None else array.tobytes())
-        return digest.hexdigest()
-
 
 def _chunks(lengths: np.ndarray, limit: int, most: int) -> Iterator[np.ndarray]:
     """Groups of queries of like length, small enough to stay in the cache."""
@@ -227,11 +211,3 @@ def _chunks(lengths: np.ndarray, limit: int, most: int) -> Iterator[np.ndarray]:
         first = max(0, last - max(1, min(most, EVENTS_AT_ONCE // width)))
         yield order[first:last]
         last = first
-
-
-@contextmanager
-def own_randomness(seed: int) -> Iterator[None]:
-    """Leaves the caller's random numbers as they were."""
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
-        yield

@@ -6,9 +6,9 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from sparrec.data import EventLog
+from sparrec.data.log import REPEATS_MATTER_FROM
 from sparrec.errors import InputError
-from sparrec.models.knowledge import REPEATS_MATTER_FROM
-from sparrec.models.settings import Open, Settings, left_open
+from sparrec.settings import Open, Settings, left_open
 
 SAMPLED_FROM = 10_000  # items
 NARROW_FROM = 500_000  # items; training holds up to seven copies of their table

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from sparrec.data import Queries
 from sparrec.data.event_types import STAGE_VALUES
-from sparrec.models.sequential.model import Sequential, own_randomness
+from sparrec.models.sequential.model import Sequential
 from sparrec.models.sequential.objective import Likelihood
 from sparrec.models.sequential.settings import SequentialSettings
 from sparrec.nn.matching import random_mix
@@ -16,6 +16,7 @@ from sparrec.nn.policy import Outlook, Policy
 from sparrec.nn.products import full_precision
 from sparrec.nn.q_values import QHeads, QValues
 from sparrec.nn.windows import Batch
+from sparrec.training.randomness import own_randomness
 from sparrec.training.weights import load_weights, weights_of
 
 

@@ -1,0 +1,116 @@
+"""`sparrec simulate` and `sparrec estimate`: what lists would earn."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from sparrec.cli.options import (
+    AsJson,
+    Device,
+    Events,
+    Items,
+    Preset,
+    Reading,
+    Seed,
+    Seen,
+    Set,
+    pairs,
+    reads_events,
+    refuse_overwriting,
+)
+from sparrec.cli.output import deliver, show, table, tell, tell_reading
+from sparrec.models.registry import load
+
+if TYPE_CHECKING:
+    import polars as pl
+
+Models = Annotated[list[Path] | None, Option("--model", metavar="FILE", help="A saved model to judge. Repeatable.")]
+
+
+@reads_events
+def simulate(
+    events: Events,
+    *,
+    models: Models = None,
+    items: Items = None,
+    settings: Set = None,
+    preset: Preset = None,
+    visits: Annotated[
+        int | None, Option(metavar="N", help="How many visits each model plays: 2,000, or 500 with --adapt.")
+    ] = None,
+    lists: Annotated[int | None, Option(metavar="N", help="Give every visit N lists; nobody leaves early.")] = None,
+    adapt: Annotated[bool, Option("--adapt", help="LIRD goes on learning within each visit, as in its paper.")] = False,
+    report: Annotated[Path | None, Option(metavar="FILE.html", help="Draw the rewards and the calibration.")] = None,
+    seed: Seed = 0,
+    device: Device = "auto",
+    as_json: AsJson = False,
+    reading: Reading,
+) -> None:
+    """Fit a simulator to a log, check it on held-out lists, and play models in it."""
+    from sparrec.evaluation.play import MOST_ADAPTING, check_size, play
+    from sparrec.io.archive import check_writable
+    from sparrec.io.events import read
+    from sparrec.models.baselines.popular import Popular
+    from sparrec.report.calibration import write_simulation
+    from sparrec.simulation.simulator import Simulator
+
+    if visits is None:
+        visits = MOST_ADAPTING if adapt else 2000
+    check_size(visits, lists, adapt)
+    if report is not None:
+        refuse_overwriting(report, events, items, *models or [])
+        check_writable(report)
+    simulator, players = Simulator(preset=preset, **dict(pairs("--set", settings))), _loaded(models)
+    log = read(events, items, **reading)
+    tell_reading(log)
+    fidelity = simulator.fit(log, seed, device=device).fidelity
+    tell(fidelity.verdict if fidelity else "No users were held out, so the simulator is unchecked.")
+    players["popular"] = Popular().fit(log, progress=False)
+    rewards = play(players, simulator, visits, lists=lists, adapt=adapt, seed=seed, progress=True)
+    if any(model.builds_lists for model in players.values()):
+        tell(
+            "A model that learned in such a simulator also profits from its mistakes, so expect less from real visitors."
+        )
+    if report is not None:
+        write_simulation(fidelity, rewards, report)
+        tell(f"Wrote {report}. Open it in a browser.")
+    if as_json:
+        print(json.dumps({"fidelity": fidelity and asdict(fidelity), "rewards": rewards.to_dicts()}, indent=2))
+    else:
+        deliver(rewards, None, False, lambda: _show(f"Means over {visits:,} simulated visits", rewards))
+
+
+@reads_events
+def estimate(
+    events: Events,
+    *,
+    models: Models = None,
+    explore: Annotated[float, Option(metavar="SHARE", help="The share of a model's slots filled at random.")] = 0.0,
+    seen: Seen = "auto",
+    as_json: AsJson = False,
+    reading: Reading,
+) -> None:
+    """Estimate what models would have earned, from a log with propensities."""
+    from sparrec.evaluation import off_policy
+    from sparrec.io.events import read
+
+    judged, log = _loaded(models), read(events, **reading)
+    tell_reading(log)
+    frame = off_policy.estimate(judged, log, explore=explore, seen=seen, progress=True)
+    deliver(frame, None, as_json, lambda: _show("The mean value of a shown item, with its 95% interval", frame))
+
+
+def _loaded(paths: list[Path] | None) -> dict[str, Any]:
+    return {str(path) if path.suffix else f"{path} (file)": load(path) for path in paths or []}
+
+
+def _show(title: str, frame: "pl.DataFrame") -> None:
+    def cell(value: object) -> object:
+        if isinstance(value, bool):
+            return "yes" if value else "no"
+        return (f"{value:,.0f}" if value >= 100 else f"{value:.3g}") if isinstance(value, float) else value
+
+    show(table(title, frame.columns, ([cell(value) for value in row] for row in frame.rows())))

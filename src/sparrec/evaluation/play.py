@@ -1,0 +1,150 @@
+"""Saved models at play in a simulator, on the same visitors."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import polars as pl
+import torch
+from torch import Tensor
+
+from sparrec.data import EventLog, Ids, Queries
+from sparrec.data.queries import NO_ITEM
+from sparrec.data.ragged import offsets_of
+from sparrec.errors import InputError
+from sparrec.evaluation.runner import Model
+from sparrec.models.lird.model import LIRD
+from sparrec.models.lird.replay import Transitions
+from sparrec.progress import showing
+from sparrec.ranking.lists import Pairs
+from sparrec.simulation.simulator import Simulator
+from sparrec.simulation.visits import Policy, Step, Visits, World, at_random
+
+MOST_VISITS, MOST_ADAPTING, MOST_LISTS = 100_000, 500, 200
+RANDOM = "random"
+
+
+def play(
+    models: Mapping[str, Model],
+    simulator: Simulator,
+    visits: int = 2000,
+    *,
+    lists: int | None = None,
+    adapt: bool = False,
+    seed: int = 0,
+    progress: bool = False,
+) -> pl.DataFrame:
+    """A row for each labelled model, and one for random lists: its `reward` per visit with a 95% interval, and more.
+
+    With `lists`, every visit has that many and nobody leaves early. With `adapt`, LIRD plays in its test mode.
+    """
+    return play_in(models, simulator.world, simulator.log, visits, lists, adapt, seed, progress)
+
+
+def play_in(
+    models: Mapping[str, Model],
+    world: World,
+    log: EventLog,
+    visits: int,
+    lists: int | None = None,
+    adapt: bool = False,
+    seed: int = 0,
+    progress: bool = False,
+) -> pl.DataFrame:
+    """`play` in any world that has this log's catalogue and values."""
+    check_size(visits, lists, adapt and any(isinstance(model, LIRD) for model in models.values()))
+    if RANDOM in models:
+        raise InputError(f"The label {RANDOM!r} is kept for random lists. Give that model another.")
+    rows = []
+    for label, model in {**models, RANDOM: None}.items():
+        playing = Visits(world, visits, torch.Generator().manual_seed(seed), lists)
+        if model is None:
+            steps = _steps(playing, at_random)
+        elif adapt and isinstance(model, LIRD):
+            steps = _adapting_steps(playing, model, log)
+        else:
+            steps = _steps(playing, _policy_of(model, log))
+        rewards, values, present = [], [], [torch.ones(visits, dtype=torch.bool)]
+        with showing(f"Playing {label}", progress) as advance:
+            while len(rewards) < playing.longest and present[-1].any():
+                step = next(steps)
+                rewards.append(step.rewards * present[-1])
+                values.append(world.values[step.reactions] * present[-1][:, None])
+                present.append(present[-1] & (~step.left | (lists is not None)))
+                advance(len(rewards) / playing.longest, f"list {len(rewards)}")
+        lengths = torch.stack(present[:-1]).sum(0).numpy()
+        shown = np.pad(torch.cat(values, 1).numpy(), ((0, 0), (0, (playing.longest - len(values)) * world.slots)))
+        figures = _with_interval(torch.stack(rewards).sum(0).numpy()) | {"lists": lengths.mean()}
+        rows.append({"model": label} | figures | list_metrics(shown, float(world.values[-1])))
+    return pl.DataFrame(rows)
+
+
+def check_size(visits: int, lists: int | None, adapt: bool = False) -> None:
+    if adapt and visits > MOST_ADAPTING:
+        raise InputError(f"The test mode copies the networks for each visit. Play {MOST_ADAPTING} visits at most.")
+    if not 2 <= visits <= MOST_VISITS:
+        raise InputError(f"The number of visits must be from 2 to {MOST_VISITS:,}. It is {visits}.")
+    if lists is not None and not 1 <= lists <= MOST_LISTS:
+        raise InputError(f"The number of lists must be from 1 to {MOST_LISTS}. It is {lists}.")
+
+
+def list_metrics(values: np.ndarray, top: float) -> dict[str, float]:
+    """From visits × all their slots in the order shown. The ideal is the `top` value in every slot."""
+    places, hits = np.arange(1, values.shape[1] + 1), values > 0
+    gains = 1 / np.log2(places + 1)
+    precision = (hits * hits.cumsum(1) / places).mean()
+    return {"map": float(precision), "ndcg": float((values @ gains).mean() / (top * gains.sum()))}
+
+
+def _with_interval(rewards: np.ndarray) -> dict[str, Any]:
+    mean, margin = float(rewards.mean()), float(1.96 * rewards.std(ddof=1) / len(rewards) ** 0.5)
+    return {"reward": mean, "low": mean - margin, "high": mean + margin}
+
+
+def _steps(visits: Visits, policy: Policy) -> Iterator[Step]:
+    while True:
+        yield visits.show(policy(visits))
+
+
+def _policy_of(model: Model, log: EventLog) -> Policy:
+    """The model is given each visitor's state as a history of clicks."""
+    there = np.append(model.log.catalog.ids.find(log.catalog.ids.keys), NO_ITEM)
+    here = np.append(log.catalog.ids.find(model.log.catalog.ids.keys), NO_ITEM)
+    if (there < 0).all():
+        raise InputError(f"The {model.name} model knows no item of {log.report.source}. Give the events of its shop.")
+    types = model.log.event_types
+    click = min((row for row, kind in enumerate(types) if kind.value > 0), key=lambda row: types[row].value, default=0)
+
+    def policy(visits: Visits) -> Tensor:
+        states, shown = there[visits.states.numpy()], there[visits.shown.numpy()]
+        rows = np.nonzero(states >= 0)[0].astype(np.int32)
+        histories = EventLog(
+            users=Ids(list(map(str, range(len(states))))),
+            catalog=model.log.catalog,
+            event_types=types,
+            offsets=offsets_of((states >= 0).sum(1)),
+            items=states[states >= 0].astype(np.int32),
+            kinds=np.full(len(rows), click, dtype=np.int16),
+            visits=rows,
+            baskets=np.arange(len(rows), dtype=np.int32),
+        )
+        hidden, slots = Pairs(np.nonzero(shown >= 0)[0], shown[shown >= 0]), visits.world.slots
+        allowed = np.append(visits.world.known.numpy(), False)[here[:-1]]
+        items = model.answer(Queries.whole(histories), slots, allowed=allowed, hidden=hidden)[0].items
+        return torch.from_numpy(here[np.pad(items, ((0, 0), (0, slots - items.shape[1])), constant_values=NO_ITEM)])
+
+    return policy
+
+
+def _adapting_steps(visits: Visits, model: LIRD, log: EventLog) -> Iterator[Step]:
+    """Each visitor has a copy of their own."""
+    world, own = visits.world, model.settings
+    if (model.log.catalog.ids.keys, own.slots, own.max_length) != (log.catalog.ids.keys, world.slots, world.length):
+        raise InputError("The test mode needs a simulator with the model's own items, slots and max_length.")
+    copies = [model.adapting() for _ in visits.steps]
+    while True:
+        asked = zip(copies, visits.states.split(1), visits.blocked().split(1), strict=True)
+        step = visits.show(torch.cat([copy.act(state, blocked) for copy, state, blocked in asked]))
+        yield step
+        for copy, *parts in zip(copies, *(part.split(1) for part in Transitions.of(step, world)), strict=True):
+            copy.learn(Transitions(*parts))

@@ -1,0 +1,64 @@
+"""Item-based collaborative filtering (Sarwar et al. 2001; Deshpande and Karypis 2004)."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from pydantic import Field
+from scipy import sparse
+
+from sparrec.data import Queries
+from sparrec.models.base import SCORES_AT_ONCE, Recommender, Validate
+from sparrec.models.matrices import liked_matrix
+from sparrec.progress import showing
+from sparrec.settings import Open, Settings, left_open
+from sparrec.training.run import Run
+
+FADES = (1.0, 0.9, 0.5)  # for validation to choose from
+
+
+class ItemKNNSettings(Settings):
+    neighbours: int = Field(100, ge=1)
+    """The most similar items that are kept for each."""
+    shrink: float = Field(10.0, ge=0)
+    """Added to the cosine's denominator, so that a pair with few users in common counts less."""
+    fade: Open[float] = left_open(gt=0, le=1)
+    """Each liked item counts this many times the one after it. Left open, validation picks."""
+
+
+class ItemKNN(Recommender[ItemKNNSettings]):
+    """The items that are liked by the same people as those of the history."""
+
+    name = "itemknn"
+    settings_type = ItemKNNSettings
+    finds: ClassVar[str] = "taste"
+
+    def learn(self, run: Run, validate: Validate | None) -> None:
+        likes = liked_matrix(Queries.whole(self.knowledge.state))
+        fans, count = likes.T.tocsr(), likes.shape[1]
+        norms, parts = np.sqrt(np.diff(fans.indptr)), []
+        step = max(1, 4 * SCORES_AT_ONCE // count)
+        with showing("Finding neighbours", run.progress) as advance:
+            for first in range(0, count, step):
+                pairs = (fans[first : first + step] @ likes).tocoo()
+                cosines = pairs.data / (norms[pairs.row + first] * norms[pairs.col] + self.settings.shrink)
+                order = np.lexsort((-cosines, pairs.row))
+                order = order[pairs.row[order] + first != pairs.col[order]]
+                rows = pairs.row[order]
+                kept = order[np.arange(len(rows)) - np.searchsorted(rows, rows) < self.settings.neighbours]
+                parts.append(sparse.csr_array((cosines[kept], (pairs.row[kept], pairs.col[kept])), pairs.shape))
+                advance(first / count, f"{first:,} of {count:,} items")
+        self.similar = sparse.vstack(parts, format="csr", dtype=np.float32)
+        self.choose("fade", FADES, validate)
+
+    def scores(self, queries: Queries) -> torch.Tensor:
+        scores = (liked_matrix(queries, self.settings.fade) @ self.similar).toarray()
+        return torch.from_numpy(scores + 1e-4 * self.knowledge.fallback.scores.astype(np.float32))  # breaks ties
+
+    def learned(self) -> dict[str, Any]:
+        return {"data": self.similar.data, "indices": self.similar.indices, "indptr": self.similar.indptr}
+
+    def restore(self, learned: dict[str, Any]) -> None:
+        count = len(self.log.catalog)
+        self.similar = sparse.csr_array((learned["data"], learned["indices"], learned["indptr"]), (count, count))
+        self.similar.check_format()

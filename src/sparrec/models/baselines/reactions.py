@@ -1,0 +1,118 @@
+"""Two models that predict whether a shown item gets a reaction: a factorisation machine and a feed-forward network."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn import functional
+
+from sparrec.data import EventLog, Queries
+from sparrec.data.shown import lists_in
+from sparrec.models.trained import NetworkSettings, OneNetwork
+from sparrec.nn.lists import Critic, every_pair, look_up, pooled
+from sparrec.nn.tower import ItemFeatures, ItemTower
+from sparrec.training.batches import Shuffled
+from sparrec.training.phase import Batches
+
+NEGATIVES = 8  # for each event of a log without skips
+
+
+class ReactionSettings(NetworkSettings):
+    max_length: int = Field(10, ge=1, le=4096)
+    """The latest liked items that describe a user."""
+
+
+class Reactions(nn.Module):
+    def __init__(self, features: ItemFeatures, dim: int) -> None:
+        super().__init__()
+        self.history, self.target = ItemTower(features, dim), ItemTower(features, dim + 1)
+
+    def forward(self, batch: tuple[Tensor, Tensor, Tensor]) -> dict[str, Tensor]:
+        states, items, liked = batch
+        return {"loss": functional.binary_cross_entropy_with_logits(self.logits(states, items), liked)}
+
+    def logits(self, states: Tensor, items: Tensor | None = None) -> Tensor:
+        """Of a row of items for each state, or of all items."""
+        raise NotImplementedError
+
+
+class Factorised(Reactions):
+    """Rendle 2010. Its fields are the history and the item, each with attributes. Pairs within a field are left out:
+    the history's change no ranking, and the item's come to a bias."""
+
+    def __init__(self, features: ItemFeatures, dim: int) -> None:
+        super().__init__(features, dim)
+        self.level = nn.Linear(dim, 1)
+
+    def logits(self, states: Tensor, items: Tensor | None = None) -> Tensor:
+        user = look_up(self.history(), states).sum(1) / (states >= 0).sum(1, keepdim=True).clamp_min(1).sqrt()
+        query, table = functional.pad(user, (0, 1), value=1.0), self.target()
+        return self.level(user) + (
+            query @ table.T if items is None else (look_up(table, items) * query[:, None]).sum(2)
+        )
+
+
+class FeedForward(Reactions):
+    def __init__(self, features: ItemFeatures, dim: int) -> None:
+        super().__init__(features, dim)
+        self.layers = Critic(2 * dim, dim + 1, 2 * max(dim, 32))
+
+    def logits(self, states: Tensor, items: Tensor | None = None) -> Tensor:
+        state, table = pooled(self.history(), states), self.target()
+        return (
+            every_pair(self.layers, state, table)
+            if items is None
+            else self.layers(state[:, None], look_up(table, items))
+        )
+
+
+class ReactionModel(OneNetwork[ReactionSettings]):
+    """Learns from the log's skips. Where it has none, items drawn at random stand in for them."""
+
+    settings_type = ReactionSettings
+    network: Reactions
+
+    def adapt(self, log: EventLog) -> ReactionSettings:
+        return self.requested.filled(batch_size=int(np.clip(len(log) // 50, 64, 2048)))
+
+    def batches(self) -> Callable[[np.random.Generator], Batches]:
+        log, known = self.log, np.flatnonzero(self.knowledge.known)
+        # Within a list, what was clicked is not yet known.
+        opens, lists = np.arange(len(log)), lists_in(log)
+        if lists is not None:
+            _, firsts, rows = np.unique(lists, return_index=True, return_inverse=True)
+            opens = np.where(lists >= 0, firsts[rows], opens)
+
+        def batch(events: np.ndarray, rng: np.random.Generator) -> tuple[Tensor, ...]:
+            others = rng.choice(known, (len(events), 0 if log.has_skips else NEGATIVES))
+            items = np.column_stack([log.items[events], others]).astype(np.int64)
+            liked = np.column_stack([log.values[events] > 0, np.zeros_like(others)]).astype(np.float32)
+            states = Queries(log, log.owners[events], opens[events]).liked(self.settings.max_length)
+            return tuple(map(torch.from_numpy, (states, items, liked)))
+
+        return partial(Shuffled, len(log), self.settings.batch_size, batch)
+
+    @torch.inference_mode()
+    def scores(self, queries: Queries) -> Tensor:
+        return self.network.logits(torch.from_numpy(queries.liked(self.settings.max_length)).to(self.device))
+
+
+class FM(ReactionModel):
+    """A factorisation machine over the latest items and the candidate."""
+
+    name = "fm"
+
+    def build(self, features: ItemFeatures) -> nn.Module:
+        return Factorised(features, self.settings.dim)
+
+
+class DNN(ReactionModel):
+    """A feed-forward network over the latest items and the candidate."""
+
+    name = "dnn"
+
+    def build(self, features: ItemFeatures) -> nn.Module:
+        return FeedForward(features, self.settings.dim)

@@ -1,0 +1,134 @@
+"""What the models with weights share."""
+
+import hashlib
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import nn
+from torch.optim import Optimizer
+
+from sparrec.data.holdout import Holdout
+from sparrec.models.base import Recommender, SettingsT, Validate
+from sparrec.nn.item_features import item_features
+from sparrec.nn.tower import ItemFeatures
+from sparrec.settings import Open, Settings, left_open
+from sparrec.training.phase import Batches, Phase
+from sparrec.training.randomness import own_randomness
+from sparrec.training.run import Run
+from sparrec.training.weights import load_weights, weights_of
+
+UNGUIDED_EPOCHS = 20  # for a log too small to hold anything out
+
+
+class Trained(Recommender[SettingsT]):
+    """Goes through phases of the shared loop."""
+
+    def begin(self, run: Run) -> None:
+        from sparrec.training.loop import Trainer  # Fabric takes a second to import, and answering needs none of it
+
+        self._trainer = Trainer(run, self._fingerprint(run))
+
+    def train(self, phase: Phase) -> None:
+        self.record.append(self._trainer.train(phase))
+
+    def _fingerprint(self, run: Run) -> str:
+        """Of all that a resumed run must share with the first. It may go on for longer."""
+        log = self.log
+        digest = hashlib.sha256(f"{self.name} {run.seed} {log.event_types} {len(log.catalog)}".encode())
+        digest.update(self.settings.model_dump_json(exclude={"epochs", "patience"}).encode())
+        features = item_features(list(log.catalog.attributes.values()), len(log.catalog))
+        for array in (log.offsets, log.items, log.kinds, log.visits, log.times, self.worth(log), *features):
+            digest.update(b"" if array is None else array.tobytes())
+        return digest.hexdigest()
+
+
+class NetworkSettings(Settings):
+    dim: int = Field(32, ge=1, le=4096)
+    """Numbers in an item's vector."""
+    attributes: bool = True
+    """Whether an item's vector draws on its columns."""
+    learning_rate: float = Field(0.01, gt=0)
+    weight_decay: float = Field(0.0, ge=0)
+    batch_size: Open[int] = left_open(ge=1, le=1_000_000)
+    epochs: int = Field(100, ge=1)
+    """The most passes of each phase."""
+    early_stopping: bool = True
+    """With false: exactly `epochs` passes over all events, and nothing is held out."""
+    patience: int = Field(5, ge=1)
+    """Training stops once this many epochs together gain under 0.5% on validation."""
+
+
+NetworkSettingsT = TypeVar("NetworkSettingsT", bound=NetworkSettings)
+
+
+class OneNetwork(Trained[NetworkSettingsT]):
+    """A small network that maps a batch to its loss. A method supplies `build`, `batches` and `scores`."""
+
+    finds: ClassVar[str] = "taste"
+    network: Any
+
+    @abstractmethod
+    def build(self, features: ItemFeatures) -> nn.Module: ...
+
+    @abstractmethod
+    def batches(self) -> Callable[[np.random.Generator], Batches]: ...
+
+    def teach(self, validate: Validate | None, epochs: int, again: str) -> None:
+        """All phases, from fresh weights. `again` ends their names."""
+        self.train(self.phase("training" + again, epochs, validate))
+
+    @property
+    def validates(self) -> bool:
+        return self.settings.early_stopping
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.network.parameters()).device
+
+    def learn(self, run: Run, validate: Validate | None) -> None:
+        self.begin(replace(run, precision="fp32"))  # these networks are too small to gain from bf16
+        unguided = validate is None and self.settings.early_stopping
+        with own_randomness(run.seed):
+            self._start()
+            self.teach(validate, min(self.settings.epochs, UNGUIDED_EPOCHS) if unguided else self.settings.epochs, "")
+
+    def learn_rest(self, run: Run, holdout: Holdout) -> None:
+        seconds = sum(epoch["seconds"] for phase in self.record for epoch in phase.epochs[: phase.best_epoch])
+        with own_randomness(run.seed):
+            if 1.2 * seconds / (1 - holdout.split.held.mean()) < run.seconds_left():
+                self._start()
+                self.teach(None, self.epochs_kept("training"), " on all events")
+            else:
+                self.train(replace(self.phase("catching up", 1, None), average=False, anneal=True))
+
+    def epochs_kept(self, name: str) -> int:
+        return next(phase.best_epoch for phase in self.record if phase.name == name)
+
+    def phase(self, name: str, epochs: int, validate: Validate | None, objective: nn.Module | None = None) -> Phase:
+        s, module = self.settings, objective or self.network
+
+        def optimizers() -> list[Optimizer]:
+            return [torch.optim.AdamW(module.parameters(), s.learning_rate, weight_decay=s.weight_decay, fused=True)]
+
+        phase = Phase(name, module, optimizers, self.batches(), epochs, validate, s.patience, average=True)
+        return replace(phase, time_share=0.8) if validate else phase
+
+    def learned(self) -> dict[str, Any]:
+        return {"features": self.features._asdict(), "weights": weights_of(self.network)}
+
+    def restore(self, learned: dict[str, Any]) -> None:
+        self.features = ItemFeatures(**learned["features"])
+        with own_randomness(0):
+            self.network = self.build(self.features).eval()
+        load_weights(self.network, learned["weights"])
+
+    def _start(self) -> None:
+        catalog = self.log.catalog
+        attributes = list(catalog.attributes.values()) if self.settings.attributes else []
+        self.features = item_features(attributes, len(catalog))
+        self.network = self.build(self.features)

@@ -1,0 +1,113 @@
+"""Small networks over a visitor's latest items, and over whole lists. An item of -1 stands for none."""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from sparrec.data.queries import NO_ITEM
+
+FADE = 0.5  # of an item's weight in the recent pool, with each newer one
+PAIRS_AT_ONCE = 2**13  # of a state and an item, so that the hidden layers stay in the cache
+
+
+def layers(*widths: int) -> nn.Sequential:
+    parts = [part for pair in pairwise(widths) for part in (nn.Linear(*pair), nn.ReLU())]
+    return nn.Sequential(*parts[:-1])
+
+
+def look_up(table: Tensor, items: Tensor) -> Tensor:
+    return functional.embedding(items.clamp_min(0), table).mul_((items >= 0).to(table.dtype)[..., None])
+
+
+def pooled(table: Tensor, states: Tensor) -> Tensor:
+    """Two sums of each state's item vectors, side by side: an even one, and one that favours the newest."""
+    bags = [
+        functional.embedding_bag(states.clamp_min(0), table, mode="sum", per_sample_weights=weights * (states >= 0))
+        for weights in _pool_weights(states)
+    ]
+    return torch.cat(bags, dim=1)
+
+
+def pooled_after(table: Tensor, states: Tensor, items: Tensor) -> Tensor:
+    """`pooled`, had each state moved on by one of its row of `items`: states × items × width."""
+    older = pooled(table, functional.pad(states[:, 1:], (0, 1), value=NO_ITEM))
+    newest = _pool_weights(states)[:, -1:] * look_up(table, items)[:, :, None]
+    return older[:, None] + newest.flatten(2)
+
+
+def moved(states: Tensor, lists: Tensor, reactions: Tensor) -> Tensor:
+    """Each item that was clicked or bought pushes the oldest out of the state."""
+    length = states.shape[1]
+    kept = torch.cat([torch.ones_like(states), (reactions > 0).long()], dim=1)
+    return torch.cat([states, lists], dim=1).gather(1, kept.argsort(dim=1, stable=True)[:, -length:])
+
+
+def slot_by_slot(scores: Tensor, blocked: Tensor) -> Tensor:
+    """From visitors × slots × items. Each slot takes its best item that is neither blocked nor in an earlier slot."""
+    picks = []
+    for slot in scores.unbind(1):
+        best, pick = slot.masked_fill(blocked, -torch.inf).max(1, keepdim=True)
+        blocked = blocked.scatter(1, pick, True)
+        picks.append(torch.where(best > -torch.inf, pick, NO_ITEM))
+    return torch.cat(picks, dim=1)
+
+
+class Actor(nn.Module):
+    """Gives a state one weight vector for each slot. An item's score there is its product with the item's vector."""
+
+    def __init__(self, table: Tensor, slots: int, hidden: int) -> None:
+        super().__init__()
+        self.table, self.slots = nn.Parameter(table, requires_grad=False), slots
+        width = table.shape[1]
+        self.deep, self.direct = layers(2 * width, hidden, slots * width), nn.Linear(2 * width, width)
+
+    def forward(self, states: Tensor) -> Tensor:
+        state = pooled(self.table, states)
+        return self.deep(state).view(len(states), self.slots, -1) + self.direct(state)[:, None]
+
+    def scores(self, states: Tensor, items: Tensor | None = None) -> Tensor:
+        """States × slots × items."""
+        return self(states) @ (self.table if items is None else self.table[items]).T
+
+
+class Critic(nn.Module):
+    """The worth of showing some items in a state. Its first layer is split, so that both parts can be shared."""
+
+    def __init__(self, state: int, action: int, hidden: int) -> None:
+        super().__init__()
+        self.state, self.action = nn.Linear(state, hidden), nn.Linear(action, hidden, bias=False)
+        self.rest = layers(hidden, hidden // 2, 1)
+
+    def forward(self, states: Tensor, actions: Tensor) -> Tensor:
+        return self.rest((self.state(states) + self.action(actions)).relu())[..., 0]
+
+
+class ItemCritic(nn.Module):
+    """A `Critic` of single items, which has to be run once for each."""
+
+    def __init__(self, table: Tensor, slots: int, hidden: int) -> None:
+        super().__init__()
+        self.table, self.slots = nn.Parameter(table, requires_grad=False), slots
+        self.critic = Critic(2 * table.shape[1], table.shape[1], hidden)
+
+    def forward(self, states: Tensor, lists: Tensor) -> Tensor:
+        return self.critic(pooled(self.table, states)[:, None], look_up(self.table, lists))
+
+    def scores(self, states: Tensor) -> Tensor:
+        """States × slots × items, the same in each slot."""
+        return every_pair(self.critic, pooled(self.table, states), self.table)[:, None].expand(-1, self.slots, -1)
+
+
+def every_pair(critic: Critic, states: Tensor, table: Tensor) -> Tensor:
+    """States × items. Only for use where no gradient is recorded."""
+    actions, step = critic.action(table), max(1, PAIRS_AT_ONCE // len(table))
+    return torch.cat(
+        [critic.rest((part[:, None] + actions).relu_())[..., 0] for part in critic.state(states).split(step)]
+    )
+
+
+def _pool_weights(states: Tensor) -> Tensor:
+    ages = torch.arange(states.shape[1] - 1, -1, -1, device=states.device)
+    return torch.stack([torch.full_like(ages, states.shape[1]) ** -0.5, FADE**ages])

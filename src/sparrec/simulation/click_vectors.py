@@ -1,0 +1,54 @@
+"""Item vectors by word embedding: a visit's clicks are a sentence (skip-gram with negatives, Mikolov et al. 2013)."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from sparrec.data import EventLog
+from sparrec.training.batches import Shuffled
+from sparrec.training.phase import Phase
+
+WINDOW, NEGATIVES, SHARED_NEGATIVES = 5, 5, 64
+BATCH, EPOCHS, LEAST_STEPS, LEARNING_RATE = 1024, 5, 100, 0.03
+
+
+class SkipGram(nn.Module):
+    def __init__(self, items: int, dim: int) -> None:
+        super().__init__()
+        self.words, self.contexts = (nn.Parameter(0.1 * torch.randn(items, dim)) for _ in range(2))
+
+    def forward(self, batch: tuple[Tensor, Tensor, Tensor]) -> dict[str, Tensor]:
+        words, near, far = functional.embedding(batch[0], self.words), self.contexts[batch[1]], self.contexts[batch[2]]
+        together = functional.softplus(-(words * near).sum(1)).mean()
+        return {"loss": together + NEGATIVES * functional.softplus(words @ far.T).mean()}
+
+
+def click_vectors(log: EventLog, dim: int, train: Callable[[Phase], None], name: str = "item vectors") -> Tensor:
+    """Of length 1, and centred: raw ones all point one way, which makes every list resemble every other."""
+    liked = log.values > 0
+    items, visits = log.items[liked].astype(np.int64), log.visits[liked]
+    starts, ends = np.searchsorted(visits, visits), np.searchsorted(visits, visits, side="right")
+    noise = np.cumsum(np.bincount(items) ** 0.75)
+
+    def batch(rows: np.ndarray, rng: np.random.Generator) -> tuple[Tensor, ...]:
+        rows = rows % len(items)
+        first, last = np.maximum(starts[rows], rows - WINDOW), np.minimum(ends[rows] - 1, rows + WINDOW)
+        near = rng.integers(first, np.maximum(last, first + 1))
+        near = np.minimum(near + (near >= rows), last)  # never the click itself, unless it is alone
+        far = np.searchsorted(noise, noise[-1] * rng.random(SHARED_NEGATIVES), side="right")
+        return tuple(map(torch.from_numpy, (items[rows], items[near], far)))
+
+    network, size = SkipGram(len(log.catalog), dim), min(BATCH, len(items))
+    count = len(items) * max(EPOCHS, math.ceil(LEAST_STEPS * size / len(items)))
+    batches = partial(Shuffled, count, size, batch)
+    train(
+        Phase(name, network, lambda: [torch.optim.Adam(network.parameters(), LEARNING_RATE)], batches, 1, anneal=True)
+    )
+    words = network.words.detach()
+    clicked = torch.from_numpy(np.bincount(items, minlength=len(words)) > 0)
+    return functional.normalize(words - words[clicked].mean(0)) * clicked[:, None]
