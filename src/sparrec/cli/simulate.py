@@ -71,9 +71,7 @@ def simulate(
     players["popular"] = Popular().fit(log, progress=False)
     rewards = play(players, simulator, visits, lists=lists, adapt=adapt, seed=seed, progress=True)
     if any(model.builds_lists for model in players.values()):
-        tell(
-            "A model that learned in such a simulator also profits from its mistakes, so expect less from real visitors."
-        )
+        tell("A model trained in such a simulator profits from its mistakes, so expect less from real visitors.")
     if report is not None:
         write_simulation(fidelity, rewards, report)
         tell(f"Wrote {report}. Open it in a browser.")

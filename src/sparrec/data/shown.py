@@ -120,7 +120,7 @@ def lists_in(log: EventLog) -> np.ndarray | None:
 
 
 def _lists_by_position(log: EventLog, positions: np.ndarray) -> np.ndarray:
-    """A list goes on while its positions rise. A row that only reacts to an earlier row gets -1, as do unplaced ones."""
+    """A list goes on while its positions rise. A row without one gets -1, as does a reaction to an earlier row."""
     events = np.flatnonzero(positions >= 0)
 
     def runs(events: np.ndarray) -> np.ndarray:

@@ -64,7 +64,8 @@ def play_in(
             steps = _adapting_steps(playing, model, log)
         else:
             steps = _steps(playing, _policy_of(model, log))
-        rewards, values, present = [], [], [torch.ones(visits, dtype=torch.bool)]
+        rewards: list[Tensor] = []
+        values, present = [], [torch.ones(visits, dtype=torch.bool)]
         with showing(f"Playing {label}", progress) as advance:
             while len(rewards) < playing.longest and present[-1].any():
                 step = next(steps)

@@ -1,5 +1,6 @@
 """A simulator's calibration as a picture."""
 
+import math
 import os
 from html import escape
 
@@ -13,7 +14,11 @@ SIZE, MARGIN = 300, 55
 
 def calibration_svg(curves: dict[str, Fidelity]) -> str:
     """Predicted against observed chances. A perfect simulator lies on the diagonal, and is spread along it."""
-    top = 1.08 * max(max(*fit.predicted, *fit.observed, 1e-3) for fit in curves.values())
+    most = max(max(*fit.predicted, *fit.observed, 1e-3) for fit in curves.values())
+    unit = 10 ** math.floor(math.log10(most / 5))
+    step = unit * next(size for size in (1, 2, 5, 10) if most <= 6 * size * unit)
+    ticks = [step * number for number in range(math.ceil(most / step) + 1)]
+    top = ticks[-1]
 
     def at(x: float, y: float) -> tuple[float, float]:
         return round(MARGIN + SIZE * x / top, 1), round(10 + SIZE * (1 - y / top), 1)
@@ -25,7 +30,7 @@ def calibration_svg(curves: dict[str, Fidelity]) -> str:
         f'<text x="{left + SIZE / 2}" y="{bottom + 36}" text-anchor="middle">predicted chance of a reaction</text>',
         f'<text transform="translate(12 {upper + SIZE / 2}) rotate(-90)" text-anchor="middle">observed share</text>',
     ]
-    for tick in (top * share / 4 for share in range(5)):
+    for tick in ticks:
         x, y = at(tick, tick)
         parts.append(f'<text x="{x}" y="{bottom + 16}" text-anchor="middle">{tick:.2g}</text>')
         parts.append(f'<text x="{left - 5}" y="{y + 4}" text-anchor="end">{tick:.2g}</text>')
@@ -43,15 +48,23 @@ def write_simulation(fidelity: Fidelity | None, rewards: pl.DataFrame, path: str
     """From `Simulator.fidelity` and the frame of `play`."""
     most = max(rewards["reward"].to_list()) or 1.0
     rows = "".join(
-        f'<tr><th>{escape(row["model"])}<td class="number">{row["reward"]:.2f}'
-        f'<td class="number">{row["low"]:.2f} to {row["high"]:.2f}'
-        f'<td style="width: 40vw"><div class="bar" style="width: {row["reward"] / most:.1%}"></div>'
+        f'<tr><th style="overflow-wrap: anywhere; min-width: 6rem">{escape(row["model"])}'
+        f'<td class="number">{_figure(row["reward"])}'
+        f'<td class="number" style="white-space: nowrap">{_figure(row["low"])} to {_figure(row["high"])}'
+        f'<td style="width: 25vw"><div class="bar" style="width: {row["reward"] / most:.1%}"></div>'
         for row in rewards.iter_rows(named=True)
     )
-    body = f'<h2>Reward per visit</h2><table><tr><th>Model<th>Reward<th class="number">95% interval<th>{rows}</table>'
+    head = '<tr><th>Model<th class="number">Reward<th class="number">95% interval<th>'
+    body = f'<h2>Reward per visit</h2><div class="scroll"><table>{head}{rows}</table></div>'
     body += "<h2>Can the simulator be trusted?</h2>"
     if fidelity is None:
         body += "<p>No users were held out, so it is unchecked.</p>"
     else:
         body += f"<p>{fidelity.verdict}</p>" + calibration_svg({"tenths of the held-out slots": fidelity})
+        body += "<p>A good simulator's points lie near the dashed line, and far apart along it.</p>"
     write_page(path, "Lists in a simulator", body)
+
+
+def _figure(reward: float) -> str:
+    """Where few lists get a click, two decimals would show only zeros."""
+    return f"{reward:.2f}" if abs(reward) >= 1 else f"{reward:.3g}"

@@ -84,8 +84,8 @@ class Fidelity:
         return (
             f"On {self.lists:,} held-out lists, the simulator predicts {stands('reactions', self.reactions)}, and "
             f"{stands('leaving', self.leaving)}. Its chances of a reaction are off by {self.calibration_error:.4f} on "
-            f"average. It expects {self.predicted_length:.2f} lists a visit and the constant {self.constant_length:.2f}; "
-            f"there were {self.visit_length:.2f}."
+            f"average. It expects {self.predicted_length:.2f} lists a visit and the constant "
+            f"{self.constant_length:.2f}; there were {self.visit_length:.2f}."
         )
 
 

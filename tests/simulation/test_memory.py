@@ -1,0 +1,91 @@
+import numpy as np
+import polars as pl
+import pytest
+import torch
+from simulation.worlds import certain_world
+
+import sparrec
+from sparrec.simulation import memory
+from sparrec.simulation.catchy import catchy_shop
+from sparrec.simulation.memory import Groups, Records
+from sparrec.simulation.response import Logged
+from sparrec.simulation.visits import Visits
+
+pytestmark = pytest.mark.filterwarnings("ignore:The simulator predicts")
+
+TABLE = torch.tensor([[2.0, 0], [0, 1], [3, 4], [-1, 0]])
+
+
+def column(*numbers):
+    return torch.tensor(numbers)[:, None]
+
+
+def small(kind, alpha=0.2):
+    """In state 0, item 0 was clicked. In state 1, item 1 was skipped, and so was item 2 in state 2."""
+    logged = Logged(column(0, 1, 2), column(0, 1, 2), column(1, 0, 0), torch.zeros(3), torch.tensor([0, 0, 1]))
+    return kind(TABLE, logged, 2, alpha)
+
+
+@pytest.mark.parametrize("kind", [Groups, Records])
+@pytest.mark.parametrize(("alpha", "click"), [(0.2, 0.68 / 2.24), (1, 1 / 1.6), (0, 0.6 / 2.4)])
+def test_the_chance_of_a_group_by_hand(kind, alpha, click):
+    # State 0 has the cosines 1, 0 and 0.6 with the three records, and item 2 has 0.6, 0.8 and 1.
+    assert small(kind, alpha).chances(column(0), column(2))[0, 0].tolist() == pytest.approx([1 - click, click])
+
+
+def test_a_list_that_resembles_nothing_gets_the_shares_of_the_log():
+    assert small(Groups).chances(column(3), column(3))[0, 0].tolist() == pytest.approx([2 / 3, 1 / 3])
+
+
+def test_reactions_are_drawn_and_not_the_likeliest_taken():
+    states, lists = column(0).repeat(4000, 1), column(2).repeat(4000, 1)
+    reactions, _ = small(Groups).react(states, lists, torch.Generator().manual_seed(0))
+    assert reactions.float().mean() == pytest.approx(0.68 / 2.24, abs=0.025)
+
+
+def test_both_mappings_give_the_same_chances(monkeypatch):
+    monkeypatch.setattr(memory, "RECORDS_AT_ONCE", 100)
+    log = catchy_shop(100, items=40)[0]
+    grouped, single = (
+        sparrec.Simulator(preset="paper", dim=8, simulator=kind).fit(log, progress=False)
+        for kind in ("groups", "records")
+    )
+    states, lists, *_ = Logged.of(grouped.shown, 10)
+    chances = grouped.world.responder.group_chances(states, lists)
+    assert chances.std(0).max() > 0.02
+    torch.testing.assert_close(chances, single.world.responder.group_chances(states, lists), atol=1e-4, rtol=0)
+
+
+def test_played_lists_join_the_groups_every_thousand_episodes():
+    groups = small(Groups)
+
+    def click_after(episodes):
+        groups.witness(column(0), column(2), column(1), episodes)
+        return float(groups.chances(column(0), column(2))[0, 0, 1])
+
+    assert click_after(999) == pytest.approx(0.68 / 2.24)
+    assert click_after(1) == pytest.approx(2.68 / 4.24)  # each is just like the list that is asked about
+    assert click_after(999) == pytest.approx(2.68 / 4.24)
+    assert click_after(1) == pytest.approx(4.68 / 6.24)
+
+
+def test_a_later_slot_is_discounted():
+    step = Visits(certain_world(position_discount=0.9), 2).show(torch.tensor([[0, 1], [1, 0]]))
+    assert step.rewards.tolist() == pytest.approx([5 + 0.9, 1 + 0.9 * 5])
+
+
+def test_the_state_moves_only_on_a_click_or_a_purchase():
+    step = Visits(certain_world(), 3).show(torch.tensor([[3, 4], [1, 4], [2, 0]]))
+    assert step.following.tolist() == [[-1, -1, 7], [-1, 7, 1], [7, 2, 0]]
+
+
+def test_click_vectors_find_the_items_that_are_clicked_together():
+    rng, users = np.random.default_rng(0), np.arange(200).repeat(6)
+    clicks = pl.DataFrame({"user_id": users, "item_id": users % 4 * 5 + rng.integers(5, size=1200), "event": "click"})
+    skips = pl.DataFrame({"user_id": users, "item_id": rng.integers(21, size=1200), "event": "skip"})
+    log = sparrec.read(pl.concat([clicks, skips]))
+    simulator = sparrec.Simulator(preset="paper", dim=8).fit(log, progress=False)
+    vectors = simulator.vectors[log.catalog.ids.find(map(str, range(21)))]
+    cosines, groups = vectors[:20] @ vectors[:20].T, torch.arange(20) // 5
+    assert cosines[groups[:, None] == groups].min() > 0.5 > cosines[groups[:, None] != groups].max()
+    assert not vectors[20].any()  # it was never clicked
