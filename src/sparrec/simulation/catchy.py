@@ -15,7 +15,7 @@ from sparrec.io.events import read
 from sparrec.nn.lists import look_up, slot_by_slot
 from sparrec.simulation.visits import Responder, Visits, World
 
-CATEGORIES, SLOTS, LONGEST, LENGTH = 5, 4, 20, 10
+CATEGORIES, SLOTS, LONGEST, LENGTH = 5, 4, 12, 10
 EVENTS = np.array(["skip", "click", "purchase"])
 
 
@@ -24,7 +24,7 @@ class Catchy(Responder):
         super().__init__()
         self.categories = functional.one_hot(torch.arange(items) % CATEGORIES).float()
         self.bait = (torch.rand(items, 1, generator=random) < 0.5).float()
-        self.pull = 1.6 * self.bait + 0.4 * torch.randn(items, 1, generator=random) - 2.6
+        self.pull = 1.4 * self.bait + 0.4 * torch.randn(items, 1, generator=random) - 2.2
 
     def chances(self, states: Tensor, lists: Tensor) -> Tensor:
         taste, offered = look_up(self.categories, states).sum(1), look_up(self.categories, lists)
@@ -34,7 +34,7 @@ class Catchy(Responder):
         return torch.stack([1 - clicks, clicks * (1 - buys), clicks * buys], dim=2)
 
     def leaving(self, states: Tensor, steps: Tensor, reactions: Tensor) -> Tensor:
-        return (0.7 * look_up(self.bait, states[:, -5:]).sum((1, 2)) - 3.2).sigmoid()
+        return (look_up(self.bait, states[:, -5:]).sum((1, 2)) - 3.8).sigmoid()
 
 
 def catchy_shop(visits: int, items: int = 200, seed: int = 0) -> tuple[EventLog, World]:

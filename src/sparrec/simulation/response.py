@@ -14,8 +14,7 @@ from sparrec.nn.tower import ItemFeatures, ItemTower
 from sparrec.simulation.visits import Responder
 
 HIDDEN = 32
-NOISE = 0.5
-STEEPNESS = 1.0
+NOISE = 0.7
 BIAS_PRIOR, LAYER_PRIOR = 3.0, 1.0  # the precisions of normal priors on the items' own logits and on the layers
 
 
@@ -131,7 +130,7 @@ class Response(Responder):
         affinity = vectors @ state.unflatten(1, (2, -1))[..., :-1].flatten(1)[..., None]
         # Liking levels off. Otherwise an agent breeds states that no visitor has been in, and is sure of a click.
         limit = torch.where(affinity > 0, *self.limits.exp())
-        liking = limit * (STEEPNESS * affinity / limit).tanh()
+        liking = limit * (affinity / limit).tanh()
         return biases + self._mood(state)[:, None, :-1] + functional.pad(liking, (0, self.levels - 1))
 
     def clashes(self, offers: Tensor, others: Tensor) -> tuple[Tensor, Tensor]:
