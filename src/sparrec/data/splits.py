@@ -32,6 +32,20 @@ class Cases:
         """The query of each answer."""
         return np.repeat(np.arange(len(self)), np.diff(self.offsets))
 
+    def ahead(self, known: np.ndarray) -> Self:
+        """One case for each user, judged on all their later answers that have a value.
+
+        It is their first case or, for a user with no `known` events, the one a third of the way through.
+        """
+        users, rows = self.queries.users, self.rows
+        first, last = np.searchsorted(users, users), np.searchsorted(users, users, side="right")
+        asked = np.where(known.take(users, mode="clip") > 0, first, (2 * first + last) // 3)[rows]
+        kept = (rows >= asked) & (self.queries.log.values[self.answers] > 0)
+        if not kept.any():
+            return self
+        chosen, counts = np.unique(asked[kept], return_counts=True)
+        return type(self)(self.queries[chosen], offsets_of(counts), self.answers[kept])
+
     def sample(self, limit: int, rng: np.random.Generator) -> Self:
         return self if len(self) <= limit else self[np.sort(rng.choice(len(self), limit, replace=False))]
 

@@ -26,7 +26,7 @@ from sparrec.models.knowledge import Knowledge
 from sparrec.progress import showing
 from sparrec.ranking.lists import EMPTY, Mask, Pairs, Ranked
 from sparrec.ranking.metrics import Hits, ndcg
-from sparrec.ranking.top import top_k
+from sparrec.ranking.top import FixedRanking, top_k
 from sparrec.settings import Settings
 from sparrec.training.devices import choose_device
 from sparrec.training.run import PhaseRecord, Run
@@ -46,6 +46,7 @@ class Recommender(ABC, Generic[SettingsT]):
     settings_type: ClassVar[type[Settings]]
     presets: ClassVar[dict[str, dict[str, Any]]] = {}
     builds_lists: ClassVar[bool] = False  # whether an item's place depends on the rest of its list
+    top_n: ClassVar[bool] = False  # whether it is after what a user will like some day, and not their very next event
 
     def __init__(self, *, preset: str | None = None, **settings: Any) -> None:
         if preset is not None and preset not in self.presets:
@@ -197,7 +198,7 @@ class Recommender(ABC, Generic[SettingsT]):
                 mask = Mask(allowed, unwanted, candidates and candidates[rows])
                 blank, rest = np.flatnonzero(lengths[rows] == 0), np.flatnonzero(lengths[rows])
                 if len(blank):
-                    ranked[rows[blank]] = knowledge.fallback.top(mask[blank], len(blank), k)
+                    ranked[rows[blank]] = self.fallback.top(mask[blank], len(blank), k)
                 if len(rest):
                     ranked[rows[rest]] = self.rank(states[rows[rest]], mask[rest] if len(blank) else mask, k)
                 advance(first / max(1, len(order)), f"{first + len(rows):,} of {len(order):,} lists")
@@ -205,6 +206,7 @@ class Recommender(ABC, Generic[SettingsT]):
 
     def validation_score(self, cases: Cases) -> float:
         """The mean of NDCG@10 over all cases and of NDCG@10 weighted by value."""
+        cases = cases.ahead(self.log.lengths) if self.top_n else cases
         log, rows = cases.queries.log, cases.rows
         scores = ndcg(Hits.of(self.answer(cases.queries, 10)[0].items, Pairs(rows, log.items[cases.answers]), 10))
         values = np.bincount(rows, self.worth(log)[cases.answers]) / np.bincount(rows)
@@ -248,6 +250,11 @@ class Recommender(ABC, Generic[SettingsT]):
     def validates(self) -> bool:
         """Whether fitting holds events out."""
         return True
+
+    @property
+    def fallback(self) -> FixedRanking:
+        """The list for someone of whom nothing is known."""
+        return self.knowledge.fallback
 
     def adopt(self, settings: SettingsT) -> None:
         """Answers with these settings from now on, without training again."""
