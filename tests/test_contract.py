@@ -9,6 +9,7 @@ from polars.testing import assert_frame_equal
 import sparrec
 from sparrec.data import Queries
 from sparrec.io import archive
+from sparrec.models.abilities import KnowsTime
 from sparrec.models.registry import MODELS, model_class
 
 SMALL = {"dim": 16, "layers": 1, "max_length": 10, "dropout": 0.1, "batch_size": 128, "learning_rate": 0.01}
@@ -149,7 +150,7 @@ def test_an_unknown_user_gets_the_marked_fallback(model, events):
     lists = model.recommend([3, 1234], k=4)
     stranger = lists.filter(user_id=1234)
     assert stranger["fallback"].to_list() == [True] * 4
-    assert stranger["item_id"][0] in events["item_id"].mode()
+    assert stranger["item_id"][0] in events["item_id"].mode() or isinstance(model, KnowsTime)  # those follow trends
     assert_same_lists(lists.filter(~pl.col("fallback")), model.recommend([3], k=4))
 
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from sparrec.io.events import read as read
     from sparrec.models.baselines.caser import Caser as Caser
     from sparrec.models.baselines.dqn import DQN as DQN
+    from sparrec.models.baselines.ease import EASE as EASE
     from sparrec.models.baselines.fpmc import FPMC as FPMC
     from sparrec.models.baselines.gru4rec import GRU4Rec as GRU4Rec
     from sparrec.models.baselines.itemknn import ItemKNN as ItemKNN
@@ -34,9 +35,11 @@ if TYPE_CHECKING:
     from sparrec.models.baselines.reactions import DNN as DNN
     from sparrec.models.baselines.reactions import FM as FM
     from sparrec.models.baselines.repeat import Repeat as Repeat
+    from sparrec.models.baselines.rrn import RRN as RRN
     from sparrec.models.baselines.sasrec import SASRec as SASRec
     from sparrec.models.cog4rec import COG4Rec as COG4Rec
     from sparrec.models.lird.model import LIRD as LIRD
+    from sparrec.models.lsic.model import LSIC as LSIC
     from sparrec.models.mfgan.model import MFGAN as MFGAN
     from sparrec.simulation.simulator import Simulator as Simulator
 

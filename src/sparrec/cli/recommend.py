@@ -33,6 +33,7 @@ def recommend(
         list[str] | None, Option(metavar="COLUMN=VALUE", help="Only items with this value. Repeatable.")
     ] = None,
     block: Annotated[list[str] | None, Option(metavar="ID", help="Never this item. Repeatable.")] = None,
+    at: Annotated[str | None, Option(metavar="TIME", help="Recommend as of this time, for lsic and rrn.")] = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="Write a .csv, .parquet or .jsonl file.")] = None,
     as_json: AsJson = False,
     reading: Reading,
@@ -41,6 +42,7 @@ def recommend(
     from sparrec.io.events import read_like
     from sparrec.io.ids import read_ids
     from sparrec.io.write import check_table_path
+    from sparrec.models.abilities import KnowsTime
 
     if out is not None:
         refuse_overwriting(out, model, users, history)
@@ -55,6 +57,10 @@ def recommend(
     named = (user or []) + (read_ids(users, encoding=reading.get("encoding")) if users else [])
 
     recommender = load(model)
+    if at is not None:
+        if not isinstance(recommender, KnowsTime):
+            raise InputError(f"A {recommender.name} model knows no trends. Leave --at out, or train with --model lsic.")
+        recommender = recommender.as_of(at)
     catalog = recommender.log.catalog
     log = None if history is None else read_like(history, recommender.log, **reading)
     if log is not None:

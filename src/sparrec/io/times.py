@@ -2,11 +2,13 @@
 
 import re
 from dataclasses import dataclass, field, replace
+from datetime import date
 
 import numpy as np
 import polars as pl
 
 from sparrec.data.log import SECOND
+from sparrec.errors import InputError
 from sparrec.io.columns import plain, quoted
 from sparrec.io.date_formats import ORDERS, format_of, order_of
 from sparrec.io.numbers import present_text, try_numbers
@@ -56,6 +58,18 @@ def read_times(table: Table, header: str, given: str | None, earlier: str | None
     if re.fullmatch(r"-?[\d.,' ]+([eE]\+?\d+)?", first) and not re.fullmatch(r"\d+\.\d\d?\.\d*", first):
         return _read_counts(table, header, text, None, earlier)
     return _read_dates(table, header, text, earlier)
+
+
+def read_moment(time: date | str | float, earlier: str | None = None) -> int:
+    """One time, in any spelling that a column may have."""
+    table = Table("The time", pl.DataFrame({"time": [time]}), locate=lambda row: "as given")
+    try:
+        moment = read_times(table, "time", None, earlier).values[0]
+    except InputError:
+        moment = None
+    if moment is None:
+        raise InputError(f"{time!r} is not clear as a time. Write it as in 2024-03-31 or 2024-03-31T18:00.")
+    return int(moment)
 
 
 def join_date_and_time(table: Table) -> Table:

@@ -1,12 +1,16 @@
 """What some models can do beyond ranking."""
 
 from collections.abc import Iterable
-from typing import Protocol, runtime_checkable
+from datetime import date
+from typing import TYPE_CHECKING, Protocol, Self, runtime_checkable
 
 import polars as pl
 
-from sparrec.data import EventLog
+from sparrec.data import EventLog, Queries
 from sparrec.io.tables import Source
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 @runtime_checkable
@@ -22,3 +26,17 @@ class Explains(Protocol):
     ) -> pl.DataFrame: ...
 
     def factor_shares(self, history: Source | EventLog | None = None, *, progress: bool = False) -> pl.DataFrame: ...
+
+
+@runtime_checkable
+class KnowsTime(Protocol):
+    def as_of(self, time: date | str | float) -> Self: ...
+
+
+@runtime_checkable
+class HasVectors(Protocol):
+    """The product of a query's vector and an item's is the score, or the main part of it."""
+
+    def query_vectors(self, queries: Queries) -> "Tensor": ...
+
+    def item_vectors(self) -> "Tensor": ...

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 MODELS = {
     "cog4rec": "cog4rec.COG4Rec",
     "mfgan": "mfgan.model.MFGAN",
+    "lsic": "lsic.model.LSIC",
     "lird": "lird.model.LIRD",
     "sasrec": "baselines.sasrec.SASRec",
     "gru4rec": "baselines.gru4rec.GRU4Rec",
@@ -22,6 +23,8 @@ MODELS = {
     "vpq": "baselines.q_learning.vpq.VPQ",
     "cql": "baselines.q_learning.cql.CQL",
     "uwac": "baselines.q_learning.uwac.UWAC",
+    "rrn": "baselines.rrn.RRN",
+    "ease": "baselines.ease.EASE",
     "itemknn": "baselines.itemknn.ItemKNN",
     "fm": "baselines.reactions.FM",
     "dnn": "baselines.reactions.DNN",

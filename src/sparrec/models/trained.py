@@ -12,6 +12,7 @@ from pydantic import Field
 from torch import nn
 from torch.optim import Optimizer
 
+from sparrec.data import Attribute
 from sparrec.data.holdout import Holdout
 from sparrec.models.base import Recommender, SettingsT, Validate
 from sparrec.nn.item_features import item_features
@@ -82,6 +83,10 @@ class OneNetwork(Trained[NetworkSettingsT]):
         """All phases, from fresh weights. `again` ends their names."""
         self.train(self.phase("training" + again, epochs, validate))
 
+    def columns(self) -> list[Attribute]:
+        """What the network is told of the items."""
+        return list(self.log.catalog.attributes.values()) if self.settings.attributes else []
+
     @property
     def validates(self) -> bool:
         return self.settings.early_stopping
@@ -104,16 +109,24 @@ class OneNetwork(Trained[NetworkSettingsT]):
                 self._start()
                 self.teach(None, self.epochs_kept("training"), " on all events")
             else:
-                self.train(replace(self.phase("catching up", 1, None), average=False, anneal=True))
+                self.catch_up()
+
+    def catch_up(self) -> None:
+        """Learns the held-out events briefly, where there is no time to start again."""
+        self.train(replace(self.phase("catching up", 1, None), average=False, anneal=True))
 
     def epochs_kept(self, name: str) -> int:
         return next(phase.best_epoch for phase in self.record if phase.name == name)
 
-    def phase(self, name: str, epochs: int, validate: Validate | None, objective: nn.Module | None = None) -> Phase:
+    def phase(
+        self, name: str, epochs: int, validate: Validate | None, objective: nn.Module | None = None, rate: float = 1.0
+    ) -> Phase:
+        """`rate` scales the learning rate."""
         s, module = self.settings, objective or self.network
+        rate *= s.learning_rate
 
         def optimizers() -> list[Optimizer]:
-            return [torch.optim.AdamW(module.parameters(), s.learning_rate, weight_decay=s.weight_decay, fused=True)]
+            return [torch.optim.AdamW(module.parameters(), rate, weight_decay=s.weight_decay, fused=True)]
 
         phase = Phase(name, module, optimizers, self.batches(), epochs, validate, s.patience, average=True)
         return replace(phase, time_share=0.8) if validate else phase
@@ -128,7 +141,5 @@ class OneNetwork(Trained[NetworkSettingsT]):
         load_weights(self.network, learned["weights"])
 
     def _start(self) -> None:
-        catalog = self.log.catalog
-        attributes = list(catalog.attributes.values()) if self.settings.attributes else []
-        self.features = item_features(attributes, len(catalog))
+        self.features = item_features(self.columns(), len(self.log.catalog))
         self.network = self.build(self.features)

@@ -1,0 +1,1 @@
+"""LSIC: lasting taste, current trends and pictures in one top-N."""

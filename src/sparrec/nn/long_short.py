@@ -1,0 +1,122 @@
+"""A score that joins long-term factors with the states of two LSTMs over windows of time."""
+
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from sparrec.nn.tower import ItemFeatures, ItemTower
+
+Joining = Literal["v1", "v2", "v3", "v4"]
+
+
+class Bags(NamedTuple):
+    """Sparse rows: bag i has the `members` at `offsets[i]:offsets[i + 1]`, each with a weight."""
+
+    members: Tensor
+    weights: Tensor
+    offsets: Tensor
+
+    def sums(self, table: Tensor) -> Tensor:
+        return functional.embedding_bag(
+            self.members, table, self.offsets, mode="sum", per_sample_weights=self.weights, include_last_offset=True
+        )
+
+
+class Histories(NamedTuple):
+    items: Tensor  # the different items in them; the bags' members are places in this
+    whole: Bags
+    windows: Bags  # users × windows, oldest first
+    factors: Tensor  # from the pre-trained factorisation, or zeros
+
+
+class Trends(NamedTuple):
+    items: Tensor
+    counts: Tensor  # items × windows × kinds of event, as logarithms
+    raters: Bags | None  # items × windows
+
+
+class Vectors(NamedTuple):
+    """A score is `long` × `long` + `short` × `short`. Each ends in its biases."""
+
+    long: Tensor
+    short: Tensor
+
+    def joined(self) -> Tensor:
+        return torch.cat(self, dim=1)
+
+
+class Side(nn.Module):
+    """One LSTM. V1 knows nothing of the factors, V2 starts from them, V3 also reads them, and V4 attends to all."""
+
+    def __init__(self, joining: Joining, dim: int, inputs: int, hidden: int) -> None:
+        super().__init__()
+        self.joining, self.cell = joining, nn.LSTMCell(inputs + dim * (joining in ("v3", "v4")), hidden)
+        self.start = None if joining == "v1" else nn.Linear(dim, hidden)
+        self.query, self.key = (nn.Linear(width, hidden) if joining == "v4" else None for width in (hidden, dim))
+
+    def forward(self, steps: Tensor, factors: Tensor, everyone: Tensor) -> Tensor:
+        """From rows × steps × inputs, the rows' own factors, and those to attend to."""
+        memory = steps.new_zeros(len(steps), self.cell.hidden_size)
+        state = memory if self.start is None else self.start(factors).tanh()
+        keys = None if self.key is None else self.key(everyone).tanh()
+        for step in steps.unbind(1):
+            if self.query is not None and keys is not None:
+                step = torch.cat([step, (self.query(state) @ keys.T).softmax(1) @ everyone], dim=1)
+            elif self.joining == "v3":
+                step = torch.cat([step, factors], dim=1)
+            state, memory = self.cell(step, (state, memory))
+        return state
+
+
+class LongShort(nn.Module):
+    def __init__(
+        self,
+        tower: ItemFeatures,
+        content: ItemFeatures,
+        joining: Joining,
+        *,
+        dim: int,
+        inputs: int,
+        hidden: int,
+        counts: tuple[int, int],
+        raters: int,
+        shortcut: bool,
+        dropout: float,
+    ) -> None:
+        """`counts` is windows × kinds. With `shortcut`, they also go straight into an item's bias."""
+        super().__init__()
+        self.dim, self.dropout = dim, dropout
+        self.factors, self.tastes = ItemTower(tower, dim + 1), ItemTower(tower, dim + 1 + inputs)
+        self.content = ItemTower(content, inputs, ids=False)
+        self.raters = nn.Parameter(0.02 * torch.randn(raters, inputs))
+        self.activity, self.demand = nn.Linear(1, inputs), nn.Linear(counts[1], inputs)
+        self.users, self.items = Side(joining, dim, inputs, hidden), Side(joining, dim, inputs, hidden)
+        self.shortcut = nn.Linear(counts[0] * counts[1], 1, bias=False) if shortcut else None
+        if self.shortcut is not None:
+            nn.init.constant_(self.shortcut.weight, 1 / self.shortcut.in_features)
+
+    def user_factors(self, histories: Histories) -> Tensor:
+        return histories.factors + histories.whole.sums(self.tastes(histories.items)[:, : self.dim].contiguous())
+
+    def of_users(self, histories: Histories, everyone: Tensor) -> Vectors:
+        lasting, passing = (part.contiguous() for part in self.tastes(histories.items).tensor_split([self.dim + 1], 1))
+        taste, bias = self._thinned(histories.whole).sums(lasting).split(self.dim, dim=1)
+        factors, windows = histories.factors + taste, histories.windows
+        steps = self._thinned(windows).sums(passing) + self.activity(windows.offsets.diff().log1p()[:, None])
+        state = self.users(steps.unflatten(0, (len(factors), -1)), factors, everyone)
+        return Vectors(torch.cat([factors, torch.ones_like(bias), bias], 1), functional.pad(state, (0, 1), value=1.0))
+
+    def of_items(self, trends: Trends, everyone: Tensor) -> Vectors:
+        """`everyone` names the items to attend to. What an item looks like is its LSTM's first input."""
+        own, steps = self.factors(trends.items), self.demand(trends.counts)
+        if trends.raters is not None:
+            steps = steps + self._thinned(trends.raters).sums(self.raters).view_as(steps)
+        steps = torch.cat([self.content(trends.items)[:, None], steps], dim=1)
+        state = self.items(steps, own[:, :-1], self.factors(everyone)[:, :-1].detach())
+        bias = torch.zeros_like(own[:, :1]) if self.shortcut is None else self.shortcut(trends.counts.flatten(1))
+        return Vectors(functional.pad(own, (0, 1), value=1.0), torch.cat([state, bias], dim=1))
+
+    def _thinned(self, bags: Bags) -> Bags:
+        return bags._replace(weights=functional.dropout(bags.weights, self.dropout, self.training))
