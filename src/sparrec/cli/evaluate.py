@@ -29,7 +29,8 @@ def evaluate(
         str | None, Option(metavar="time|last|user", help="Train a copy on the older part of EVENTS, and score that.")
     ] = None,
     protocol: Annotated[
-        str | None, Option(metavar="PAPER", help="Train a copy and score it as a paper did: cog4rec or mfgan.")
+        str | None,
+        Option(metavar="PAPER", help="Train a copy and score it as a paper did: cog4rec, mfgan, lsic, lsic-returning."),
     ] = None,
     seed: Seed = 0,
     device: Device = "auto",

@@ -2,18 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from sparrec.data import EventLog
-from sparrec.data.splits import Split, by_last_event
+from sparrec.data.splits import Split, by_last_event, by_time
 from sparrec.errors import InputError, unknown
 from sparrec.evaluation.exam import Exam, cases_of, list_lengths, split_log
 
 DEFAULTS = {"split": "auto", "share": 0.1, "target": "next", "k": 10, "seen": "auto", "negatives": None}
 MOST_SEQUENCES, MOST_USERS = 200_000, 10_000
 VALIDATION_CASES = 4_000  # with more, validating would take longer than training
+LSIC_CUT = 0.77714  # the share of MovieLens 100K that its paper trains on
 
 
 def cog4rec(log: EventLog) -> Exam:
@@ -51,7 +53,32 @@ def mfgan(log: EventLog) -> Exam:
     return Exam(Split(log, held, "last"), cases, [10], seen="keep", negatives=100, validation=steering)
 
 
-PROTOCOLS: dict[str, Callable[[EventLog], Exam]] = {"cog4rec": cog4rec, "mfgan": mfgan}
+def top_n_exam(log: EventLog, cut_share: float = LSIC_CUT, end_share: float = 1.0, returning: bool = False) -> Exam:
+    """One cut in time, after `cut_share` of the events. Those past `end_share` play no part.
+
+    Each user gets one list, judged on all they later like of the items met before the cut. With `returning`, only
+    users with an earlier event are asked. Lists are 100 long, for the sake of MRR and MAP.
+    """
+    if log.times is None:
+        raise InputError("A cut in time needs a timestamp column. Use the split 'last' or 'user' instead.")
+    if not 0 < cut_share < end_share <= 1:
+        raise InputError(f"The shares must rise: 0 < cut_share < end_share <= 1. They are {cut_share} and {end_share}.")
+    times = np.sort(log.times)
+    cut, end = (int(times[max(0, round(share * len(log)) - 1)]) + 1 for share in (cut_share, end_share))
+    split = by_time(log.select(log.times < end), cut=cut)
+    log, past = split.log, split.train
+    relevant = (log.values > 0) & np.isin(log.items, past.items)
+    if returning:
+        relevant &= past.lengths[log.owners] > 0
+    return Exam(split, split.futures(relevant), [3, 5, 10, 100], seen="hide")
+
+
+PROTOCOLS: dict[str, Callable[[EventLog], Exam]] = {
+    "cog4rec": cog4rec,
+    "mfgan": mfgan,
+    "lsic": top_n_exam,
+    "lsic-returning": partial(top_n_exam, returning=True),
+}
 
 
 def exam_of(log: EventLog | Split, protocol: str | None, **asked: Any) -> Exam:

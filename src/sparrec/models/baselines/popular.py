@@ -5,6 +5,7 @@ from typing import ClassVar
 from sparrec.data import Queries
 from sparrec.models.baselines.rule import Rule, RuleSettings
 from sparrec.ranking.lists import Mask, Ranked
+from sparrec.ranking.top import FixedRanking
 
 
 class Popular(Rule[RuleSettings]):
@@ -13,6 +14,10 @@ class Popular(Rule[RuleSettings]):
     name = "popular"
     settings_type = RuleSettings
     finds: ClassVar[str] = "popularity"
+
+    @property
+    def fallback(self) -> FixedRanking:
+        return self.popularity
 
     def rank(self, queries: Queries, mask: Mask, k: int) -> Ranked:
         return self.popularity.top(mask, len(queries), k)

@@ -6,11 +6,14 @@ import numpy as np
 from pydantic import Field
 
 from sparrec.data import EventLog
+from sparrec.data.log import SECOND
 from sparrec.errors import InputError
 from sparrec.models.base import Recommender, Validate
 from sparrec.ranking.top import FixedRanking
 from sparrec.settings import Settings
 from sparrec.training.run import Run
+
+DAY = 86_400 * SECOND
 
 
 class RuleSettings(Settings):
@@ -18,6 +21,8 @@ class RuleSettings(Settings):
     """Whose events make an item popular: all of them, or the newest. Left open, validation picks."""
     recent_share: float = Field(0.1, gt=0, lt=1)
     """The share of the events that count as recent."""
+    recent_days: float | None = Field(None, gt=0)
+    """The log's last days that count as recent, in place of that share. It makes `recent` the default period."""
 
 
 RuleSettingsT = TypeVar("RuleSettingsT", bound=RuleSettings)
@@ -30,13 +35,16 @@ class Rule(Recommender[RuleSettingsT]):
 
     def learn(self, run: Run, validate: Validate | None) -> None:
         timed = self.log.times is not None
+        if self.settings.recent_days:
+            self.settings = self.settings.filled(period="recent")
         if self.settings.period == "recent" and not timed:
-            raise InputError("period=recent needs a timestamp column. Use period=all, or leave the setting out.")
+            asked = "recent_days" if self.settings.recent_days else "period=recent"
+            raise InputError(f"{asked} needs a timestamp column. Use period=all, or leave the setting out.")
         self.choose("period", ["all", "recent"] if timed else ["all"], validate)
 
     def adopt(self, settings: RuleSettingsT) -> None:
         self.settings = settings
-        self.popularity = FixedRanking(_shares(self.log, settings))
+        self.popularity = FixedRanking(popularity(self.log, _start_of_period(self.log, settings)))
 
     def learned(self) -> dict[str, Any]:
         return {}
@@ -45,10 +53,22 @@ class Rule(Recommender[RuleSettingsT]):
         self.adopt(self.settings)
 
 
-def _shares(log: EventLog, settings: RuleSettings) -> np.ndarray:
-    """Each item's share of the events that have a value."""
+def popularity(log: EventLog, since: float | None = None) -> np.ndarray:
+    """Each item's share of the events that have a value, of all time or from a time on."""
     weights = (log.values > 0).astype(np.float64)
-    if settings.period == "recent" and log.times is not None:
+    if since is not None and log.times is not None:
         # All the older events together weigh less than one recent event, so they only break ties.
-        weights[log.times < np.quantile(log.times, 1 - settings.recent_share, method="lower")] /= len(log)
+        weights[log.times < since] /= len(log)
     return np.bincount(log.items, weights, minlength=len(log.catalog)) / max(1.0, weights.sum())
+
+
+def start_of_last(log: EventLog, days: float) -> float | None:
+    return None if log.times is None else float(log.times.max()) - days * DAY
+
+
+def _start_of_period(log: EventLog, settings: RuleSettings) -> float | None:
+    if settings.period != "recent" or log.times is None:
+        return None
+    if settings.recent_days:
+        return start_of_last(log, settings.recent_days)
+    return np.quantile(log.times, 1 - settings.recent_share, method="lower")

@@ -1,0 +1,93 @@
+"""EASE (Steck 2019), blended with what is popular of late."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from pydantic import Field
+
+from sparrec.data import Queries
+from sparrec.models.base import Recommender, Validate
+from sparrec.models.baselines.rule import popularity, start_of_last
+from sparrec.models.matrices import liked_matrix
+from sparrec.progress import showing
+from sparrec.ranking.top import FixedRanking
+from sparrec.settings import Open, Settings, left_open
+from sparrec.training.run import Run
+
+# For validation to choose from. The first of each holds without validation.
+PENALTIES = (250.0, 25.0, 2500.0)
+TRENDS = (0.0, 0.1, 0.3, 1.0)
+TIE_BREAK = 1e-4
+
+
+class EASESettings(Settings):
+    l2: Open[float] = left_open(ge=0.01)
+    """The penalty on the squares of the weights. Left open, validation picks, as it does the next."""
+    trend: Open[float] = left_open(ge=0)
+    """What the most popular item of late gains on top of its score. The others gain in proportion."""
+    recent_days: float = Field(28.0, gt=0)
+    """The log's last days that make an item popular. Without times, all events do."""
+    max_items: int = Field(5000, ge=1, le=20_000)
+    """Only so many of the most liked items get weights, as memory grows with the square. The rest have popularity."""
+
+
+class EASE(Recommender[EASESettings]):
+    """A ridge regression of each item on all the others, solved in closed form."""
+
+    name = "ease"
+    settings_type = EASESettings
+    finds: ClassVar[str] = "taste"
+    top_n = True
+
+    def learn(self, run: Run, validate: Validate | None) -> None:
+        likes = liked_matrix(Queries.whole(self.knowledge.state))
+        self.items = np.sort(np.argsort(-likes.sum(axis=0), kind="stable")[: self.settings.max_items])
+        likes = likes[:, self.items]
+        gram = torch.from_numpy((likes.T @ likes).toarray())
+        asked, best = self.settings, -np.inf
+        penalties = [asked.l2] if asked.l2 else PENALTIES if validate else PENALTIES[:1]
+        with showing("Solving", run.progress) as advance:
+            for done, l2 in enumerate(penalties, start=1):
+                self.weights = solve(gram, l2)
+                self.adopt(asked.filled(l2=l2))
+                score = validate() if validate and len(penalties) > 1 else 0.0
+                if score > best:
+                    best, kept = score, (self.weights, self.settings)
+                advance(done / len(penalties), f"{len(self.items):,} items, l2={l2:g}")
+                if run.seconds_left(0.5) < 0:
+                    break
+        self.weights, self.settings = kept
+        self.choose("trend", TRENDS, validate)
+
+    def adopt(self, settings: EASESettings) -> None:
+        self.settings = settings
+        self._recent = FixedRanking(popularity(self.log, start_of_last(self.log, settings.recent_days)))
+
+    @property
+    def fallback(self) -> FixedRanking:
+        return self._recent
+
+    def scores(self, queries: Queries) -> torch.Tensor:
+        shares = self._recent.scores
+        gains = (self.settings.trend or TIE_BREAK) * shares / (shares.max() or 1.0)
+        scores = np.tile(gains.astype(np.float32), (len(queries), 1))
+        scores[:, self.items] += liked_matrix(queries)[:, self.items] @ self.weights
+        return torch.from_numpy(scores)
+
+    def learned(self) -> dict[str, Any]:
+        return {"items": self.items, "weights": self.weights}
+
+    def restore(self, learned: dict[str, Any]) -> None:
+        self.items, self.weights = learned["items"], learned["weights"]
+        self.adopt(self.settings)
+
+
+def solve(gram: torch.Tensor, l2: float) -> np.ndarray:
+    """The B with a diagonal of zeros that minimises |X − XB|² + l2·|B|², from XᵀX."""
+    inverse = gram.to(torch.float64, copy=True)
+    inverse.diagonal().add_(l2)
+    inverse = torch.linalg.cholesky(inverse)
+    inverse = torch.cholesky_inverse(inverse)
+    inverse /= -inverse.diagonal()
+    return inverse.fill_diagonal_(0).float().contiguous().numpy()
