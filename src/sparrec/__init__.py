@@ -18,14 +18,21 @@ if TYPE_CHECKING:
     from sparrec.evaluation import evaluate as evaluate
     from sparrec.evaluation.off_policy import estimate as estimate
     from sparrec.evaluation.play import play as play
+    from sparrec.features.content import with_images as with_images
+    from sparrec.features.content import with_text as with_text
     from sparrec.features.graph import with_graph as with_graph
     from sparrec.io.events import read as read
+    from sparrec.models.baselines.als import ALS as ALS
     from sparrec.models.baselines.caser import Caser as Caser
     from sparrec.models.baselines.dqn import DQN as DQN
     from sparrec.models.baselines.ease import EASE as EASE
     from sparrec.models.baselines.fpmc import FPMC as FPMC
     from sparrec.models.baselines.gru4rec import GRU4Rec as GRU4Rec
+    from sparrec.models.baselines.irgan import IRGAN as IRGAN
     from sparrec.models.baselines.itemknn import ItemKNN as ItemKNN
+    from sparrec.models.baselines.pairwise import BPR as BPR
+    from sparrec.models.baselines.pairwise import PRFM as PRFM
+    from sparrec.models.baselines.pairwise import LambdaFM as LambdaFM
     from sparrec.models.baselines.popular import Popular as Popular
     from sparrec.models.baselines.q_learning.cql import CQL as CQL
     from sparrec.models.baselines.q_learning.sac import SAC as SAC
@@ -49,6 +56,8 @@ _HOMES = {
     "EventLog": "data",
     "read": "io.events",
     "with_graph": "features.graph",
+    "with_images": "features.content",
+    "with_text": "features.content",
     "Comparison": "evaluation",
     "compare": "evaluation",
     "evaluate": "evaluation",

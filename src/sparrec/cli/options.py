@@ -4,11 +4,14 @@ import functools
 import inspect
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from sparrec.errors import InputError
+
+if TYPE_CHECKING:
+    from sparrec.data import EventLog
 
 Events = Annotated[
     Path, Argument(metavar="EVENTS", help="The event log: CSV or other text, Parquet, JSON Lines or Excel.")
@@ -24,6 +27,16 @@ Device = Annotated[str, Option(metavar="auto|cpu|cuda|mps", help="Where to train
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting, as in dim=128. Repeatable.")]
 Preset = Annotated[str | None, Option(metavar="paper", help="The method as it was published.")]
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Images = Annotated[
+    Path | None, Option(metavar="FOLDER_OR_ZIP", help="The items' pictures, named in their image column or by id.")
+]
+ImageModel = Annotated[
+    str | None, Option(metavar="NAME_OR_FOLDER", help="What encodes pictures. By default, DINOv2 small.")
+]
+Text = Annotated[list[str] | None, Option(metavar="COLUMN", help="An items column to read for meaning. Repeatable.")]
+TextModel = Annotated[
+    str | None, Option(metavar="NAME_OR_FOLDER", help="What encodes text. By default, MiniLM, which reads English.")
+]
 
 Reading = dict[str, Any]  # those options of `sparrec.read` that were given
 
@@ -72,6 +85,34 @@ def reads_events(command: Callable[..., None]) -> Callable[..., None]:
 
     vars(with_reading)["__signature__"] = inspect.Signature(parameters)
     return with_reading
+
+
+def content_adder(
+    images: Path | None, image_model: str | None, text: list[str] | None, text_model: str | None, device: str = "auto"
+) -> Callable[["EventLog"], "EventLog"]:
+    """Checks the options for pictures and text at once, and gives the function that adds their vectors to a log."""
+    from sparrec.features.content import with_images, with_text
+    from sparrec.features.extras import require
+    from sparrec.features.pictures import check_place
+    from sparrec.training.devices import choose_device
+
+    if image_model and not images:
+        raise InputError("--image-model encodes pictures. Say where they are, with --images FOLDER_OR_ZIP.")
+    if text_model and not text:
+        raise InputError("--text-model encodes a column of the items. Name it, with --text COLUMN.")
+    if images:
+        require("picture")
+        check_place(images)
+    if text:
+        require("text")
+    device = choose_device(device)
+
+    def add(log: "EventLog") -> "EventLog":
+        for column in dict.fromkeys(text or ()):
+            log = with_text(log, column, model=text_model, device=device, progress=True)
+        return with_images(log, images, model=image_model, device=device, progress=True) if images else log
+
+    return add
 
 
 def pairs(option: str, texts: Iterable[str] | None) -> list[tuple[str, str]]:

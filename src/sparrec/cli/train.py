@@ -9,11 +9,16 @@ from sparrec.cli.options import (
     AsJson,
     Device,
     Events,
+    ImageModel,
+    Images,
     Items,
     Preset,
     Reading,
     Seed,
     Set,
+    Text,
+    TextModel,
+    content_adder,
     pairs,
     reads_events,
     refuse_overwriting,
@@ -31,6 +36,10 @@ def train(
     out: Annotated[Path, Option(metavar="MODEL", help="The model file to write.")],
     model: Annotated[str, Option(metavar="NAME", help=f"One of: {', '.join(MODELS)}.")] = "cog4rec",
     items: Items = None,
+    images: Images = None,
+    image_model: ImageModel = None,
+    text: Text = None,
+    text_model: TextModel = None,
     graph: Annotated[
         Path | None, Option(metavar="FILE", help="A knowledge graph: a head, a relation and a tail in each row.")
     ] = None,
@@ -62,7 +71,7 @@ def train(
     check_writable(out)
     checkpoint = out.with_name(f"{out.name}.checkpoint")
     for written in (out, checkpoint):
-        refuse_overwriting(written, events, items, graph, links)
+        refuse_overwriting(written, events, items, images, graph, links)
     check_writable(checkpoint)
     kind, chosen = model_class(model), dict(pairs("--set", settings))
     if strays := [name for name in chosen if name not in kind.settings_type.model_fields]:
@@ -71,10 +80,11 @@ def train(
     Run(seed, device, choose_precision(precision, choose_device(device)), time_limit)
     if links and not graph:
         raise InputError("--links ties items to a knowledge graph. Name that too, with --graph FILE.")
+    with_content = content_adder(images, image_model, text, text_model, device)
     if resume and not checkpoint.exists():
         tell(f"There is no checkpoint at {checkpoint}, so training starts afresh.")
 
-    log = read(events, items, **reading)
+    log = with_content(read(events, items, **reading))
     if graph:
         log = with_graph(log, graph, links, seed=seed, progress=True)
     tell_reading(log)

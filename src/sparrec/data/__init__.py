@@ -1,6 +1,6 @@
 """Event logs, catalogues and splits, as flat arrays."""
 
-from sparrec.data.catalog import Attribute, Catalog, Labels, Numbers, Texts, Vectors
+from sparrec.data.catalog import Attribute, Catalog, Labels, Numbers, Origin, Texts, Vectors
 from sparrec.data.event_types import EventType, Stage
 from sparrec.data.ids import Ids
 from sparrec.data.log import EventLog
@@ -15,6 +15,7 @@ __all__ = [
     "Ids",
     "Labels",
     "Numbers",
+    "Origin",
     "Queries",
     "ReadOptions",
     "ReadReport",

@@ -1,6 +1,6 @@
 """The items that can be recommended, and what is known about them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -22,9 +22,20 @@ class Numbers:
     values: np.ndarray  # float64, NaN where missing
 
 
+@dataclass(frozen=True)
+class Origin:
+    """How a pretrained network made a column of vectors, so that new items can be encoded in the same way."""
+
+    medium: str  # "picture" or "text"
+    encoder: str  # a name on the model hub, or a folder
+    revision: str  # the hub's commit, or a digest of the folder
+    column: str  # the items' column that was read
+
+
 @dataclass(frozen=True, eq=False)
 class Vectors:
     values: np.ndarray  # float32, items × width, a row of NaN where missing
+    origin: Origin | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,4 +75,4 @@ def _rows(column: Attribute, rows: np.ndarray) -> Attribute:
         case Texts(texts):
             return Texts([texts[row] for row in rows])
         case _:
-            return type(column)(column.values[rows])
+            return replace(column, values=column.values[rows])

@@ -92,7 +92,7 @@ def _padded(column: Attribute, extra: int) -> Attribute:
             return Labels(names, np.pad(offsets, (0, extra), mode="edge"), codes)
         case Numbers(numbers):
             return Numbers(np.pad(numbers, (0, extra), constant_values=np.nan))
-        case Vectors(vectors):
-            return Vectors(np.pad(vectors, ((0, extra), (0, 0)), constant_values=np.nan))
+        case Vectors(vectors, origin):
+            return Vectors(np.pad(vectors, ((0, extra), (0, 0)), constant_values=np.nan), origin)
         case Texts(texts):
             return Texts(texts + [None] * extra)

@@ -1,7 +1,6 @@
 """Item vectors from a knowledge graph, by TransE (Bordes et al. 2013): head + relation should lie near tail."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -9,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from sparrec.data import EventLog, Vectors
-from sparrec.errors import InputError
+from sparrec.features.columns import check_free, with_column
 from sparrec.io.graph import read_graph
 from sparrec.io.tables import Source
 from sparrec.progress import showing
@@ -34,8 +33,7 @@ def with_graph(
     `triples` has the columns head, relation and tail. `links` has item_id and entity_id, where those differ.
     """
     catalog = log.catalog
-    if name in catalog.attributes:
-        raise InputError(f"The items already have a column {name!r}. Rename it, or give the graph another name.")
+    check_free(log, name)
     graph = read_graph(triples, links, catalog.ids, log.options.encoding)
     vectors = entity_vectors(torch.from_numpy(graph.triples).long(), seed, progress).numpy()[graph.entities]
     vectors[graph.entities < 0] = np.nan
@@ -44,8 +42,7 @@ def with_graph(
         f"{np.count_nonzero(graph.entities >= 0):,} of {len(catalog):,} items."
     ]
     notes += [f"Rows of the graph left out for an empty cell: {graph.incomplete:,}."] * (graph.incomplete > 0)
-    catalog = replace(catalog, attributes=catalog.attributes | {name: Vectors(vectors)})
-    return replace(log, catalog=catalog, report=replace(log.report, notes=[*log.report.notes, *notes]))
+    return with_column(log, name, Vectors(vectors), notes)
 
 
 def entity_vectors(triples: Tensor, seed: int, progress: bool = False) -> Tensor:

@@ -1,6 +1,7 @@
 """What a column of the items table holds: labels, numbers, vectors or text."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -64,7 +65,7 @@ def take(attribute: Attribute, rows: np.ndarray) -> Attribute:
         return Labels(attribute.names, offsets_of(ends - starts), attribute.codes[spans(starts, ends)[1]])
     values = attribute.values[rows]
     values[rows < 0] = np.nan
-    return type(attribute)(values)
+    return replace(attribute, values=values)
 
 
 def _names_a_category(header: str) -> bool:

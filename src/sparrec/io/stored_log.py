@@ -3,14 +3,27 @@
 from dataclasses import asdict, fields
 from typing import Any
 
-from sparrec.data import Catalog, EventLog, EventType, Ids, Labels, Numbers, ReadOptions, ReadReport, Texts, Vectors
+from sparrec.data import (
+    Attribute,
+    Catalog,
+    EventLog,
+    EventType,
+    Ids,
+    Labels,
+    Numbers,
+    Origin,
+    ReadOptions,
+    ReadReport,
+    Texts,
+    Vectors,
+)
 
 _ATTRIBUTES = {"labels": Labels, "numbers": Numbers, "vectors": Vectors, "texts": Texts}
 _NAMES = {kind: name for name, kind in _ATTRIBUTES.items()}
 
 
 def log_to_tree(log: EventLog) -> dict[str, Any]:
-    attributes = [[name, _NAMES[type(column)], _fields(column)] for name, column in log.catalog.attributes.items()]
+    attributes = [[name, _NAMES[type(column)], _stored(column)] for name, column in log.catalog.attributes.items()]
     return _fields(log) | {
         "users": _fields(log.users),
         "catalog": {"ids": _fields(log.catalog.ids), "listed": log.catalog.listed, "attributes": attributes},
@@ -22,7 +35,7 @@ def log_to_tree(log: EventLog) -> dict[str, Any]:
 
 def log_from_tree(tree: dict[str, Any]) -> EventLog:
     catalog = tree["catalog"]
-    attributes = {name: _ATTRIBUTES[kind](**column) for name, kind, column in catalog["attributes"]}
+    attributes = {name: _restored(kind, **column) for name, kind, column in catalog["attributes"]}
     parts: dict[str, Any] = {
         "users": Ids(**tree["users"]),
         "catalog": Catalog(Ids(**catalog["ids"]), catalog["listed"], attributes),
@@ -31,6 +44,18 @@ def log_from_tree(tree: dict[str, Any]) -> EventLog:
         "report": ReadReport(**tree["report"]),
     }
     return EventLog(**tree | parts)
+
+
+def _stored(column: Attribute) -> dict[str, Any]:
+    parts = _fields(column)
+    origin = parts.pop("origin", None)
+    return parts | {"origin": asdict(origin)} if origin else parts
+
+
+def _restored(kind: str, **parts: Any) -> Attribute:
+    if "origin" in parts:
+        parts["origin"] = Origin(**parts["origin"])
+    return _ATTRIBUTES[kind](**parts)
 
 
 def _fields(record: Any) -> dict[str, Any]:
