@@ -1,0 +1,94 @@
+"""Alternating least squares for implicit feedback (Hu, Koren and Volinsky 2008)."""
+
+from itertools import pairwise
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from pydantic import Field
+from scipy import sparse
+
+from sparrec.data import Queries
+from sparrec.models.base import SCORES_AT_ONCE, Recommender, Validate
+from sparrec.models.matrices import liked_matrix
+from sparrec.progress import showing
+from sparrec.settings import Open, Settings, left_open
+from sparrec.training.run import Run
+
+PENALTIES = (10.0, 1.0, 30.0, 100.0)  # for validation to choose from; the first holds without it
+
+
+class ALSSettings(Settings):
+    dim: int = Field(32, ge=1, le=512)
+    """Numbers in a user's or an item's vector."""
+    confidence: float = Field(3.0, ge=0)
+    """A liked item counts 1 + this many times as much as any other."""
+    l2: Open[float] = left_open(ge=0.001)
+    """The penalty on the vectors' squares. Left open, validation picks."""
+    epochs: int = Field(10, ge=1)
+    """Rounds of solving for the users and then for the items."""
+
+
+class ALS(Recommender[ALSSettings]):
+    """Only the items' vectors are kept. A history's is solved for when it is asked about."""
+
+    name = "als"
+    settings_type = ALSSettings
+    finds: ClassVar[str] = "taste"
+    top_n = True
+
+    def learn(self, run: Run, validate: Validate | None) -> None:
+        likes = liked_matrix(Queries.whole(self.knowledge.state))
+        asked, best = self.settings, -np.inf
+        penalties = [asked.l2] if asked.l2 else PENALTIES if validate else PENALTIES[:1]
+        for l2 in penalties:
+            self.settings = asked.filled(l2=l2)
+            self._alternate(likes, run)
+            score = validate() if validate and len(penalties) > 1 else 0.0
+            if score > best:
+                best, kept = score, (self.factors, self.settings)
+            if run.seconds_left(0.5) < 0:
+                break
+        self.factors, self.settings = kept
+
+    def _alternate(self, likes: sparse.csr_array, run: Run) -> None:
+        s, fans = self.settings, likes.T.tocsr()
+        self.factors = np.random.default_rng(run.seed).normal(0, 0.1, (likes.shape[1], s.dim)).astype(np.float32)
+        with showing(f"Solving, l2={s.l2:g}", run.progress) as advance:
+            for epoch in range(1, s.epochs + 1):
+                users = least_squares(likes, self.factors, s.confidence, s.l2)
+                self.factors = least_squares(fans, users, s.confidence, s.l2)
+                advance(epoch / s.epochs, f"epoch {epoch} of {s.epochs}")
+                if run.seconds_left() < 0:
+                    break
+
+    def query_vectors(self, queries: Queries) -> torch.Tensor:
+        s = self.settings
+        return torch.from_numpy(least_squares(liked_matrix(queries), self.factors, s.confidence, s.l2))
+
+    def item_vectors(self) -> torch.Tensor:
+        return torch.from_numpy(self.factors)
+
+    def scores(self, queries: Queries) -> torch.Tensor:
+        ties = 1e-4 * torch.from_numpy(self.knowledge.fallback.scores).float()
+        return torch.addmm(ties, self.query_vectors(queries), self.item_vectors().T)
+
+    def learned(self) -> dict[str, Any]:
+        return {"factors": self.factors}
+
+    def restore(self, learned: dict[str, Any]) -> None:
+        self.factors = learned["factors"]
+
+
+def least_squares(likes: sparse.csr_array, factors: np.ndarray, confidence: float, l2: float) -> np.ndarray:
+    """For each row of 0s and 1s, the x that minimises Σ (1 + confidence·like)·(like − x·factor)² + l2·|x|²."""
+    factors, dim = factors.astype(np.float64), factors.shape[1]
+    shared = factors.T @ factors + l2 * np.eye(dim)
+    solved = (1 + confidence) * (likes @ factors)
+    step = max(1, SCORES_AT_ONCE // dim**2)
+    for first in range(0, len(solved), step):
+        bounds = likes.indptr[first : first + step + 1]
+        own = (factors[likes.indices[start:end]] for start, end in pairwise(bounds))
+        systems = shared + confidence * np.stack([liked.T @ liked for liked in own])
+        solved[first : first + step] = np.linalg.solve(systems, solved[first : first + step, :, None])[..., 0]
+    return solved.astype(np.float32)
