@@ -52,7 +52,10 @@ class Encoder(ABC):
     def _network(self) -> Any:
         """Only safetensors weights are read, and no code that comes with them is run."""
         with torch.random.fork_rng(devices=[]):
-            return self._load("AutoModel", use_safetensors=True, dtype=torch.float32).to(self.device).eval()
+            network, info = self._load("AutoModel", use_safetensors=True, dtype=torch.float32, output_loading_info=True)
+        if lacking := sorted(name for name in info["missing_keys"] if "pooler" not in name):
+            raise InputError(f"{self.name} lacks some of its weights, such as {lacking[0]}. Name another network.")
+        return network.to(self.device).eval()
 
     def _load(self, loader: str, **options: Any) -> Any:
         import transformers
@@ -141,12 +144,14 @@ def _digest(folder: Path) -> str:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """Without the report on a classifier's head, which is left out on purpose."""
+    """Without a bar for reading weights, or the report on a classifier's head, which is left out on purpose."""
     from transformers.utils import logging
 
     level = logging.get_verbosity()
     logging.set_verbosity_error()
+    hook = logging.set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"disable": True}))
     try:
         yield
     finally:
         logging.set_verbosity(level)
+        logging.set_tqdm_hook(hook)

@@ -92,7 +92,7 @@ class Pictures:
         def likeness(name: str) -> tuple[int, bool, int]:
             """Of files with one name: the one whose folders agree furthest, then in letter case, then the topmost."""
             folders = PurePosixPath(_folded(name)).parts[:-1]
-            agreeing = len(os.path.commonprefix([folders[::-1], parts[-2::-1]]))
+            agreeing = sum(ours == theirs for ours, theirs in zip(folders[::-1], parts[-2::-1], strict=False))
             return agreeing, wanted in name, -len(folders)
 
         scores = [likeness(name) for name in found]
