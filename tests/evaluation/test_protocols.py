@@ -4,7 +4,7 @@ import pytest
 from sketches import events_of, log_of, named, questions
 
 import sparrec
-from sparrec.evaluation.protocols import PROTOCOLS
+from sparrec.evaluation.protocols import PROTOCOLS, top_n_exam
 
 REGULARS = {f"user{user}": "a b b+ c$" for user in range(40)}
 
@@ -65,3 +65,28 @@ def test_mfgan_tests_on_the_last_event_among_sampled_items_and_validates_on_the_
     assert questions(exam.validation) == [("a b", "c"), ("e", "f")]
     assert questions(exam.cases) == [("a b c", "d"), ("e f", "g")]
     assert exam.negatives == 100
+
+
+def cut_log():
+    return log_of(anna="a@1 b@2 c@6 d-@7 unmet@8", ben="c@3 d@4 a@10", newcomer="a@5 b@9")
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, [("a b", "c"), ("c d", "a"), ("", "a b")]),
+        ({"returning": True}, [("a b", "c"), ("c d", "a")]),
+        ({"end_share": 0.8}, [("a b", "c"), ("", "a")]),
+    ],
+)
+def test_one_cut_in_time_asks_for_later_likes_of_items_met_before(options, expected):
+    exam = top_n_exam(cut_log(), 0.4, **options)
+    assert named(exam.split.train, slice(None)) == "a b c d"
+    assert sorted(questions(exam.cases)) == sorted(expected)
+
+
+def test_a_cut_needs_times_and_rising_shares():
+    with pytest.raises(sparrec.InputError, match="needs a timestamp"):
+        PROTOCOLS["lsic"](log_of(anna="a b"))
+    with pytest.raises(sparrec.InputError, match="must rise"):
+        top_n_exam(cut_log(), 0.8, 0.5)

@@ -50,7 +50,9 @@ class FactorModel(OneNetwork[FactorSettingsT]):
         return self.requested.filled(batch_size=int(np.clip(len(log) // 50, 64, 8192)))
 
     def batches(self) -> Callable[[np.random.Generator], Batches]:
-        liked, known = liked_matrix(Queries.whole(self.knowledge.state)), np.flatnonzero(self.knowledge.known)
+        histories, known = Queries.whole(self.knowledge.state), np.flatnonzero(self.knowledge.known)
+        liked = liked_matrix(histories)
+        liked = liked if liked.nnz else liked_matrix(histories, disliked=1)  # poor ratings are all there is
         liked = liked[np.flatnonzero(np.diff(liked.indptr))]
         width = self.settings.candidates if isinstance(self.settings, CandidateSettings) else 1
 
@@ -63,7 +65,7 @@ class FactorModel(OneNetwork[FactorSettingsT]):
             return Likes(*map(torch.from_numpy, (users, items, counts, others, usable)))
 
         count = liked.shape[0]
-        return partial(Shuffled, count, max(1, self.settings.batch_size * count // max(1, liked.nnz)), batch)
+        return partial(Shuffled, count, max(1, self.settings.batch_size * count // liked.nnz), batch)
 
     @torch.inference_mode()
     def query_vectors(self, queries: Queries) -> Tensor:
