@@ -36,6 +36,7 @@ class ALS(Recommender[ALSSettings]):
     settings_type = ALSSettings
     finds: ClassVar[str] = "taste"
     top_n = True
+    factors: np.ndarray
 
     def learn(self, run: Run, validate: Validate | None) -> None:
         likes = liked_matrix(Queries.whole(self.knowledge.state))
