@@ -1,5 +1,6 @@
 """A score that joins long-term factors with the states of two LSTMs over windows of time."""
 
+import math
 from typing import Literal, NamedTuple
 
 import torch
@@ -53,6 +54,8 @@ class Side(nn.Module):
     def __init__(self, joining: Joining, dim: int, inputs: int, hidden: int) -> None:
         super().__init__()
         self.joining, self.cell = joining, nn.LSTMCell(inputs + dim * (joining in ("v3", "v4")), hidden)
+        # An open forget gate lets the first step, and the factors, reach the last.
+        nn.init.constant_(self.cell.bias_hh[hidden : 2 * hidden], 2.0)
         self.start = None if joining == "v1" else nn.Linear(dim, hidden)
         self.query, self.key = (nn.Linear(width, hidden) if joining == "v4" else None for width in (hidden, dim))
 
@@ -68,6 +71,19 @@ class Side(nn.Module):
                 step = torch.cat([step, factors], dim=1)
             state, memory = self.cell(step, (state, memory))
         return state
+
+
+class RecentDemand(nn.Module):
+    """The logarithm of a weighted count. At the start, each older window weighs half as much as the next."""
+
+    def __init__(self, windows: int, kinds: int) -> None:
+        super().__init__()
+        self.log_weights = nn.Parameter(math.log(2) * torch.arange(1.0 - windows, 1)[:, None].repeat(1, kinds))
+        self.power = nn.Parameter(torch.ones(1))
+
+    def forward(self, counts: Tensor) -> Tensor:
+        demand = (counts.expm1() * self.log_weights.exp()).sum((1, 2))
+        return self.power * (demand[:, None] + 0.25).log()
 
 
 class LongShort(nn.Module):
@@ -93,9 +109,7 @@ class LongShort(nn.Module):
         self.raters = nn.Parameter(0.02 * torch.randn(raters, inputs))
         self.activity, self.demand = nn.Linear(1, inputs), nn.Linear(counts[1], inputs)
         self.users, self.items = Side(joining, dim, inputs, hidden), Side(joining, dim, inputs, hidden)
-        self.shortcut = nn.Linear(counts[0] * counts[1], 1, bias=False) if shortcut else None
-        if self.shortcut is not None:
-            nn.init.constant_(self.shortcut.weight, 1 / self.shortcut.in_features)
+        self.shortcut = RecentDemand(*counts) if shortcut else None
 
     def user_factors(self, histories: Histories) -> Tensor:
         return histories.factors + histories.whole.sums(self.tastes(histories.items)[:, : self.dim].contiguous())
@@ -115,7 +129,7 @@ class LongShort(nn.Module):
             steps = steps + self._thinned(trends.raters).sums(self.raters).view_as(steps)
         steps = torch.cat([self.content(trends.items)[:, None], steps], dim=1)
         state = self.items(steps, own[:, :-1], self.factors(everyone)[:, :-1].detach())
-        bias = torch.zeros_like(own[:, :1]) if self.shortcut is None else self.shortcut(trends.counts.flatten(1))
+        bias = torch.zeros_like(own[:, :1]) if self.shortcut is None else self.shortcut(trends.counts)
         return Vectors(functional.pad(own, (0, 1), value=1.0), torch.cat([state, bias], dim=1))
 
     def _thinned(self, bags: Bags) -> Bags:

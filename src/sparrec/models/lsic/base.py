@@ -62,8 +62,8 @@ class LongShortModel(OneNetwork[LongShortSettingsT]):
 
     def columns(self) -> list[Attribute]:
         """Pictures and other vectors reach the item LSTM even without `attributes`."""
-        columns = self.log.catalog.attributes.values()
-        return [column for column in columns if self.settings.attributes or isinstance(column, Vectors)]
+        s, columns = self.settings, self.log.catalog.attributes.values()
+        return [column for column in columns if (s.pictures if isinstance(column, Vectors) else s.attributes)]
 
     def build(self, features: ItemFeatures) -> LongShort:
         s = self.settings

@@ -60,6 +60,8 @@ class LongShortSettings(NetworkSettings):
     """Whether an item's LSTM reads who met it in each window, beside how many did."""
     shortcut: bool = True
     """Whether those counts also go straight into the item's score."""
+    pictures: bool = True
+    """Whether pictures and other columns of vectors are used."""
     factorise: bool = False
     """Whether the factors start from a factorisation of the ratings, by the paper's equation 1."""
     max_length: int = Field(300, ge=1, le=100_000)

@@ -1,0 +1,195 @@
+import math
+
+import numpy as np
+import polars as pl
+import pytest
+import torch
+from planted import planted
+from scipy import sparse, special
+from sketches import START, log_of
+
+import sparrec
+from sparrec.data import Queries
+from sparrec.models.lsic.batches import Batch, Epoch
+from sparrec.models.lsic.factors import PENALTY, factorise, fold_in
+from sparrec.models.lsic.objective import Adversarial, Supervised, hinge, rewards, supervised_loss
+from sparrec.models.lsic.settings import LSICSettings
+from sparrec.models.lsic.timeline import Timeline
+from sparrec.training.randomness import own_randomness
+
+DAY, MINUTE = 86_400, 1 / 1440
+pytestmark = pytest.mark.filterwarnings("ignore:The log has no timestamps")
+
+
+def fit(log, **settings):
+    return sparrec.LSIC(**{"early_stopping": False, "epochs": 2} | settings).fit(log, device="cpu", progress=False)
+
+
+def test_the_hinge_is_zero_once_the_liked_item_leads_by_the_margin():
+    liked, other = torch.tensor([2.0, 0.5, 0.0]), torch.tensor([0.0, 0.0, 1.0])
+    assert hinge(liked, other, LSICSettings(margin=1)).tolist() == [0, 0.5, 2]
+    squashed = hinge(torch.tensor(0.0), torch.tensor(math.log(3)), LSICSettings(margin=0.2, squash=True))
+    assert squashed.item() == pytest.approx(0.2 - 0.5 + 0.75)
+
+
+def test_rewards_are_standardised_and_rise_as_a_draw_fools_the_discriminator():
+    drawn = torch.tensor([-math.log(3), 0, math.log(3)])  # σ gives 1/4, 1/2 and 3/4
+    raw = np.log([1 / 4, 1 / 2, 3 / 4])
+    got = rewards(drawn, torch.zeros(3), LSICSettings())
+    np.testing.assert_allclose(got, (raw - raw.mean()) / raw.std(), rtol=1e-4)
+
+
+def test_the_softmax_loss_leaves_out_what_the_user_has_met():
+    hidden, first = torch.tensor([[False, False, True]]), torch.tensor([0])
+    batch = Batch(None, None, first, first, None, torch.ones(1), hidden, torch.zeros(3))
+    loss = supervised_loss(torch.tensor([[math.log(3), 0, 9]]), batch, LSICSettings(), "softmax")
+    assert loss.item() == pytest.approx(-math.log(3 / 4))
+
+
+def test_a_folded_in_factor_minimises_equation_1():
+    factor = fold_in(sparse.csr_array([[0.8, 0.4]]), np.array([[1.0], [-1.0]])).item()
+    grid = np.linspace(-3, 3, 6001)
+    loss = (0.8 - special.expit(grid)) ** 2 + (0.4 - special.expit(-grid)) ** 2 + PENALTY * grid**2
+    assert factor == pytest.approx(grid[loss.argmin()], abs=2e-3)
+
+
+def test_the_factorisation_fills_in_ratings_of_two_opposite_tastes():
+    rng = np.random.default_rng(0)
+    truth = np.where(np.add.outer(np.arange(40), np.arange(20)) % 2, 0.9, 0.1)
+    ratings = sparse.csr_array(truth * (rng.random(truth.shape) < 0.6))
+    items = factorise(ratings, 2, rng)
+    assert np.abs(special.expit(fold_in(ratings, items) @ items.T) - truth).mean() < 0.06
+
+
+def test_a_window_holds_only_events_before_the_moment():
+    log = log_of(anna="a@1 b@12 a@25", ben="a@15 a@16 a@30")
+    timeline = Timeline(log, LSICSettings(windows=3, growth=1, window_days=10 * MINUTE))
+    moment = (START + 30 * 60) * 10**6
+    counts = timeline.trends(np.arange(2), moment).counts.expm1().round().sum(2)
+    assert counts.tolist() == [[1, 2, 1], [0, 1, 0]]
+    histories = timeline.histories(Queries(log, np.arange(2), np.array([3, 5])), moment)
+    assert histories.windows.offsets.diff().tolist() == [1, 1, 1, 0, 2, 0]
+
+
+def test_no_example_sees_a_trend_that_holds_its_own_answer(seasons):
+    timeline = Timeline(seasons, LSICSettings().suited_to(seasons))
+    epoch = Epoch(timeline, np.ones(len(seasons.catalog), dtype=bool), False, np.random.default_rng(0))
+    assert len(epoch) > 5
+    assert all(moment <= seasons.times[ends].min() for ends, moment in epoch.parts)
+
+
+@pytest.fixture(scope="module")
+def seasons():
+    """Items 10n to 10n + 9 are the fashion of month n. The last month is the quietest."""
+    rng = np.random.default_rng(0)
+    days = np.concatenate([rng.uniform(0, 150, 600), rng.uniform(150, 170, 40)]).repeat(4)
+    items = np.where(
+        rng.random(len(days)) < 0.8,
+        days // 30 * 10 + rng.integers(10, size=len(days)),
+        rng.integers(60, size=len(days)),
+    )
+    times = (START + DAY * days).astype(int) + np.arange(len(days)) % 4
+    return sparrec.read(
+        pl.DataFrame({"user_id": np.arange(len(days)) // 4, "item_id": items.astype(int), "timestamp": times})
+    )
+
+
+@pytest.fixture(scope="module")
+def trendy(seasons):
+    return fit(seasons, epochs=3)
+
+
+def months(lists):
+    return set(lists["item_id"] // 10)
+
+
+def test_a_newcomer_gets_what_is_rising_and_not_what_was_most_popular(trendy, seasons):
+    assert months(trendy.recommend(["stranger"], k=5)) == {5}
+    assert int(seasons.catalog.ids.keys[np.bincount(seasons.items).argmax()]) < 50
+
+
+def test_it_recommends_as_of_an_earlier_time_and_stays_as_it_was(trendy, tmp_path):
+    earlier = trendy.as_of(START + 85 * DAY)
+    assert (earlier.recommend(["stranger"], k=5)["item_id"] // 10 == 2).sum() >= 3
+    assert months(trendy.recommend(["stranger"], k=5)) == {5}
+    with pytest.raises(sparrec.InputError, match="cannot be saved"):
+        earlier.save(tmp_path / "earlier.sparrec")
+
+
+@pytest.mark.parametrize(("time", "message"), [("1990-01-01", "Name a later time"), ("soon", "not clear as a time")])
+def test_a_bad_time_is_named(trendy, time, message):
+    with pytest.raises(sparrec.InputError, match=message):
+        trendy.as_of(time)
+
+
+def test_without_timestamps_it_says_what_its_windows_are():
+    with pytest.warns(sparrec.Notice, match="windows count each user's events"):
+        model = fit(log_of(anna="a b", ben="b c"), epochs=1)
+    with pytest.raises(sparrec.InputError, match="without timestamps"):
+        model.as_of("2024-01-01")
+
+
+@pytest.mark.parametrize("joining", ["v1", "v2", "v3", "v4"])
+def test_each_published_joining_finds_a_planted_taste(joining):
+    events, following = planted("taste")
+    model = fit(sparrec.read(events), preset="paper", joining=joining, epochs=2, learning_rate=0.03, samples=8, keys=32)
+    assert len(model.recommend(k=1, seen="hide").join(following, on=["user_id", "item_id"])) >= 0.8 * len(following)
+    assert [phase.name for phase in model.record] == ["training", "discriminator", "adversarial"]
+
+
+def test_without_its_partner_it_takes_as_many_steps(seasons, trendy):
+    alone = fit(seasons, epochs=3, partner=False)
+    assert [(p.name, p.steps) for p in alone.record] == [(p.name, p.steps) for p in trendy.record[::2]]
+    assert "discriminator" not in alone.record[-1].epochs[0]
+
+
+def test_the_policy_gradient_alone_teaches_a_generator_what_the_discriminator_knows():
+    events, _ = planted("taste")
+    model = fit(sparrec.read(events), partner=False, anchor=0, windows=1)
+    sets = torch.tensor([int(key) // 9 for key in model.log.catalog.ids.keys])
+
+    def share_right():
+        batch = batches[0]
+        best = pupil.scores(batch).whole.masked_fill(batch.hidden, -math.inf).argmax(1)
+        return (sets[best[batch.rows]] == sets[batch.targets]).float().mean()
+
+    with own_randomness(0):
+        pupil = Supervised(model.build(model.features), model.keys, model.settings, "softmax")
+        game = Adversarial(pupil, Supervised(model.network, model.keys, model.settings, "hinge"), model.settings)
+        batches, optimizer = model.batches()(np.random.default_rng(0)), torch.optim.Adam(pupil.parameters(), 0.03)
+        before = share_right()
+        for step in [*range(len(batches))] * 3:
+            optimizer.zero_grad()
+            game(batches[step])["generator"].backward()
+            optimizer.step()
+    assert before < 0.4
+    assert share_right() > 0.7
+
+
+def test_only_the_candidates_are_re_ranked(seasons):
+    model = fit(seasons, candidates=5, epochs=1)
+    queries, width = Queries.whole(seasons, np.array([0])), model.settings.dim + 2
+    by_factors = (model.query_vectors(queries)[0, :width] @ model.item_vectors()[:, :width].T).argsort(descending=True)
+    listed = model.answer(queries, 10, seen="keep")[0].items[0].tolist()
+    assert set(listed[:5]) == set(by_factors[:5].tolist())
+    assert listed[5:] == by_factors[5:10].tolist()
+
+
+def test_it_finds_a_taste_that_only_pictures_reveal(tmp_path):
+    """Each user keeps to one look. Nobody has met the items from 24 on."""
+    from pictures import LOOKS, gallery
+
+    rng = np.random.default_rng(0)
+    rows = [(user, user % 4 + 4 * n) for user in range(200) for n in rng.permutation(6)[:4]]
+    items = pl.DataFrame({"item_id": range(32), "shelf": ["old"] * 24 + ["new"] * 8})
+    log = sparrec.read(pl.DataFrame(rows, schema=["user_id", "item_id"], orient="row"), items)
+    log = sparrec.with_images(log, gallery(tmp_path / "pictures", {item: LOOKS[item % 4] for item in range(32)}))
+
+    def share_found(**settings):
+        best = fit(log, **settings).recommend(k=1, where={"shelf": "new"})
+        return (best["item_id"] % 4 == best["user_id"] % 4).mean()
+
+    assert share_found() >= 0.9
+    # Without attributes, a picture enters at the item LSTM's first step alone. Chance would find a quarter.
+    assert share_found(attributes=False, epochs=4, windows=2, partner=False) >= 0.7
+    assert share_found(pictures=False) <= 0.6
