@@ -66,7 +66,7 @@ class LongShortSettings(NetworkSettings):
     """Whether the factors start from a factorisation of the ratings, by the paper's equation 1."""
     max_length: int = Field(300, ge=1, le=100_000)
     """The latest events that describe a user."""
-    horizon: int = Field(32, ge=1, le=1000)
+    horizon: int = Field(100, ge=1, le=1000)
     """How many of a user's following liked items one example is to find."""
     loss: Literal["softmax", "hinge", "squared"] = "softmax"
     squash: bool = False
