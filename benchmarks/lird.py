@@ -25,7 +25,7 @@ ENTRIES: Entries = {
     "lird, partner=false": ("lird", {"partner": False}),
     "lird, paper preset": ("lird", {"preset": "paper"}),
 }
-SWEEPS = {"slots": [1, 2, 4, 6, 8], "alpha": [0, 0.2, 0.4, 0.8]}
+SWEEPS = {"slots": [1, 4, 8], "alpha": [0, 0.8]}  # the preset has 4 and 0.2
 ITEMS, EPOCHS = 10_000, 8
 
 
