@@ -30,7 +30,14 @@ def taste(rng):
     return sets[:, :-1], sets[:, -1]
 
 
-PATTERNS = {"taste": taste, "popularity": popularity, "repeats": repeats, "sequence": sequence}
+def attributes(rng):
+    """As in `taste`, but nobody has met the ninth item of any set. Only its brand tells whom it is for."""
+    firsts = rng.integers(4, size=(USERS, 1)) * 9
+    return rng.permuted(firsts + np.arange(LENGTH), axis=1), firsts[:, 0] + LENGTH
+
+
+PATTERNS = {pattern.__name__: pattern for pattern in (taste, popularity, repeats, sequence, attributes)}
+CATALOGS = {"attributes": pl.DataFrame({"item_id": range(36), "brand": np.repeat(list("abcd"), 9)})}
 
 
 def planted(kind):

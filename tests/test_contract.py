@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
-from planted import planted
+from planted import CATALOGS, planted
 from polars.testing import assert_frame_equal
 
 import sparrec
@@ -26,6 +26,11 @@ def small(name, epochs=2):
 
 def fit(name, log, epochs=2, **options):
     return small(name, epochs).fit(log, device="cpu", precision="fp32", progress=False, **options)
+
+
+def catalog_for(name, ids):
+    """No items file, unless the model cannot do without."""
+    return pl.DataFrame({"item_id": ids, "colour": "red"}) if model_class(name).needs_attributes else None
 
 
 def assert_same_lists(left, right):
@@ -67,7 +72,8 @@ def test_is_public_under_its_class_name(name):
 def test_finds_a_planted_pattern_of_its_own_kind(name):
     kind = model_class(name).finds
     events, following = planted(kind)
-    best = fit(name, sparrec.read(events), epochs=8).recommend(k=1, seen="hide" if kind == "taste" else "keep")
+    model = fit(name, sparrec.read(events, CATALOGS.get(kind)), epochs=30 if kind == "attributes" else 8)
+    best = model.recommend(k=1, seen="hide" if kind in ("taste", "attributes") else "keep")
     assert len(best.join(following, on=["user_id", "item_id"])) >= 0.9 * len(following)
 
 
@@ -76,7 +82,7 @@ def test_one_seed_gives_one_result(name, model, events):
 
 
 def test_a_time_limit_still_gives_a_model_that_knows_all_events(name, events):
-    model = fit(name, sparrec.read(events), time_limit=1e-3)
+    model = fit(name, sparrec.read(events, catalog_for(name, range(ITEMS))), time_limit=1e-3)
     assert len(model.log) == len(events)
     assert model.recommend([3])["score"].is_finite().sum() == 10
 
@@ -174,14 +180,22 @@ def test_short_and_unknown_histories_give_a_finite_list(model, items, fallback):
 def test_odd_ids_come_back_as_typed(name, tmp_path):
     ids = ["007", "7", "NA", "9007199254740993"]
     (tmp_path / "odd.csv").write_text("user_id,item_id\n" + "".join(f"{u},{i}\n" for u in ids for i in ids))
-    fit(name, sparrec.read(tmp_path / "odd.csv")).save(tmp_path / "odd.sparrec")
+    fit(name, sparrec.read(tmp_path / "odd.csv", catalog_for(name, ids))).save(tmp_path / "odd.sparrec")
     lists = sparrec.load(tmp_path / "odd.sparrec").recommend(seen="keep")
     assert sorted(lists.select("user_id", "item_id").rows()) == sorted((u, i) for u in ids for i in ids)
 
 
 def test_a_log_of_one_event_gives_a_model(name):
-    model = fit(name, sparrec.read(pl.DataFrame({"user_id": ["anna"], "item_id": ["tea"]})))
-    assert model.recommend(seen="keep")["item_id"].to_list() == ["tea"]
+    events = pl.DataFrame({"user_id": ["anna"], "item_id": ["tea"]})
+    model = fit(name, sparrec.read(events, catalog_for(name, ["tea", "jam"])))
+    assert model.recommend(seen="keep", block=["jam"] * model.needs_attributes)["item_id"].to_list() == ["tea"]
+
+
+@pytest.mark.parametrize("items", [None, CATALOG.select("item_id", title=pl.lit("A title"))])
+def test_a_model_that_needs_attributes_says_so(items, events):
+    for name in filter(lambda name: model_class(name).needs_attributes, MODELS):
+        with pytest.raises(sparrec.InputError, match=f"{name} needs the items' attributes"):
+            fit(name, sparrec.read(events, items))
 
 
 @pytest.mark.parametrize(

@@ -110,6 +110,8 @@ def train(
         return
     if recommender.builds_lists:
         tell(f"To see what its lists earn over a visit, beside simple rules: sparrec simulate {events} --model {out}")
+    elif recommender.needs_attributes:
+        tell(f"To find the people who will like new items: sparrec audience {out} --items FILE")
     else:
         reason = "Too few users have an event to hold out" if recommender.validates else "No events were held out"
         remedy = "`sparrec evaluate` scores it on later ones."

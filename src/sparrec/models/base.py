@@ -47,6 +47,7 @@ class Recommender(ABC, Generic[SettingsT]):
     presets: ClassVar[dict[str, dict[str, Any]]] = {}
     builds_lists: ClassVar[bool] = False  # whether an item's place depends on the rest of its list
     top_n: ClassVar[bool] = False  # whether it is after what a user will like some day, and not their very next event
+    needs_attributes: ClassVar[bool] = False  # whether it knows an item by nothing else
 
     def __init__(self, *, preset: str | None = None, **settings: Any) -> None:
         if preset is not None and preset not in self.presets:
@@ -100,19 +101,25 @@ class Recommender(ABC, Generic[SettingsT]):
         before = dict(vars(self))
         try:
             self.settings, self.record = self.adapt(log), []
-            holdout = hold_out(log) if self.validates and validation is None else None
-            steering = holdout.validation if holdout else validation if self.validates else None
-            self._knowledge = Knowledge(holdout.split.train if holdout else log, log.repeat_share)
-            self.learn(run, partial(self.validation_score, steering) if steering else None)
-            if holdout:
-                if on_trial:
-                    on_trial(self, holdout)
-                self._knowledge = Knowledge(log)
-                self.learn_rest(run, holdout)
+            self.study(log, run, on_trial, validation)
         except BaseException:
             self.__dict__ = before
             raise
         return self
+
+    def study(
+        self, log: EventLog, run: Run, on_trial: Callable[[Self, Holdout], None] | None, validation: Cases | None
+    ) -> None:
+        """The course of `fit`: what is held out, and when it is learned."""
+        holdout = hold_out(log) if self.validates and validation is None else None
+        steering = holdout.validation if holdout else validation if self.validates else None
+        self._knowledge = Knowledge(holdout.split.train if holdout else log, log.repeat_share)
+        self.learn(run, partial(self.validation_score, steering) if steering else None)
+        if holdout:
+            if on_trial:
+                on_trial(self, holdout)
+            self._knowledge = Knowledge(log)
+            self.learn_rest(run, holdout)
 
     def recommend(
         self,
