@@ -46,13 +46,44 @@ def read_attribute(table: Table, header: str) -> Attribute | None:
     if not text.count():
         return None
     if header.endswith(":token_seq"):
-        return _labels(text.str.split(" "))
+        return _labels(_split(header, text))
     if header.endswith(":float_seq") or _looks_like_vectors(text):
         return _vectors(table, header, text.str.extract_all(_FLOAT))
     is_category = _names_a_category(header) or isinstance(column.dtype, pl.Categorical | pl.Enum)
     if not is_category and (numbers := _numbers(table, header, text)):
         return numbers
     return _labels_or_texts(header, text)
+
+
+def read_attribute_like(table: Table, header: str, like: Attribute) -> Attribute:
+    """The column as the kind that `like` is, whatever its few cells look like."""
+    column, lists = table.frame[header], None
+    if not column.count():
+        return (
+            Labels([], np.zeros(len(table) + 1, dtype=np.int64), np.zeros(0, dtype=np.int32))
+            if isinstance(like, Labels)
+            else take(like, np.full(len(table), -1))
+        )
+    if isinstance(column.dtype, pl.List | pl.Array) and isinstance(like, Labels | Vectors):
+        if not column.dtype.inner.is_nested():
+            lists = column.cast(pl.List(column.dtype.inner)).cast(pl.List(pl.String))
+    if lists is None and column.dtype.is_nested():
+        raise table.error(header, column.is_not_null(), "is nested, unlike this column at training. Give plain values.")
+    if isinstance(like, Numbers):
+        return _numbers_only(table, header, *try_numbers(table, header))
+    if isinstance(like, Texts):
+        return Texts(table.text(header).to_list())
+    if lists is None:
+        text = key_column(table, header).str.strip_chars()
+        lists = _split(header, text) if isinstance(like, Labels) else text.str.extract_all(_FLOAT)
+    if isinstance(like, Labels):
+        return _labels(lists)
+    lengths, width = lists.list.len().fill_null(0), like.values.shape[1]
+    if (wrong := (lengths > 0) & (lengths != width)).any():
+        raise table.error(
+            header, wrong, f"is no vector of {width} numbers, as at training. Correct it, or leave it empty."
+        )
+    return _vectors(table, header, lists) or take(like, np.full(len(table), -1))
 
 
 def take(attribute: Attribute, rows: np.ndarray) -> Attribute:
@@ -97,16 +128,27 @@ def _vectors(table: Table, header: str, lists: pl.Series) -> Vectors | None:
 
 
 def _labels_or_texts(header: str, text: pl.Series) -> Labels | Texts:
-    if text.str.contains(r"^\[.*\]$").all():  # a list as Python or JSON writes it
-        parts = text.str.extract_all(r""""[^"]*"|'[^']*'|[^\[\],\s][^\[\],]*""")
-        return _labels(parts.list.eval(pl.element().str.strip_chars("\"'")))
-    labels = _labels(text.str.split("|"))
-    if not _names_a_category(header):
+    labels = _labels(_split(header, text))
+    if not _names_a_category(header) and not _bracketed(text):
         words = np.mean([len(name.split()) for name in labels.names] or [0])
         near_unique = text.count() > _FEW_ITEMS and len(labels.names) > _NEAR_UNIQUE * len(labels.codes)
         if near_unique or words > _PROSE_WORDS or plain(header) in _PROSE_HEADERS:
             return Texts(text.to_list())
     return labels
+
+
+def _bracketed(text: pl.Series) -> bool:
+    """Whether each cell is a list as Python or JSON writes it."""
+    return text.str.contains(r"^\[.*\]$").all()
+
+
+def _split(header: str, text: pl.Series) -> pl.Series:
+    if header.endswith(":token_seq"):
+        return text.str.split(" ")
+    if not _bracketed(text):
+        return text.str.split("|")
+    parts = text.str.extract_all(r""""[^"]*"|'[^']*'|[^\[\],\s][^\[\],]*""")
+    return parts.list.eval(pl.element().str.strip_chars("\"'"))
 
 
 def _labels(lists: pl.Series) -> Labels:
@@ -125,6 +167,10 @@ def _numbers(table: Table, header: str, text: pl.Series) -> Numbers | None:
     strays, count = int(wrong.sum()), int(np.isfinite(numbers).sum())
     if (strays > max(1, count // 20)) or count <= 2 * strays or text.str.contains(r"^0\d+$").any():  # 007 is a code
         return None
-    if strays:
+    return _numbers_only(table, header, numbers, wrong)
+
+
+def _numbers_only(table: Table, header: str, numbers: np.ndarray, wrong: np.ndarray) -> Numbers:
+    if strays := int(wrong.sum()):
         table.notes.append(str(table.error(header, wrong, f"is not a number. Such cells ({strays:,}) count as empty.")))
     return Numbers(np.where(wrong, np.nan, numbers))

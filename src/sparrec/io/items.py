@@ -15,7 +15,7 @@ from sparrec.io.rows import Rows
 from sparrec.io.table import Table
 from sparrec.io.tables import Source, read_table
 
-_ID = "items.item_id"
+ID_ROLE = "items.item_id"
 
 
 @dataclass(eq=False)
@@ -27,9 +27,9 @@ class ItemsReport:
 
 def read_items(source: Source, *, columns: Mapping[str, str] | None = None, encoding: str | None = None) -> Catalog:
     """The items of one file or table, in its order, without any events."""
-    table, report = _items_table(source, ReadOptions(columns=check_roles(columns or {}), encoding=encoding))
-    keys = key_column(table, report.columns[_ID])
-    ids = Ids(keys.to_list(), dtype_name(table, report.columns[_ID], keys))
+    table, report = items_table(source, ReadOptions(columns=check_roles(columns or {}), encoding=encoding))
+    keys = key_column(table, report.columns[ID_ROLE])
+    ids = Ids(keys.to_list(), dtype_name(table, report.columns[ID_ROLE], keys))
     return Catalog(ids, np.ones(len(ids), dtype=bool), _attributes(table, report))
 
 
@@ -39,8 +39,8 @@ def build_catalog(rows: Rows, met: Coded, source: Source | None, options: ReadOp
     places = np.full(len(keys), -1)  # each item's row in the items file
     attributes: dict[str, Attribute] = {}
     if source is not None:
-        table, report = _items_table(source, options)
-        listed = key_column(table, report.columns[_ID])
+        table, report = items_table(source, options)
+        listed = key_column(table, report.columns[ID_ROLE])
         both = encode(pl.concat([keys, listed]))
         keys, places = both.keys, np.full(len(both.keys), -1)
         places[both.codes[len(met.keys) :]] = np.arange(len(listed))
@@ -59,18 +59,19 @@ def build_catalog(rows: Rows, met: Coded, source: Source | None, options: ReadOp
     return Catalog(ids, places >= 0, attributes), report
 
 
-def _items_table(source: Source, options: ReadOptions) -> tuple[Table, ItemsReport]:
-    """One row for each item that is wanted."""
+def items_table(source: Source, options: ReadOptions, strict: bool = True) -> tuple[Table, ItemsReport]:
+    """One row for each item that is wanted. Unless `strict`, a column that the options name may be absent."""
     table = read_table(source, "items", known_headers(ITEM_ROLES, options.columns), options.encoding)
     headers = table.frame.columns
     if not headers:
         raise InputError(f"{table.name} is empty.")
     # A column that is named for the events serves here too, if it is here.
     shared = {f"items.{role}": header for role, header in options.columns.items() if matching(header, headers)}
-    roles = assign_roles(table.name, headers, ITEM_ROLES, shared | options.columns)
-    if _ID not in roles:
-        raise missing_column(table.name, headers, [_ID])
-    keys = key_column(table, roles[_ID])
+    named = {role: name for role, name in options.columns.items() if strict or not name or matching(name, headers)}
+    roles = assign_roles(table.name, headers, ITEM_ROLES, shared | named)
+    if ID_ROLE not in roles:
+        raise missing_column(table.name, headers, [ID_ROLE])
+    keys = key_column(table, roles[ID_ROLE])
     if not keys.count():
         raise InputError(f"{table.name} has a header but no items.")
     report = ItemsReport(roles, notes=table.notes)  # reading its columns may add some
@@ -81,10 +82,10 @@ def _items_table(source: Source, options: ReadOptions) -> tuple[Table, ItemsRepo
         wanted[-1] = False
         report.notes.append(f"The last row of {table.name}, {keys[-1]!r}, is taken for a sum and left out.")
     table = table.select(wanted)
-    keys = key_column(table, roles[_ID])
+    keys = key_column(table, roles[ID_ROLE])
     if (again := ~keys.is_first_distinct()).any():
         first = table.place(int((keys == keys.filter(again)[0]).arg_true()[0]))
-        raise table.error(roles[_ID], again, f"is a duplicate of the id in {first}. Keep one row for each item.")
+        raise table.error(roles[ID_ROLE], again, f"is a duplicate of the id in {first}. Keep one row for each item.")
     return table, report
 
 

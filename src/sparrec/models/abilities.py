@@ -12,6 +12,8 @@ from sparrec.io.tables import Source
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from sparrec.ranking.audiences import Scorer
+
 
 @runtime_checkable
 class Explains(Protocol):
@@ -31,6 +33,13 @@ class Explains(Protocol):
 @runtime_checkable
 class KnowsTime(Protocol):
     def as_of(self, time: date | str | float) -> Self: ...
+
+
+@runtime_checkable
+class FindsAudience(Protocol):
+    """Such a model answers `audience`. Its scores compare one user with another, for the same item."""
+
+    def audience_scorer(self) -> "Scorer": ...
 
 
 @runtime_checkable

@@ -1,5 +1,6 @@
 """What all models share: settings, fitting with held-out events, ids, filters, the fallback and the file."""
 
+import copy
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
@@ -21,8 +22,11 @@ from sparrec.io.archive import write_archive
 from sparrec.io.ids import as_series, keys_of
 from sparrec.io.stored_log import log_from_tree, log_to_tree
 from sparrec.io.tables import Source
+from sparrec.models.abilities import FindsAudience
+from sparrec.models.audience import audiences, matched, no_audience
 from sparrec.models.filters import allowed_items, several
 from sparrec.models.knowledge import Knowledge
+from sparrec.models.new_items import Placing, knowing
 from sparrec.progress import showing
 from sparrec.ranking.lists import EMPTY, Mask, Pairs, Ranked
 from sparrec.ranking.metrics import Hits, ndcg
@@ -156,8 +160,7 @@ class Recommender(ABC, Generic[SettingsT]):
         self, users: Iterable[object] | None, history: Source | EventLog | None, k: object = 1
     ) -> tuple[Queries, pl.Series]:
         """Checks a request, and gives its histories and their users' ids."""
-        if isinstance(k, bool) or not isinstance(k, Integral) or k < 1:
-            raise InputError(f"k must be a whole number of 1 or more. It is {k!r}.")
+        _check_count("k", k)
         if users is not None and history is not None:
             raise InputError("Name either users or a history. A history is answered from its own events alone.")
         if users is None:
@@ -211,6 +214,64 @@ class Recommender(ABC, Generic[SettingsT]):
                 advance(first / max(1, len(order)), f"{first + len(rows):,} of {len(order):,} lists")
         return ranked, lengths == 0
 
+    def with_items(
+        self, items: Source, *, images: str | os.PathLike[str] | None = None, progress: bool = False
+    ) -> Self:
+        """A copy that also recommends these items, placed by their columns. Nothing is trained."""
+        return self._with(knowing(self.knowledge, items, images, progress)[0])
+
+    def audience(
+        self,
+        items: Source,
+        k: int = 10,
+        *,
+        cap: int | None = None,
+        reasons: bool = False,
+        images: str | os.PathLike[str] | None = None,
+        seen: str = "auto",
+        progress: bool = False,
+    ) -> pl.DataFrame:
+        """The best k people for each of these items, new or known, with at most `cap` items for one person.
+
+        Gives `item_id`, `user_id`, `rank` (from 1), `score` and `fallback`, which marks the most active people, who
+        stand in where nothing is known of an item. `reasons` adds `matched`: the item's labels in that person's past.
+        """
+        if not isinstance(self, FindsAudience):
+            raise no_audience(self.name)
+        _check_count("k", k)
+        _check_count("cap", 1 if cap is None else cap)
+        self.knowledge.kept = self.knowledge.kept or {}
+        knowledge, asked = knowing(self.knowledge, items, images, progress)
+        ranked, fallback = self._with(knowledge).find_audience(asked, int(k), cap=cap, seen=seen, progress=progress)
+        rows, places = np.nonzero(ranked.items != EMPTY)
+        people = ranked.items[rows, places]
+        columns = [
+            as_series("item_id", knowledge.log.catalog.ids, asked[rows]),
+            as_series("user_id", self.log.users, people),
+            pl.Series("rank", places + 1),
+            pl.Series("score", ranked.scores[rows, places]),
+            pl.Series("fallback", fallback[rows]),
+        ]
+        return pl.DataFrame(columns + ([matched(knowledge, asked[rows], people)] if reasons else []))
+
+    def find_audience(
+        self, items: np.ndarray, k: int, *, cap: int | None = None, seen: str = "auto", progress: bool = False
+    ) -> tuple[Ranked, np.ndarray]:
+        """`audience` on different rows of the catalogue: lists of users, and which of them are the fallback."""
+        if not isinstance(self, FindsAudience):
+            raise no_audience(self.name)
+        k, blank = min(k, len(self.log.users)), ~self.placed(items)
+        if len(items) * k > MAX_ROWS:
+            raise InputError(f"That is more than {MAX_ROWS:,} rows. Ask for fewer items at a time, or a smaller k.")
+        return audiences(self.knowledge, self.audience_scorer(), items, blank, k, cap, seen, progress), blank
+
+    def _with(self, knowledge: Knowledge) -> Self:
+        model = copy.copy(self)
+        model._knowledge = knowledge
+        if len(knowledge.known) > knowledge.fitted_on:
+            model.take_in(Placing(knowledge))
+        return model
+
     def validation_score(self, cases: Cases) -> float:
         """The mean of NDCG@10 over all cases and of NDCG@10 weighted by value."""
         cases = cases.ahead(self.log.lengths) if self.top_n else cases
@@ -238,6 +299,7 @@ class Recommender(ABC, Generic[SettingsT]):
             "record": [asdict(phase) for phase in self.record],
             "log": log_to_tree(self.log),
             "repeat_share": self.log.repeat_share,
+            "fitted_on": self.knowledge.fitted_on,
             "learned": self.learned(),
         }
         write_archive(path, "model", tree)
@@ -247,7 +309,7 @@ class Recommender(ABC, Generic[SettingsT]):
         model = cls(**tree["requested"])
         model.settings = model.requested.of(tree["settings"])
         model.record = [PhaseRecord(**phase) for phase in tree["record"]]
-        model._knowledge = Knowledge(log_from_tree(tree["log"]), tree["repeat_share"])
+        model._knowledge = Knowledge(log_from_tree(tree["log"]), tree["repeat_share"], tree.get("fitted_on"))
         model.restore(tree["learned"])
         return model
 
@@ -298,6 +360,16 @@ class Recommender(ABC, Generic[SettingsT]):
         """A new queries × items tensor."""
         raise NotImplementedError
 
+    def take_in(self, placing: Placing) -> None:
+        """Makes a shallow copy fit its longer catalogue, by replacing what it shares, and never by changing that."""
+        raise InputError(
+            f"A {self.name} model knows items by their events alone. For new items, train lara or cog4rec."
+        )
+
+    def placed(self, items: np.ndarray) -> np.ndarray:
+        """Whether anything is known of each of these items."""
+        return Placing(self.knowledge).usable()[items]
+
     @abstractmethod
     def learned(self) -> dict[str, Any]:
         """What to save beside the settings and the log: plain values and arrays."""
@@ -305,3 +377,8 @@ class Recommender(ABC, Generic[SettingsT]):
     @abstractmethod
     def restore(self, learned: dict[str, Any]) -> None:
         """The reverse of `learned`."""
+
+
+def _check_count(name: str, count: object) -> None:
+    if isinstance(count, bool) or not isinstance(count, Integral) or count < 1:
+        raise InputError(f"{name} must be a whole number of 1 or more. It is {count!r}.")

@@ -1,11 +1,14 @@
 """What every fitted model knows from its log, whatever its method."""
 
+import copy
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 
-from sparrec.data import EventLog, Queries
+from sparrec.data import Catalog, EventLog, Queries
 from sparrec.data.log import REPEATS_MATTER_FROM
 from sparrec.data.ragged import offsets_of
 from sparrec.errors import unknown
@@ -15,11 +18,14 @@ from sparrec.ranking.lists import Pairs
 from sparrec.ranking.top import FixedRanking
 
 SEEN_MODES = ("auto", "hide", "keep")
+T = TypeVar("T")
 
 
 class Knowledge:
-    def __init__(self, log: EventLog, repeat_share: float | None = None) -> None:
+    def __init__(self, log: EventLog, repeat_share: float | None = None, fitted_on: int | None = None) -> None:
         self.log = log
+        self.fitted_on = len(log.catalog) if fitted_on is None else fitted_on  # later rows were added after training
+        self.kept: dict[str, Any] | None = None  # what `keep` has made, from when the weights no longer change
         self.repeats_matter = (log.repeat_share if repeat_share is None else repeat_share) >= REPEATS_MATTER_FROM
         self.known = log.catalog.listed | (np.bincount(log.items, minlength=len(log.catalog)) > 0)
         self._own = self._narrow(log)
@@ -40,6 +46,45 @@ class Knowledge:
         counts = np.bincount(self.log.items[self.log.values > 0], minlength=len(self.known))
         return FixedRanking(counts / max(1, counts.sum()))
 
+    @cached_property
+    def activity(self) -> np.ndarray:
+        """Each user's number of events that have a value."""
+        return np.diff(offsets_of(self.log.values > 0)[self.log.offsets]).astype(np.float32)
+
+    def keep(self, name: str, make: Callable[[], T]) -> T:
+        """Something about the users that new items do not change. It is made once for all calls of `audience`."""
+        kept = {} if self.kept is None else self.kept
+        if name not in kept:
+            kept[name] = make()
+        return kept[name]
+
+    def with_catalog(self, catalog: Catalog) -> "Knowledge":
+        """For a catalogue that starts with the same items. No event is read again."""
+
+        def moved(log: EventLog) -> EventLog:
+            log = copy.copy(log)  # with all that it has worked out
+            vars(log)["catalog"] = catalog
+            return log
+
+        wider, more = copy.copy(self), (0, len(catalog) - len(self.known))
+        wider.log, wider.counts = moved(self.log), np.pad(self.counts, more)
+        wider.known, wider.activity = catalog.listed | np.pad(self.known, more), self.activity
+        wider.fallback = FixedRanking(np.pad(self.fallback.scores, more))
+        wider._own = (wider.log if self.state is self.log else moved(self.state), self._own[1])
+        wider._last = (wider.log, *wider._own)
+        return wider
+
+    def owners(self, items: np.ndarray, mode: str) -> Pairs | None:
+        """The users to hide from each of these different items, as they have met it."""
+        if not self._hides(mode) or (items >= self.fitted_on).all():
+            return None
+        places = np.full(len(self.known), -1, dtype=np.int32)
+        places[items] = np.arange(len(items))
+        rows = places[self.log.items]
+        events = np.flatnonzero(rows >= 0)
+        events = events[np.argsort(rows[events], kind="stable")]
+        return Pairs(rows[events], self.log.owners[events])
+
     def read(self, events: Source | EventLog) -> EventLog:
         """Other events, numbered by this log's catalogue and event types."""
         return events.numbered_like(self.log) if isinstance(events, EventLog) else read_like(events, self.log)
@@ -49,9 +94,7 @@ class Knowledge:
 
     def seen(self, queries: Queries, mode: str) -> Pairs | None:
         """The items to hide from each query."""
-        if mode not in SEEN_MODES:
-            raise unknown("value of seen", mode, SEEN_MODES)
-        if mode == "keep" or (mode == "auto" and self.repeats_matter):
+        if not self._hides(mode):
             return None
         rows, events = queries.events()
         items = queries.log.items[events]
@@ -68,6 +111,11 @@ class Knowledge:
                 last = self._last = (queries.log, *self._narrow(queries.log))
             _, state, positions = last
         return Queries(state, queries.users, positions[queries.ends])
+
+    def _hides(self, mode: str) -> bool:
+        if mode not in SEEN_MODES:
+            raise unknown("value of seen", mode, SEEN_MODES)
+        return mode == "hide" or (mode == "auto" and not self.repeats_matter)
 
     def _narrow(self, log: EventLog) -> tuple[EventLog, np.ndarray]:
         keep = log.in_state & self.knows(log.items)

@@ -15,6 +15,7 @@ from torch.optim import Optimizer
 from sparrec.data import Attribute
 from sparrec.data.holdout import Holdout
 from sparrec.models.base import Recommender, SettingsT, Validate
+from sparrec.models.new_items import Placing
 from sparrec.nn.item_features import item_features
 from sparrec.nn.tower import ItemFeatures
 from sparrec.settings import Open, Settings, left_open
@@ -139,6 +140,13 @@ class OneNetwork(Trained[NetworkSettingsT]):
         with own_randomness(0):
             self.network = self.build(self.features).eval()
         load_weights(self.network, learned["weights"])
+
+    def take_in(self, placing: Placing) -> None:
+        self.restore(self.learned() | self.widened(placing))
+
+    def widened(self, placing: Placing) -> dict[str, Any]:
+        """The parts of `learned` that have a row for each item."""
+        return {"features": placing.features(self.columns())._asdict(), "weights": placing.weights(self.network)}
 
     def _start(self) -> None:
         self.features = item_features(self.columns(), len(self.log.catalog))

@@ -1,0 +1,121 @@
+"""The best k people for each item, worked out in blocks. In these lists a query is an item, and an entry a person."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from sparrec.errors import InputError
+from sparrec.progress import Advance
+from sparrec.ranking.lists import EMPTY, Mask, Pairs, Ranked
+
+SCORES_AT_ONCE, ITEMS_AT_ONCE = 2**22, 256
+MOST_ROUNDS = 256  # of scoring everybody, under a cap
+SPARSE_UNDER = 0.03  # a sparse term that touches a smaller share of the scores is not worth making dense
+
+ScoreUsers = Callable[[slice], Tensor]  # a new items × users tensor, for a run of users
+Scorer = Callable[[np.ndarray], ScoreUsers]  # readies the scoring of these items
+
+
+@dataclass(frozen=True, eq=False)
+class Products:
+    """Scores `items @ users.T`, plus `item_values @ value_users` where those are given."""
+
+    items: Tensor
+    users: Tensor
+    item_values: sparse.csr_array | None = None
+    value_users: sparse.csc_array | None = None
+
+    def __call__(self, users: slice) -> Tensor:
+        scores = self.items @ self.users[users].T
+        if self.item_values is not None and self.value_users is not None:
+            _add_product(scores.numpy(), self.item_values, self.value_users[:, users])
+        return scores
+
+
+def best_people(scorer: Scorer, items: np.ndarray, mask: Mask, k: int, advance: Advance) -> Ranked:
+    count = len(mask.allowed)
+    width = min(count, max(SCORES_AT_ONCE // min(ITEMS_AT_ONCE, max(1, len(items))), 16 * k))
+    step, ranked = max(1, SCORES_AT_ONCE // width), Ranked.empty(len(items), k)
+    for first in range(0, len(items), step):
+        rows = np.arange(first, min(first + step, len(items)))
+        score, hidden = scorer(items[rows]), mask[rows].hidden
+        best, people = torch.empty(len(rows), 0), torch.empty(len(rows), 0, dtype=torch.int64)
+        for start in range(0, count, width):
+            users = slice(start, min(start + width, count))
+            scores = score(users).cpu().float()
+            Mask(mask.allowed[users], hidden and _within(hidden, users)).apply(scores.numpy())
+            top = scores.topk(min(k, scores.shape[1]), sorted=False)
+            best, places = torch.cat([best, top.values], 1).topk(k)
+            people = torch.cat([people, top.indices + start], 1).gather(1, places)
+            advance((first + len(rows) * users.stop / count) / len(items), f"{first:,} of {len(items):,} items")
+        ranked[rows] = Ranked(np.where(best.numpy() > -np.inf, people.numpy(), EMPTY), best.numpy())
+    return ranked
+
+
+def share_people(
+    scorer: Scorer, items: np.ndarray, hidden: Pairs | None, room: np.ndarray, k: int, advance: Advance
+) -> Ranked:
+    """Like `best_people`, but each person gets at most `room` items, which is counted down.
+
+    Of all pairs of an item and a person, those with the best scores are granted first.
+    """
+    deepest = max(k, SCORES_AT_ONCE // max(1, len(items)))
+    if min(len(room), len(items) * k / max(1, room.max())) > MOST_ROUNDS * deepest:
+        raise InputError(
+            f"Sharing people among {len(items):,} items would take too long. Raise the cap, or ask for fewer."
+        )
+    ranked, filled = Ranked.empty(len(items), k), np.zeros(len(items), dtype=np.int64)
+    waiting, depth = np.arange(len(items)), 8 * k
+    while len(waiting) and room.any():
+        depth = min(depth, max(k, SCORES_AT_ONCE // len(waiting)), len(room))
+        mask = Mask(room > 0, _with_granted(hidden, ranked))[waiting]
+        offers = best_people(scorer, items[waiting], mask, depth, advance)
+        settled = _grant(offers, waiting, ranked, filled, room)
+        waiting, depth = waiting[(filled[waiting] < k) & ~settled], 8 * depth
+    return ranked
+
+
+def _grant(offers: Ranked, rows: np.ndarray, ranked: Ranked, filled: np.ndarray, room: np.ndarray) -> np.ndarray:
+    """Goes down the offers until an item needs more than it was offered. Marks the items that have nobody left."""
+    (count, depth), k = offers.items.shape, ranked.items.shape[1]
+    people, scores = offers.items.ravel(), offers.scores.ravel()
+    order = np.argsort(-scores, kind="stable")[: np.count_nonzero(people != EMPTY)]
+    for part in np.array_split(order, 1 + len(order) // 256):
+        last = part % depth == depth - 1
+        part = part[(filled[rows[part // depth]] < k) & ((room[people[part]] > 0) | last)]
+        for offer, row, person in zip(part.tolist(), rows[part // depth].tolist(), people[part].tolist(), strict=True):
+            if room[person] and filled[row] < k:
+                ranked.items[row, filled[row]], ranked.scores[row, filled[row]] = person, scores[offer]
+                room[person] -= 1
+                filled[row] += 1
+            if offer % depth == depth - 1 and filled[row] < k:
+                return np.zeros(count, dtype=bool)
+    return np.ones(count, dtype=bool)
+
+
+def _with_granted(hidden: Pairs | None, ranked: Ranked) -> Pairs:
+    rows, places = np.nonzero(ranked.items != EMPTY)
+    people = ranked.items[rows, places]
+    if hidden is not None:
+        rows, people = np.append(rows, hidden.rows), np.append(people, hidden.items)
+    order = np.argsort(rows, kind="stable")
+    return Pairs(rows[order], people[order])
+
+
+def _within(pairs: Pairs, users: slice) -> Pairs:
+    inside = (pairs.items >= users.start) & (pairs.items < users.stop)
+    return Pairs(pairs.rows[inside], pairs.items[inside] - users.start)
+
+
+def _add_product(scores: np.ndarray, left: sparse.csr_array, right: sparse.csc_array) -> None:
+    used = np.unique(left.indices)
+    left, right = left[:, used].astype(np.float32), right[used].tocsr().astype(np.float32)
+    if np.diff(right.indptr)[left.indices].sum() < SPARSE_UNDER * scores.size:
+        product = (left @ right).tocoo()
+        scores[product.row, product.col] += product.data
+    else:
+        scores += left @ right.toarray()
