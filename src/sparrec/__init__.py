@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from sparrec.evaluation import Comparison as Comparison
     from sparrec.evaluation import compare as compare
     from sparrec.evaluation import evaluate as evaluate
+    from sparrec.evaluation.audiences import compare_audiences as compare_audiences
     from sparrec.evaluation.off_policy import estimate as estimate
     from sparrec.evaluation.play import play as play
     from sparrec.features.content import with_images as with_images
@@ -45,6 +46,12 @@ if TYPE_CHECKING:
     from sparrec.models.baselines.rrn import RRN as RRN
     from sparrec.models.baselines.sasrec import SASRec as SASRec
     from sparrec.models.cog4rec import COG4Rec as COG4Rec
+    from sparrec.models.cold.bprknn import BPRkNN as BPRkNN
+    from sparrec.models.cold.lce import LCE as LCE
+    from sparrec.models.cold.networks import NFM as NFM
+    from sparrec.models.cold.networks import AttributeDNN as AttributeDNN
+    from sparrec.models.cold.ridge import Ridge as Ridge
+    from sparrec.models.cold.userpop import UserPop as UserPop
     from sparrec.models.lird.model import LIRD as LIRD
     from sparrec.models.lsic.model import LSIC as LSIC
     from sparrec.models.mfgan.model import MFGAN as MFGAN
@@ -60,6 +67,7 @@ _HOMES = {
     "with_text": "features.content",
     "Comparison": "evaluation",
     "compare": "evaluation",
+    "compare_audiences": "evaluation.audiences",
     "evaluate": "evaluation",
     "estimate": "evaluation.off_policy",
     "play": "evaluation.play",

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from sparrec.data.log import EventLog
-from sparrec.data.splits import Split
+from sparrec.data.splits import Split, check_share
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,5 +30,6 @@ class NewItems:
 
 def by_item(log: EventLog, share: float = 0.2, seed: int = 0, most: int | None = None) -> NewItems:
     """A random `share` of the items that someone liked, rounded down, and at `most` so many."""
+    check_share(share)
     liked = np.random.default_rng(seed).permutation(np.unique(log.items[log.values > 0]))
     return NewItems(log, np.sort(liked[: int(share * len(liked))][:most]).astype(np.int64))

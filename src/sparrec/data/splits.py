@@ -89,7 +89,7 @@ def by_time(log: EventLog, share: float = 0.1, cut: int | None = None) -> Split:
     """Holds out the newest `share` of the events, or those from the time `cut` on."""
     if log.times is None:
         raise InputError("A split by time needs a timestamp column. Use the split 'last' or 'user' instead.")
-    _check_share(share)
+    check_share(share)
     times = log.times[np.searchsorted(log.baskets, log.baskets)]
     if cut is None:
         # Events that share the time of the cut stay together, and something must be left to learn from.
@@ -110,11 +110,11 @@ def by_last_event(log: EventLog, users: np.ndarray | None = None) -> Split:
 
 def by_user(log: EventLog, share: float = 0.1, seed: int = 0) -> Split:
     """Holds out all events of a random `share` of the users."""
-    _check_share(share)
+    check_share(share)
     active = np.random.default_rng(seed).permutation(np.flatnonzero(log.lengths))
     return Split(log, np.isin(log.owners, active[: max(1, round(share * len(active)))]), "user")
 
 
-def _check_share(share: float) -> None:
+def check_share(share: float) -> None:
     if not 0 < share < 1:
         raise InputError(f"The held-out share must be between 0 and 1, such as 0.1. It is {share}.")

@@ -49,12 +49,10 @@ def compare(
     Differences are taken from `reference`, by default the best simple rule. `cache` is a folder in which finished
     runs are kept. `time_limit` is for each fit.
     """
-    labelled = _labelled(models)
+    labelled = labelled_models(models)
     if reference is not None and reference not in labelled:
         raise unknown("reference", reference, labelled)
-    chosen_seeds: list[Any] = list(dict.fromkeys(several(seeds)))
-    if not chosen_seeds:
-        raise InputError("Name at least one seed, as in seeds=[0, 1, 2].")
+    chosen_seeds = seeds_of(seeds)
     if not isinstance(log, EventLog | Split):
         raise InputError(f"compare needs an event log, not a {type(log).__name__}. Make one with sparrec.read(events).")
     exam = exam_of(log, protocol, split=split, share=share, target=target, k=k, seen=seen, negatives=negatives)
@@ -71,7 +69,7 @@ def compare(
             store.put(labelled[label], seed, made)
         return made
 
-    runs = {label: [run(label, int(seed)) for seed in chosen_seeds] for label in labelled}
+    runs = {label: [run(label, seed) for seed in chosen_seeds] for label in labelled}
     return Comparison(exam, runs, [label for label, model in labelled.items() if isinstance(model, Rule)], reference)
 
 
@@ -84,7 +82,14 @@ def attempt(model: Model, exam: Exam, seed: int = 0, *, progress: bool = False, 
     return Attempt(seed, seconds, fitted.settings.model_dump(), fitted.record, exam.ask(fitted, progress))
 
 
-def _labelled(models: Mapping[str, Model] | Iterable[Model | str]) -> dict[str, Model]:
+def seeds_of(seeds: int | Iterable[int]) -> list[int]:
+    chosen: list[Any] = list(dict.fromkeys(several(seeds)))
+    if not chosen:
+        raise InputError("Name at least one seed, as in seeds=[0, 1, 2].")
+    return [int(seed) for seed in chosen]
+
+
+def labelled_models(models: Mapping[str, Model] | Iterable[Model | str]) -> dict[str, Model]:
     given = list(models.values()) if isinstance(models, Mapping) else several(models)
     made = [model_class(model)() if isinstance(model, str) else model for model in given]
     checked = [model for model in made if isinstance(model, Recommender)]

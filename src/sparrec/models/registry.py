@@ -34,6 +34,12 @@ MODELS = {
     "fm": "baselines.reactions.FM",
     "dnn": "baselines.reactions.DNN",
     "dqn": "baselines.dqn.DQN",
+    "userpop": "cold.userpop.UserPop",
+    "ridge": "cold.ridge.Ridge",
+    "lce": "cold.lce.LCE",
+    "bprknn": "cold.bprknn.BPRkNN",
+    "nfm": "cold.networks.NFM",
+    "attribute-dnn": "cold.networks.AttributeDNN",
     "popular": "baselines.popular.Popular",
     "repeat": "baselines.repeat.Repeat",
 }

@@ -1,8 +1,8 @@
 """What the models of new items share: their likes, their need of attributes, and validation on held-out items."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -14,10 +14,13 @@ from sparrec.data.holdout import Holdout
 from sparrec.data.new_items import NewItems, by_item
 from sparrec.data.splits import Cases
 from sparrec.errors import InputError
-from sparrec.models.base import SCORES_AT_ONCE, Recommender, SettingsT
+from sparrec.models.base import Recommender, SettingsT, Validate
 from sparrec.models.knowledge import Knowledge
 from sparrec.models.matrices import liked_matrix
+from sparrec.models.new_items import Placing
 from sparrec.nn.item_features import item_features
+from sparrec.nn.tower import ItemFeatures
+from sparrec.ranking.audiences import Scorer
 from sparrec.ranking.lists import Pairs
 from sparrec.ranking.metrics import Hits, ndcg
 from sparrec.training.run import Run
@@ -66,18 +69,18 @@ class ForNewItems(Recommender[SettingsT]):
 
     def audience_score(self, new: NewItems) -> float:
         """The mean NDCG@10 of these items' audiences."""
-        state, items = self.knowledge.state, torch.from_numpy(new.items)
-        everyone, step = np.flatnonzero(state.lengths), max(64, 4 * SCORES_AT_ONCE // len(items))
-        scores, users = torch.empty(len(items), 0), torch.empty(len(items), 0, dtype=torch.int64)
-        for first in range(0, len(everyone), step):
-            some = everyone[first : first + step]
-            best = self.pair_scores(Queries.whole(state, some), new.items).cpu().T.topk(min(10, len(some)))
-            scores, users = torch.cat([scores, best[0]], 1), torch.cat([users, torch.from_numpy(some)[best[1]]], 1)
-        lists = users.gather(1, scores.topk(min(10, scores.shape[1]))[1])
-        return float(ndcg(Hits.of(lists.numpy(), Pairs(*new.fans), 10)).mean())
+        lists = self.find_audience(new.items, 10, seen="keep")[0].items
+        return float(ndcg(Hits.of(lists, Pairs(*new.fans), 10)).mean())
+
+    def audience_scorer(self) -> Scorer:
+        everyone = Queries.whole(self.knowledge.state)
+        return lambda rows: lambda users: self.pair_scores(everyone[users], rows).T.contiguous()
 
     def scores(self, queries: Queries) -> Tensor:
-        return self.pair_scores(queries, np.arange(len(self.log.catalog)))
+        """Items with the same attributes would tie. The more popular comes first, by under 1% of its score."""
+        scores = self.pair_scores(queries, np.arange(len(self.log.catalog)))
+        places = torch.from_numpy(np.argsort(self.knowledge.fallback.order)).to(scores.device)
+        return scores + (scores.abs() + 1e-3) * 0.03 * (10 + places) ** -0.5
 
     def pair_scores(self, queries: Queries, items: np.ndarray) -> Tensor:
         """A new queries × `items` tensor."""
@@ -95,3 +98,40 @@ class ForNewItems(Recommender[SettingsT]):
                 "(--items FILE) with item_id and a column of categories, lists or numbers whose values several items "
                 "share, or add pictures (--images) or text (--text)."
             )
+
+
+class Solved(ForNewItems[SettingsT]):
+    """A model of new items without a network."""
+
+    def describe(self) -> None:
+        self.features = item_features(list(self.log.catalog.attributes.values()), len(self.log.catalog))
+
+    def take_in(self, placing: Placing) -> None:
+        self.features = placing.features(list(placing.catalog.attributes.values()))
+
+    def search(
+        self,
+        setting: str,
+        options: Sequence[object],
+        solve: Callable[[SettingsT], None],
+        run: Run,
+        validate: Validate | None,
+    ) -> None:
+        """Solves with each option of a setting that was left open, while there is time, and keeps the best."""
+        candidates = list(dict.fromkeys(self.settings.filled(**{setting: option}) for option in options))
+        best, kept = -np.inf, {}
+        for self.settings in candidates:
+            solve(self.settings)
+            if validate is None or len(candidates) == 1:
+                return
+            if (score := validate()) > best:
+                best, kept = score, dict(vars(self))
+            if run.seconds_left(0.5) < 0:
+                break
+        vars(self).update(kept)
+
+    def learned(self) -> dict[str, Any]:
+        return {"features": self.features._asdict()}
+
+    def restore(self, learned: dict[str, Any]) -> None:
+        self.features = ItemFeatures(**learned["features"])
