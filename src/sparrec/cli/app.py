@@ -11,6 +11,7 @@ import typer
 from typer.core import TyperGroup
 
 from sparrec import __version__
+from sparrec.cli.audience import add_items, audience
 from sparrec.cli.dataset import dataset
 from sparrec.cli.demo import demo
 from sparrec.cli.evaluate import evaluate
@@ -52,7 +53,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for command in (demo, inspect, train, recommend, explain, evaluate, simulate, estimate, dataset):
+for command in (demo, inspect, train, recommend, audience, add_items, explain, evaluate, simulate, estimate, dataset):
     app.command()(command)
 
 

@@ -79,7 +79,7 @@ def recommend(
         tell("No item is left to recommend. Loosen --where, --block or --seen.")
     if fallbacks:
         tell(f"Fallback lists of popular items, for users of whom nothing is known: {fallbacks:,} of {count:,}.")
-    deliver(lists, out, as_json, lambda: _show(lists, catalog))
+    deliver(lists, out, as_json, lambda: show_lists("Recommendations", lists, catalog))
 
 
 def with_titles(frame: "pl.DataFrame", catalog: "Catalog") -> "pl.DataFrame":
@@ -94,13 +94,14 @@ def with_titles(frame: "pl.DataFrame", catalog: "Catalog") -> "pl.DataFrame":
     return frame.clone().insert_column(frame.get_column_index("item_id") + 1, column)
 
 
-def _show(lists: "pl.DataFrame", catalog: "Catalog") -> None:
-    shown = with_titles(lists.head(ROWS_ON_TERMINAL), catalog)
+def show_lists(title: str, lists: "pl.DataFrame", catalog: "Catalog | None" = None) -> None:
+    shown = lists.head(ROWS_ON_TERMINAL)
+    shown = shown if catalog is None else with_titles(shown, catalog)
     rows = [
         row | {"score": f"{row['score']:.4g}", "fallback": "yes" * row["fallback"]}
         for row in shown.iter_rows(named=True)
     ]
     headers = [name for name in shown.columns if name != "fallback" or shown["fallback"].any()]
-    show(table("Recommendations", headers, ([row[name] for name in headers] for row in rows)))
+    show(table(title, headers, ([row[name] for name in headers] for row in rows)))
     if len(shown) < len(lists):
         tell(f"These are the first {len(shown):,} of {len(lists):,} rows. For all of them, add --out FILE or a pipe.")

@@ -1,5 +1,6 @@
 """An event log as flat arrays."""
 
+import copy
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Self
@@ -136,6 +137,12 @@ class EventLog:
             types += [kind] * (kinds[-1] == len(types))
         renumbered = {"items": rows[self.items], "kinds": np.array(kinds, dtype=np.int16)[self.kinds]}
         return replace(self, catalog=other.catalog, event_types=types, **renumbered)
+
+    def with_catalog(self, catalog: Catalog) -> Self:
+        """With a catalogue that starts with the same items. What was worked out from the events is kept."""
+        log = copy.copy(self)
+        vars(log)["catalog"] = catalog
+        return log
 
     def of_own_items(self) -> Self:
         """With a catalogue of just the items that have events. All of them count as listed."""

@@ -59,14 +59,10 @@ def read_attribute_like(table: Table, header: str, like: Attribute) -> Attribute
     """The column as the kind that `like` is, whatever its few cells look like."""
     column, lists = table.frame[header], None
     if not column.count():
-        return (
-            Labels([], np.zeros(len(table) + 1, dtype=np.int64), np.zeros(0, dtype=np.int32))
-            if isinstance(like, Labels)
-            else take(like, np.full(len(table), -1))
-        )
-    if isinstance(column.dtype, pl.List | pl.Array) and isinstance(like, Labels | Vectors):
-        if not column.dtype.inner.is_nested():
-            lists = column.cast(pl.List(column.dtype.inner)).cast(pl.List(pl.String))
+        return take(like, np.full(len(table), -1))
+    flat_lists = isinstance(column.dtype, pl.List | pl.Array) and not column.dtype.inner.is_nested()
+    if flat_lists and isinstance(like, Labels | Vectors):
+        lists = column.cast(pl.List(pl.String))
     if lists is None and column.dtype.is_nested():
         raise table.error(header, column.is_not_null(), "is nested, unlike this column at training. Give plain values.")
     if isinstance(like, Numbers):

@@ -17,11 +17,11 @@ from sparrec.io.tables import Source
 
 def read_items_like(source: Source, like: Catalog, fitted_on: int, options: ReadOptions) -> tuple[list[str], Catalog]:
     """All ids in the file or table, and a catalogue of the items that are not among the first `fitted_on` of `like`."""
-    table, report = _table(source, options)
-    keys = key_column(table, report[ID_ROLE])
+    table, report = items_table(source, ReadOptions(columns=options.columns), strict=False)
+    keys = key_column(table, report.columns[ID_ROLE])
     rows = like.ids.find(keys)
     table = table.select((rows < 0) | (rows >= fitted_on))
-    roles = {role.removeprefix("items."): header for role, header in report.items()}
+    roles = {role.removeprefix("items."): header for role, header in report.columns.items()}
     headers = {attribute_name(header): header for header in table.frame.columns} | roles
     loosely = {plain(name): header for name, header in headers.items() if name not in like.attributes}
     attributes, missing = {}, []
@@ -39,7 +39,7 @@ def read_items_like(source: Source, like: Catalog, fitted_on: int, options: Read
         )
     for note in table.notes:
         notify(note)
-    new = key_column(table, report[ID_ROLE])
+    new = key_column(table, report.columns[ID_ROLE])
     return keys.to_list(), Catalog(Ids(new.to_list(), _dtype(like.ids, new)), np.ones(len(new), dtype=bool), attributes)
 
 
@@ -61,16 +61,12 @@ def tell_unseen(new: Catalog, catalog: Catalog, fitted_on: int) -> None:
     counts = []
     for name, column in catalog.attributes.items():
         if isinstance(column, Labels) and isinstance(own := new.attributes.get(name), Labels):
-            unseen = np.flatnonzero(~np.isin(_codes_in(column, own), column.codes[: column.offsets[fitted_on]]))
+            used = np.unique(own.codes)
+            unseen = used[~np.isin(_codes_in(column, own)[used], column.codes[: column.offsets[fitted_on]])]
             if len(unseen):
                 counts.append(f"{len(unseen):,} in {name!r}, such as {own.names[unseen[0]]!r}")
     if counts:
         notify(f"Values that were never seen in training are ignored: {'; '.join(counts)}.")
-
-
-def _table(source: Source, options: ReadOptions) -> tuple[Table, dict[str, str]]:
-    table, report = items_table(source, ReadOptions(columns=options.columns), strict=False)
-    return table, report.columns
 
 
 def _dtype(ids: Ids, keys: pl.Series) -> str:

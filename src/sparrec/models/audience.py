@@ -1,5 +1,6 @@
 """Whom to tell about an item: what all models that find an audience share."""
 
+from collections.abc import Callable
 from typing import ClassVar
 
 import numpy as np
@@ -14,6 +15,7 @@ from sparrec.errors import InputError
 from sparrec.models.abilities import FindsAudience
 from sparrec.models.knowledge import Knowledge
 from sparrec.models.registry import MODELS, model_class
+from sparrec.nn.lists import Critic, every_pair
 from sparrec.progress import showing
 from sparrec.ranking.audiences import SCORES_AT_ONCE, Products, Scorer, best_people, share_people
 from sparrec.ranking.lists import Mask, Pairs, Ranked
@@ -39,24 +41,38 @@ class VectorAudience:
     def item_vectors(self) -> Tensor:
         raise NotImplementedError
 
-    @torch.no_grad()
     def audience_scorer(self) -> Scorer:
-        items = self.item_vectors().cpu().float()
-        users = self.knowledge.keep("user vectors", lambda: self._user_vectors(items))
-        items = functional.pad(items, (0, int(self.relative_scores)), value=1.0)
-        return lambda rows: Products(items[rows], users)
+        knowledge, items = self.knowledge, self.item_vectors().cpu().float()
 
-    def _user_vectors(self, items: Tensor) -> Tensor:
-        knowledge, dim = self.knowledge, items.shape[1]
-        state, met = knowledge.state, items[np.flatnonzero(knowledge.counts)]
-        vectors = torch.zeros(len(state.users), dim + self.relative_scores)
+        def comparable(queries: Queries) -> Tensor:
+            vectors, met = self.query_vectors(queries).cpu().float(), items[np.flatnonzero(knowledge.counts)]
+            totals = [(part @ met.T).logsumexp(1) for part in vectors.split(max(8, SCORES_AT_ONCE // len(met)))]
+            activity = torch.from_numpy(knowledge.activity[queries.users] + 0.5)
+            return torch.column_stack([vectors, activity.log() - torch.cat(totals)])
+
+        users = of_everyone(knowledge, comparable if self.relative_scores else self.query_vectors)
+        padded = functional.pad(items, (0, int(self.relative_scores)), value=1.0)
+        return lambda rows: Products(padded[rows], users)
+
+
+def of_everyone(knowledge: Knowledge, vectors_of: Callable[[Queries], Tensor]) -> Tensor:
+    """Each user's vector, or zeros for one without a history. They are kept for later calls of `audience`."""
+
+    def make() -> Tensor:
+        state, vectors = knowledge.state, torch.zeros(0)
         order = np.argsort(state.lengths, kind="stable")[np.count_nonzero(state.lengths == 0) :]
         for users in np.array_split(order, 1 + len(order) // USERS_AT_ONCE):
-            own = vectors[users, :dim] = self.query_vectors(Queries.whole(state, users)).cpu().float()
-            if self.relative_scores:
-                totals = [(part @ met.T).logsumexp(1) for part in own.split(max(8, SCORES_AT_ONCE // len(met)))]
-                vectors[users, dim] = torch.from_numpy(knowledge.activity[users] + 0.5).log() - torch.cat(totals)
+            part = vectors_of(Queries.whole(state, users)).cpu().float()
+            vectors = vectors if len(vectors) else torch.zeros(len(state.users), part.shape[1])
+            vectors[users] = part
         return vectors
+
+    return knowledge.keep("user vectors", make)
+
+
+def by_critic(critic: Critic, users: Tensor, items: Tensor) -> Scorer:
+    """For a network that has to be run on each pair."""
+    return lambda rows: lambda some: every_pair(critic, users[some].to(items.device), items[rows]).T.contiguous()
 
 
 def no_audience(name: str) -> InputError:
@@ -64,7 +80,6 @@ def no_audience(name: str) -> InputError:
     return InputError(f"A {name} model cannot find an audience. Train one that can: {', '.join(able)}.")
 
 
-@torch.no_grad()
 def audiences(
     knowledge: Knowledge,
     scorer: Scorer,

@@ -254,6 +254,7 @@ class Recommender(ABC, Generic[SettingsT]):
         ]
         return pl.DataFrame(columns + ([matched(knowledge, asked[rows], people)] if reasons else []))
 
+    @torch.no_grad()
     def find_audience(
         self, items: np.ndarray, k: int, *, cap: int | None = None, seen: str = "auto", progress: bool = False
     ) -> tuple[Ranked, np.ndarray]:

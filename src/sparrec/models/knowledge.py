@@ -60,17 +60,11 @@ class Knowledge:
 
     def with_catalog(self, catalog: Catalog) -> "Knowledge":
         """For a catalogue that starts with the same items. No event is read again."""
-
-        def moved(log: EventLog) -> EventLog:
-            log = copy.copy(log)  # with all that it has worked out
-            vars(log)["catalog"] = catalog
-            return log
-
         wider, more = copy.copy(self), (0, len(catalog) - len(self.known))
-        wider.log, wider.counts = moved(self.log), np.pad(self.counts, more)
+        wider.log, wider.counts = self.log.with_catalog(catalog), np.pad(self.counts, more)
         wider.known, wider.activity = catalog.listed | np.pad(self.known, more), self.activity
         wider.fallback = FixedRanking(np.pad(self.fallback.scores, more))
-        wider._own = (wider.log if self.state is self.log else moved(self.state), self._own[1])
+        wider._own = (wider.log if self.state is self.log else self.state.with_catalog(catalog), self._own[1])
         wider._last = (wider.log, *wider._own)
         return wider
 

@@ -9,8 +9,10 @@ from pydantic import Field
 from scipy import sparse
 
 from sparrec.data import Queries
+from sparrec.models.audience import VectorAudience
 from sparrec.models.base import SCORES_AT_ONCE, Recommender, Validate
 from sparrec.models.matrices import liked_matrix
+from sparrec.models.new_items import Placing
 from sparrec.progress import showing
 from sparrec.settings import Open, Settings, left_open
 from sparrec.training.run import Run
@@ -29,13 +31,14 @@ class ALSSettings(Settings):
     """Rounds of solving for the users and then for the items."""
 
 
-class ALS(Recommender[ALSSettings]):
+class ALS(Recommender[ALSSettings], VectorAudience):
     """Only the items' vectors are kept. A history's is solved for when it is asked about."""
 
     name = "als"
     settings_type = ALSSettings
     finds: ClassVar[str] = "taste"
     top_n = True
+    relative_scores = False
     factors: np.ndarray
 
     def learn(self, run: Run, validate: Validate | None) -> None:
@@ -64,8 +67,8 @@ class ALS(Recommender[ALSSettings]):
                     break
 
     def query_vectors(self, queries: Queries) -> torch.Tensor:
-        s = self.settings
-        return torch.from_numpy(least_squares(liked_matrix(queries), self.factors, s.confidence, s.l2))
+        s, fitted_on = self.settings, self.knowledge.fitted_on
+        return torch.from_numpy(least_squares(liked_matrix(queries), self.factors, s.confidence, s.l2, fitted_on))
 
     def item_vectors(self) -> torch.Tensor:
         return torch.from_numpy(self.factors)
@@ -74,6 +77,9 @@ class ALS(Recommender[ALSSettings]):
         ties = 1e-4 * torch.from_numpy(self.knowledge.fallback.scores).float()
         return torch.addmm(ties, self.query_vectors(queries), self.item_vectors().T)
 
+    def take_in(self, placing: Placing) -> None:
+        self.factors = placing.guessed(self.factors)
+
     def learned(self) -> dict[str, Any]:
         return {"factors": self.factors}
 
@@ -81,10 +87,15 @@ class ALS(Recommender[ALSSettings]):
         self.factors = learned["factors"]
 
 
-def least_squares(likes: sparse.csr_array, factors: np.ndarray, confidence: float, l2: float) -> np.ndarray:
-    """For each row of 0s and 1s, the x that minimises Σ (1 + confidence·like)·(like − x·factor)² + l2·|x|²."""
+def least_squares(
+    likes: sparse.csr_array, factors: np.ndarray, confidence: float, l2: float, fitted_on: int | None = None
+) -> np.ndarray:
+    """For each row of 0s and 1s, the x that minimises Σ (1 + confidence·like)·(like − x·factor)² + l2·|x|².
+
+    Factors after the first `fitted_on` count only where they are liked, as nobody has had the chance to pass them by.
+    """
     factors, dim = factors.astype(np.float64), factors.shape[1]
-    shared = factors.T @ factors + l2 * np.eye(dim)
+    shared = factors[:fitted_on].T @ factors[:fitted_on] + l2 * np.eye(dim)
     solved = (1 + confidence) * (likes @ factors)
     step = max(1, SCORES_AT_ONCE // dim**2)
     for first in range(0, len(solved), step):

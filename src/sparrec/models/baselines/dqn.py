@@ -6,11 +6,13 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from sparrec.models.audience import by_critic, of_everyone
 from sparrec.models.lird.agent import Agent, Learner
 from sparrec.models.lird.ddpg import record
 from sparrec.models.lird.replay import VISITORS, Replay, Transitions, follow
 from sparrec.models.lird.settings import PAPER, AgentSettings
-from sparrec.nn.lists import ItemCritic, slot_by_slot
+from sparrec.nn.lists import ItemCritic, pooled, slot_by_slot
+from sparrec.ranking.audiences import Scorer
 from sparrec.simulation.visits import Visits, World
 
 
@@ -55,6 +57,11 @@ class DQN(Agent[AgentSettings]):
 
     def build(self, table: Tensor) -> ItemCritic:
         return ItemCritic(table, self.settings.slots, self.settings.hidden)
+
+    def audience_scorer(self) -> Scorer:
+        table, length = self.network.table, self.settings.max_length
+        users = of_everyone(self.knowledge, lambda queries: pooled(table, torch.from_numpy(queries.liked(length))))
+        return by_critic(self.network.critic, users, table)
 
     def learner(self, world: World) -> Learner:
         return QLearning(self.network, world, self.settings)

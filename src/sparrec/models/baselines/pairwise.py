@@ -10,6 +10,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from sparrec.data import EventLog, Queries
+from sparrec.models.audience import VectorAudience
 from sparrec.models.matrices import liked_matrix
 from sparrec.models.trained import NetworkSettings, OneNetwork
 from sparrec.nn.factors import Factors, Likes, Pairwise
@@ -41,7 +42,7 @@ class LambdaFMSettings(CandidateSettings):
 FactorSettingsT = TypeVar("FactorSettingsT", bound=FactorSettings)
 
 
-class FactorModel(OneNetwork[FactorSettingsT]):
+class FactorModel(OneNetwork[FactorSettingsT], VectorAudience):
     """Its network has `factors`. A batch holds whole users, with about `batch_size` likes between them."""
 
     top_n = True

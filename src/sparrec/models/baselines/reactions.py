@@ -11,9 +11,11 @@ from torch.nn import functional
 
 from sparrec.data import EventLog, Queries
 from sparrec.data.shown import lists_in
+from sparrec.models.audience import by_critic, of_everyone
 from sparrec.models.trained import NetworkSettings, OneNetwork
 from sparrec.nn.lists import Critic, every_pair, look_up, pooled
 from sparrec.nn.tower import ItemFeatures, ItemTower
+from sparrec.ranking.audiences import Products, Scorer
 from sparrec.training.batches import Shuffled
 from sparrec.training.phase import Batches
 
@@ -47,8 +49,11 @@ class Factorised(Reactions):
         super().__init__(features, dim)
         self.level = nn.Linear(dim, 1)
 
+    def of_users(self, states: Tensor) -> Tensor:
+        return look_up(self.history(), states).sum(1) / (states >= 0).sum(1, keepdim=True).clamp_min(1).sqrt()
+
     def logits(self, states: Tensor, items: Tensor | None = None) -> Tensor:
-        user = look_up(self.history(), states).sum(1) / (states >= 0).sum(1, keepdim=True).clamp_min(1).sqrt()
+        user = self.of_users(states)
         query, table = functional.pad(user, (0, 1), value=1.0), self.target()
         return self.level(user) + (
             query @ table.T if items is None else (look_up(table, items) * query[:, None]).sum(2)
@@ -73,7 +78,6 @@ class ReactionModel(OneNetwork[ReactionSettings]):
     """Learns from the log's skips. Where it has none, items drawn at random stand in for them."""
 
     settings_type = ReactionSettings
-    network: Reactions
 
     def adapt(self, log: EventLog) -> ReactionSettings:
         return self.requested.filled(batch_size=int(np.clip(len(log) // 50, 64, 2048)))
@@ -97,7 +101,10 @@ class ReactionModel(OneNetwork[ReactionSettings]):
 
     @torch.inference_mode()
     def scores(self, queries: Queries) -> Tensor:
-        return self.network.logits(torch.from_numpy(queries.liked(self.settings.max_length)).to(self.device))
+        return self.network.logits(self.states(queries))
+
+    def states(self, queries: Queries) -> Tensor:
+        return torch.from_numpy(queries.liked(self.settings.max_length)).to(self.device)
 
 
 class FM(ReactionModel):
@@ -108,6 +115,14 @@ class FM(ReactionModel):
     def build(self, features: ItemFeatures) -> nn.Module:
         return Factorised(features, self.settings.dim)
 
+    def audience_scorer(self) -> Scorer:
+        def of_users(queries: Queries) -> Tensor:
+            user = self.network.of_users(self.states(queries))
+            return torch.cat([functional.pad(user, (0, 1), value=1.0), self.network.level(user)], 1)
+
+        users, items = of_everyone(self.knowledge, of_users), functional.pad(self.network.target(), (0, 1), value=1.0)
+        return lambda rows: Products(items[rows].cpu(), users)
+
 
 class DNN(ReactionModel):
     """A feed-forward network over the latest items and the candidate."""
@@ -116,3 +131,7 @@ class DNN(ReactionModel):
 
     def build(self, features: ItemFeatures) -> nn.Module:
         return FeedForward(features, self.settings.dim)
+
+    def audience_scorer(self) -> Scorer:
+        users = of_everyone(self.knowledge, lambda queries: pooled(self.network.history(), self.states(queries)))
+        return by_critic(self.network.layers, users, self.network.target())

@@ -9,6 +9,7 @@ from sparrec.data import EventLog
 from sparrec.data.log import SECOND
 from sparrec.errors import InputError
 from sparrec.models.base import Recommender, Validate
+from sparrec.models.new_items import Placing
 from sparrec.ranking.top import FixedRanking
 from sparrec.settings import Settings
 from sparrec.training.run import Run
@@ -45,6 +46,10 @@ class Rule(Recommender[RuleSettingsT]):
     def adopt(self, settings: RuleSettingsT) -> None:
         self.settings = settings
         self.popularity = FixedRanking(popularity(self.log, _start_of_period(self.log, settings)))
+
+    def take_in(self, placing: Placing) -> None:
+        """New items have no events, and so come last."""
+        self.adopt(self.settings)
 
     def learned(self) -> dict[str, Any]:
         return {}

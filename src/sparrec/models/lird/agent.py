@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from sparrec.data import EventLog, Queries
 from sparrec.models.base import SCORES_AT_ONCE, Validate
 from sparrec.models.lird.settings import AgentSettings
+from sparrec.models.new_items import Placing
 from sparrec.models.trained import Trained
 from sparrec.nn.lists import Actor, ItemCritic, slot_by_slot
 from sparrec.ranking.lists import Mask, Ranked
@@ -90,6 +91,12 @@ class Agent(Trained[AgentSettingsT]):
                 own = mask[rows]
                 ranked[rows] = take_turns([top_k(slot.clone(), own, k).items for slot in scores.unbind(1)[:k]])
         return ranked
+
+    def take_in(self, placing: Placing) -> None:
+        learned = self.learned()
+        self.restore(
+            learned | {"weights": learned["weights"] | {"table": placing.guessed(learned["weights"]["table"])}}
+        )
 
     def learned(self) -> dict[str, Any]:
         return {"weights": weights_of(self.network)}

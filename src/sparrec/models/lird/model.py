@@ -9,6 +9,7 @@ from torch import Tensor
 
 from sparrec.data import Queries
 from sparrec.errors import InputError
+from sparrec.models.audience import VectorAudience
 from sparrec.models.lird.agent import Agent, Learner
 from sparrec.models.lird.ddpg import DDPG, Adapting
 from sparrec.models.lird.imitation import Imitation
@@ -23,7 +24,7 @@ from sparrec.training.phase import Phase
 from sparrec.training.weights import load_weights, weights_of
 
 
-class LIRD(Agent[LIRDSettings]):
+class LIRD(Agent[LIRDSettings], VectorAudience):
     """Whole lists that pay off over a visit."""
 
     name = "lird"
@@ -53,6 +54,14 @@ class LIRD(Agent[LIRDSettings]):
             super().teach()
         else:
             self._imitate()
+
+    @torch.no_grad()
+    def query_vectors(self, queries: Queries) -> Tensor:
+        """The mean of the slots' weight vectors."""
+        return self.network(torch.from_numpy(queries.liked(self.settings.max_length))).mean(1)
+
+    def item_vectors(self) -> Tensor:
+        return self.network.table.detach()
 
     def learned(self) -> dict[str, Any]:
         return super().learned() | {"critic": self.critic and weights_of(self.critic)}

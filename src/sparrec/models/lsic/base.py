@@ -15,6 +15,7 @@ from torch import Tensor
 from sparrec.data import Attribute, EventLog, Queries, Vectors
 from sparrec.errors import InputError, notify
 from sparrec.io.times import read_moment
+from sparrec.models.audience import VectorAudience
 from sparrec.models.base import SCORES_AT_ONCE, Validate
 from sparrec.models.knowledge import Knowledge
 from sparrec.models.lsic.batches import Epoch
@@ -22,6 +23,7 @@ from sparrec.models.lsic.factors import factorise
 from sparrec.models.lsic.objective import Keys, Supervised
 from sparrec.models.lsic.settings import LongShortSettings
 from sparrec.models.lsic.timeline import KINDS, Timeline
+from sparrec.models.new_items import Placing
 from sparrec.models.trained import OneNetwork
 from sparrec.nn.item_features import item_features
 from sparrec.nn.long_short import LongShort
@@ -34,7 +36,7 @@ LongShortSettingsT = TypeVar("LongShortSettingsT", bound=LongShortSettings)
 ITEMS_AT_ONCE = 4096
 
 
-class LongShortModel(OneNetwork[LongShortSettingsT]):
+class LongShortModel(OneNetwork[LongShortSettingsT], VectorAudience):
     top_n = True
     network: LongShort
 
@@ -46,7 +48,7 @@ class LongShortModel(OneNetwork[LongShortSettingsT]):
         moment, model = read_moment(time, log.report.time_format), copy.copy(self)
         if not (log.in_state & (log.times < moment)).any():
             raise InputError(f"The model knows no event from before {time}. Name a later time.")
-        model._knowledge = Knowledge(log.select(log.times < moment), log.repeat_share)
+        model._knowledge = Knowledge(log.select(log.times < moment), log.repeat_share, self.knowledge.fitted_on)
         model.moment = moment
         model.settle()
         return model
@@ -142,13 +144,22 @@ class LongShortModel(OneNetwork[LongShortSettingsT]):
         return ranked
 
     def learned(self) -> dict[str, Any]:
-        if self.log is not self._learned_from:
+        if self.log.items is not self._learned_from.items:
             raise InputError("A model as of another time cannot be saved. Save the model that it was made from.")
         return super().learned() | {"item_factors": self.timeline.item_factors}
 
     def restore(self, learned: dict[str, Any]) -> None:
         super().restore(learned)
         self._lay_out(learned["item_factors"])
+        self.settle()
+
+    def take_in(self, placing: Placing) -> None:
+        """The timeline keeps its events, and the model its moment."""
+        super().restore(self.widened(placing))
+        timeline = self.timeline = copy.copy(self.timeline)
+        timeline.log = timeline.log.with_catalog(placing.catalog)
+        if timeline.item_factors is not None:
+            timeline.item_factors = placing.guessed(timeline.item_factors)
         self.settle()
 
     def _ranked(self, queries: Queries, mask: Mask) -> Tensor:

@@ -30,6 +30,7 @@ class Explainer:
     settings: MFGANSettings
     factors: Factors
     catalog: Catalog
+    fitted_on: int | None = None
 
     def table(self, queries: Queries, user_ids: pl.Series, lists: np.ndarray, progress: bool) -> pl.DataFrame:
         log, (owners, events) = queries.log, queries.events()
@@ -47,7 +48,9 @@ class Explainer:
         before = Queries(log, queries.users[rows], ends)
         scores = self.scores(before, items, progress)
         best = self.dominant(scores)
-        sentences = Reasons(self.factors, self.catalog).of(before, self.settings.max_length, items, best, progress)
+        sentences = Reasons(self.factors, self.catalog, self.fitted_on).of(
+            before, self.settings.max_length, items, best, progress
+        )
         step, factor = np.divmod(np.arange(scores.size), len(self.factors))
         return pl.DataFrame(
             [

@@ -17,6 +17,7 @@ from sparrec.models.mfgan.factors import Factors, choose_factors, factors_of
 from sparrec.models.mfgan.generator import inherited, load_generator
 from sparrec.models.mfgan.objective import Judging, Sparring, shared_places
 from sparrec.models.mfgan.settings import PAPER, MFGANSettings
+from sparrec.models.new_items import Placing
 from sparrec.models.sequential.model import Sequential
 from sparrec.nn.discriminators import Discriminators
 from sparrec.nn.item_features import item_features
@@ -115,6 +116,12 @@ class MFGAN(Sequential[MFGANSettings]):
                 self.discriminators = self._new_discriminators(learned["counts"]).eval()
             load_weights(self.discriminators, learned["discriminators"])
 
+    def widened(self, placing: Placing) -> dict[str, Any]:
+        if self.discriminators is None:
+            return super().widened(placing)
+        judges = {"discriminators": placing.weights(self.discriminators), "counts": placing.padded(self._counts)}
+        return super().widened(placing) | judges
+
     @property
     def factors(self) -> Factors:
         """Popularity is as the discriminators learned it."""
@@ -126,8 +133,9 @@ class MFGAN(Sequential[MFGANSettings]):
         dim, heads = (
             (DISCRIMINATOR_DIM, DISCRIMINATOR_HEADS) if shared_places(self.policy) is None else (s.dim, s.heads)
         )
+        sizes = len(self._counts), self.knowledge.fitted_on
         towers = [
-            ItemTower(item_features([c] if c else [], len(self._counts)), dim, s.loss == "sampled", ids=c is None)
+            ItemTower(item_features([c] if c else [], *sizes), dim, s.loss == "sampled", ids=c is None)
             for c in self.factors.values()
         ]
         return Discriminators(towers, dim, heads, DISCRIMINATOR_DROPOUT, s.matches)
@@ -136,4 +144,11 @@ class MFGAN(Sequential[MFGANSettings]):
         catalog = self.log.catalog
         if self.discriminators is None:
             raise InputError("This model was trained with partner=false, so it has no discriminators to explain with.")
-        return Explainer(self.discriminators, shared_places(self.policy), self.settings, self.factors, catalog)
+        return Explainer(
+            self.discriminators,
+            shared_places(self.policy),
+            self.settings,
+            self.factors,
+            catalog,
+            self.knowledge.fitted_on,
+        )

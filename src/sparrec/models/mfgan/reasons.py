@@ -13,9 +13,11 @@ ALIKE = 0.3  # the least cosine at which two vectors are called close
 
 
 class Reasons:
-    def __init__(self, factors: Factors, catalog: Catalog) -> None:
+    def __init__(self, factors: Factors, catalog: Catalog, fitted_on: int | None = None) -> None:
         self.factors, self.catalog = list(factors.items()), catalog
-        self.features = [item_features([column] if column else [], len(catalog)) for column in factors.values()]
+        self.features = [
+            item_features([column] if column else [], len(catalog), fitted_on) for column in factors.values()
+        ]
 
     def of(self, before: Queries, length: int, items: np.ndarray, factors: np.ndarray, progress: bool) -> list[str]:
         sentences = []

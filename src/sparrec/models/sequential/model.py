@@ -11,9 +11,11 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from sparrec.data import EventLog, Queries
+from sparrec.data import Attribute, EventLog, Queries
 from sparrec.data.holdout import Holdout
+from sparrec.models.audience import VectorAudience
 from sparrec.models.base import SCORES_AT_ONCE, Validate
+from sparrec.models.new_items import Placing
 from sparrec.models.sequential.batches import Batching, latest_windows, padded_width
 from sparrec.models.sequential.negatives import NegativeSampler
 from sparrec.models.sequential.neighbours import Neighbours
@@ -45,7 +47,7 @@ PAUSE_STEPS, PAUSE_EPOCHS = 600, 12
 NEIGHBOUR_SHARES = (0.0, 0.2, 0.4)  # for validation to choose from
 
 
-class Sequential(Trained[SettingsT]):
+class Sequential(Trained[SettingsT], VectorAudience):
     finds: ClassVar[str] = "sequence"
     later_phases: ClassVar[float] = 0.0  # the share of a time limit that the first phase leaves to `refine`
     policy: Policy
@@ -131,15 +133,38 @@ class Sequential(Trained[SettingsT]):
         return Phase(name, objective, optimizers, self.batching(), epochs, patience=s.patience, average=s.averaging)
 
     def rank(self, queries: Queries, mask: Mask, k: int) -> Ranked:
-        lengths = np.minimum(queries.ends - queries.starts, self.settings.max_length)
-        device = self.policy.tower.offsets.device
         ranked = Ranked.empty(len(queries), k)
-        for rows in _chunks(lengths, self.settings.max_length, most=max(32, SCORES_AT_ONCE // len(mask.allowed))):
-            windows, counts = latest_windows(queries[rows], self.settings.max_length)
-            with torch.inference_mode():
-                outlook = self.policy.latest(Windows(*(part.to(device) for part in windows)), counts.to(device))
+        with torch.inference_mode():
+            for rows, outlook in self._outlooks(queries):
                 ranked[rows] = top_k(self.item_scores(outlook, queries[rows]), mask[rows], k)
         return Ranked(ranked.items, np.exp(ranked.scores))
+
+    @torch.inference_mode()
+    def query_vectors(self, queries: Queries) -> Tensor:
+        """For histories that are not empty. Times an item's vector, it gives the logit of an item not yet met."""
+        vectors = torch.empty(len(queries), self.settings.dim)
+        for rows, outlook in self._outlooks(queries):
+            vectors[rows] = outlook.states.cpu()
+        return vectors
+
+    @torch.inference_mode()
+    def item_vectors(self) -> Tensor:
+        return self.policy.similarity.items(self.policy.tower()).detach().float().cpu()
+
+    def take_in(self, placing: Placing) -> None:
+        self.restore(self.learned() | self.widened(placing))
+
+    def widened(self, placing: Placing) -> dict[str, Any]:
+        """The parts of `learned` that have a row for each item."""
+        neighbours = self.neighbours
+        if neighbours is not None:
+            offsets = np.pad(neighbours.offsets, (0, len(placing.catalog) + 1 - len(neighbours.offsets)), "edge")
+            neighbours = neighbours._replace(offsets=offsets)
+        return {
+            "features": placing.features(self._columns())._asdict(),
+            "weights": placing.weights(self.policy),
+            "neighbours": neighbours and neighbours._asdict(),
+        }
 
     def learned(self) -> dict[str, Any]:
         return {
@@ -157,10 +182,18 @@ class Sequential(Trained[SettingsT]):
     def _count_neighbours(self) -> None:
         self.neighbours = None if self.settings.neighbours == 0 else Neighbours.of(self.knowledge.state)
 
+    def _outlooks(self, queries: Queries) -> Iterator[tuple[np.ndarray, Outlook]]:
+        limit, device = self.settings.max_length, self.policy.tower.offsets.device
+        lengths = np.minimum(queries.ends - queries.starts, limit)
+        for rows in _chunks(lengths, limit, most=max(32, SCORES_AT_ONCE // len(self.log.catalog))):
+            windows, counts = latest_windows(queries[rows], limit)
+            yield rows, self.policy.latest(Windows(*(part.to(device) for part in windows)), counts.to(device))
+
+    def _columns(self) -> list[Attribute]:
+        return list(self.log.catalog.attributes.values()) if self.settings.attributes else []
+
     def _start(self) -> None:
-        catalog = self.log.catalog
-        attributes = list(catalog.attributes.values()) if self.settings.attributes else []
-        self.policy = self._build(item_features(attributes, len(catalog)))
+        self.policy = self._build(item_features(self._columns(), len(self.log.catalog)))
         self._objective = self.objective()
 
     def _build(self, features: ItemFeatures) -> Policy:

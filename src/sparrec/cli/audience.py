@@ -1,0 +1,64 @@
+"""`sparrec audience` and `sparrec add-items`: the two things to do with items that came after training."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from sparrec.cli.options import AsJson, Images, ModelFile, refuse_overwriting
+from sparrec.cli.output import deliver, tell
+from sparrec.cli.recommend import show_lists
+from sparrec.errors import InputError
+from sparrec.models.registry import load
+
+NewItems = Annotated[Path, Option(metavar="FILE", help="One row for each item, with the columns that training had.")]
+
+
+def audience(
+    model: ModelFile,
+    *,
+    items: NewItems,
+    k: Annotated[int, Option("-k", metavar="N", help="The people for each item.")] = 10,
+    cap: Annotated[int | None, Option(metavar="N", help="The most items for one person.")] = None,
+    reasons: Annotated[bool, Option("--reasons", help="Say which of the item's labels each person has liked.")] = False,
+    seen: Annotated[
+        str, Option(metavar="hide|keep|auto", help="What to do with people who have met the item already.")
+    ] = "auto",
+    images: Images = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Write a .csv, .parquet or .jsonl file.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the people to tell about each item, even one that nobody has seen."""
+    from sparrec.io.write import check_table_path
+
+    if out is not None:
+        refuse_overwriting(out, model, items, images)
+        check_table_path(out)
+        if as_json:
+            raise InputError("Choose either --json or --out. For JSON Lines in a file, name it .jsonl.")
+    found = load(model).audience(items, k, cap=cap, reasons=reasons, images=images, seen=seen, progress=True)
+
+    count, fallbacks = found["item_id"].n_unique(), found.filter("fallback")["item_id"].n_unique()
+    tell(f"Different people reached: {found['user_id'].n_unique():,}, in {len(found):,} rows for {count:,} items.")
+    if fallbacks:
+        tell(f"Fallback audiences of the most active people, for items with no usable attribute: {fallbacks:,}.")
+    deliver(found, out, as_json, lambda: show_lists("Audiences", found))
+
+
+def add_items(
+    model: ModelFile,
+    *,
+    items: NewItems,
+    out: Annotated[Path, Option(metavar="MODEL", help="The model file to write.")],
+    images: Images = None,
+) -> None:
+    """Add new items to a trained model, so that it recommends them. Nothing is trained."""
+    from sparrec.io.archive import check_writable
+
+    refuse_overwriting(out, model, items, images)
+    check_writable(out)
+    trained = load(model)
+    wider = trained.with_items(items, images=images, progress=True)
+    wider.save(out)
+    count = len(wider.log.catalog)
+    tell(f"Wrote {out}. Items added: {count - len(trained.log.catalog):,}, which makes {count:,}.")
