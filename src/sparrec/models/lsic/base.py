@@ -39,6 +39,9 @@ ITEMS_AT_ONCE = 4096
 class LongShortModel(OneNetwork[LongShortSettingsT], VectorAudience):
     top_n = True
     network: LongShort
+    timeline: Timeline
+    keys: Keys
+    moment: int
 
     def as_of(self, time: date | str | float) -> Self:
         """A copy that answers with the trends and the stored histories of that time. It shares the weights."""
