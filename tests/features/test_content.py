@@ -60,6 +60,15 @@ def test_pictures_place_items_without_events_and_the_saved_model_needs_no_extra(
     assert model.log.catalog.attributes["picture"].origin == shop.catalog.attributes["picture"].origin
 
 
+def test_a_new_picture_finds_its_audience(shop, tmp_path):
+    model = sparrec.ALS(dim=2, l2=1).fit(shop, progress=False)
+    images = gallery(tmp_path / "new.zip", {20: LOOKS[0], 21: LOOKS[1]})
+    with pytest.warns(UserWarning, match="without a picture"):
+        found = model.audience(pl.DataFrame({"item_id": [20, 21, 22]}), images=images)
+    assert found["fallback"].to_list() == [False] * 20 + [True] * 10
+    assert (found["user_id"] % 2 == found["item_id"] % 2)[:20].all()
+
+
 def test_bad_files_are_counted_and_their_items_go_on(tmp_path):
     whole = as_bytes(draw("discs"), "JPEG")
     files = {"0.jpg": whole[:-900], "1.jpg": b"<html>", "2.jpg": b"", "3.png": as_bytes(Image.new("RGB", (9000, 1)))}
