@@ -44,7 +44,7 @@ class Contest:
         """Each run has one thread, as small networks get more from a core each than from sharing them."""
         runs = {(repr(entry), seed): (entry, seed) for entry in entries.values() for seed in range(entry.seeds)}
         attempts = {}
-        with ProcessPoolExecutor(self.jobs, get_context("spawn"), _one_thread) as pool:
+        with ProcessPoolExecutor(self.jobs, get_context("spawn"), one_thread) as pool:
             for key, made in zip(runs, pool.map(self._run, *zip(*runs.values(), strict=True)), strict=True):
                 attempts[key] = made
                 print(f"{self.data_set}: {len(attempts)} of {len(runs)} runs", file=sys.stderr, flush=True)
@@ -101,7 +101,7 @@ def difference(row: Mapping[str, Any]) -> str:
     return f"**{text}**" if row["difference_low"] > 0 or row["difference_high"] < 0 else text
 
 
-def _one_thread() -> None:
+def one_thread() -> None:
     import torch
 
     torch.set_num_threads(1)

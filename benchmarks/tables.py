@@ -55,3 +55,23 @@ def draw_durations(panels: Mapping[str, Mapping[str, float]], path: Path) -> Non
             axes.tick_params(length=0)
             axes.invert_yaxis()
         picture.savefig(path, transparent=True, metadata={"Date": None} if path.suffix == ".svg" else None)
+
+
+def draw_curves(panels: Mapping[str, Mapping[str, Sequence[float]]], measure: str, path: Path) -> None:
+    """A panel for each title, with a line over the epochs for each label."""
+    import matplotlib
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
+
+    inked = ("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color")
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": ""} | dict.fromkeys(inked, INK)):
+        picture = Figure(figsize=(4.5 * len(panels), 3.4), layout="constrained")
+        row = picture.subplots(1, len(panels), squeeze=False)[0]
+        for axes, (title, lines) in zip(row, panels.items(), strict=True):
+            for label, values in lines.items():
+                axes.plot(range(1, len(values) + 1), values, marker=".", label=label)
+            axes.set(title=title, xlabel="Epoch", ylabel=measure)
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+            axes.spines[["top", "right"]].set_visible(False)
+            axes.legend(frameon=False, fontsize=8)
+        picture.savefig(path, transparent=True, metadata={"Date": None} if path.suffix == ".svg" else None)

@@ -52,6 +52,7 @@ if TYPE_CHECKING:
     from sparrec.models.cold.networks import AttributeDNN as AttributeDNN
     from sparrec.models.cold.ridge import Ridge as Ridge
     from sparrec.models.cold.userpop import UserPop as UserPop
+    from sparrec.models.lara.model import LARA as LARA
     from sparrec.models.lird.model import LIRD as LIRD
     from sparrec.models.lsic.model import LSIC as LSIC
     from sparrec.models.mfgan.model import MFGAN as MFGAN

@@ -14,6 +14,7 @@ MODELS = {
     "mfgan": "mfgan.model.MFGAN",
     "lsic": "lsic.model.LSIC",
     "lird": "lird.model.LIRD",
+    "lara": "lara.model.LARA",
     "sasrec": "baselines.sasrec.SASRec",
     "gru4rec": "baselines.gru4rec.GRU4Rec",
     "caser": "baselines.caser.Caser",

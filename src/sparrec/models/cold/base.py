@@ -46,12 +46,14 @@ class ForNewItems(Recommender[SettingsT]):
         """Holds out items instead of the newest events. So no next item is left for `on_trial` to ask about."""
         self._check(log)
         if validation is not None or not self.validates:
-            return super().study(log, run, None, validation)
+            super().study(log, run, None, validation)
+            return
         most = int(np.clip(VALIDATION_SCORES // len(log.users), MIN_VALIDATION_ITEMS, MAX_VALIDATION_ITEMS))
         new = by_item(log, most=most)
         if not len(new.items):
             self._knowledge = Knowledge(log)
-            return self.learn(run, None)
+            self.learn(run, None)
+            return
         self._knowledge = Knowledge(new.split.train, log.repeat_share)
         self.learn(run, partial(self.audience_score, new))
         self._knowledge = Knowledge(log)

@@ -3,7 +3,6 @@
 import torch
 
 from sparrec.models.baselines.popular import Popular
-from sparrec.models.new_items import Placing
 from sparrec.ranking.audiences import Products, Scorer
 
 
@@ -15,6 +14,3 @@ class UserPop(Popular):
     def audience_scorer(self) -> Scorer:
         activity = torch.from_numpy(self.knowledge.activity)[:, None]
         return lambda rows: Products(torch.ones(len(rows), 1), activity)
-
-    def take_in(self, placing: Placing) -> None:
-        self.adopt(self.settings)

@@ -1,0 +1,181 @@
+"""LARA beside its rivals and its ablations, its learning curves, and the cost of audiences among a million people.
+
+DATA_FOLDER holds ml-1m/ and beauty/. Finished runs are kept, so a run that was stopped goes on.
+"""
+
+import sys
+import time
+from collections.abc import Mapping
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+from contest import FIT, Entry, arguments, difference, one_thread, value
+from logs import read
+from measure import OURS, Bench, machine
+from tables import against, draw_curves, duration, figure, memory, section
+from timing import K, median_seconds
+
+import sparrec
+from sparrec.models.registry import model_class
+
+if TYPE_CHECKING:
+    from sparrec.evaluation.audiences import AudienceComparison
+
+METRICS = {"P": "precision", "MAP": "map", "N": "ndcg"}
+RIVALS = {name: Entry(name) for name in ("userpop", "bprknn", "lce", "nfm", "attribute-dnn", "ridge")}
+ABLATIONS = {
+    "partner=false": {"partner": False},
+    "uninterested=false": {"uninterested": False},
+    "users=interactions": {"users": "interactions"},
+}
+FORMS = {"lara": {}, "paper": {"preset": "paper"}}
+SEEDS, SEED_RANGE = 5, 0.01
+USERS, NEW_ITEMS, OLD_ITEMS = 1_000_000, 1000, 5000
+
+
+def one_run(data: Path, data_set: str, runs: Path, entry: Entry, seed: int) -> "AudienceComparison":
+    model = model_class(entry.model)(**entry.settings)
+    options = {"seeds": seed, "cache": runs / f"new-{data_set}", "progress": False}
+    return sparrec.compare_audiences(read(data, data_set), {"model": model}, **options, **FIT)
+
+
+def hold(options: Any, data_set: str, entries: Mapping[str, Entry]) -> "AudienceComparison":
+    """With differences from ridge regression."""
+    jobs = [(label, entry, seed) for label, entry in entries.items() for seed in range(entry.seeds)]
+    labels, *calls = zip(*jobs, strict=True)
+    runs: dict[str, list[Any]] = {label: [] for label in entries}
+    with ProcessPoolExecutor(options.jobs, get_context("spawn"), one_thread) as pool:
+        results = pool.map(partial(one_run, options.data, data_set, options.runs), *calls)
+        for done, (label, result) in enumerate(zip(labels, results, strict=True), start=1):
+            runs[label] += result.runs["model"]
+            print(f"{data_set}: {done} of {len(jobs)} runs", file=sys.stderr, flush=True)
+    return replace(result, runs=runs, reference="ridge")
+
+
+def scores(title: str, result: "AudienceComparison") -> str:
+    rows = [
+        {"Model": label}
+        | {f"{short}@{k}": value(result.figure(label, name, k)) for short, name in METRICS.items() for k in result.ks}
+        | {"P@10, against ridge": difference(result.figure(label))}
+        | {"Training": duration(result.figure(label)["seconds"])}
+        for label in result.runs
+    ]
+    return section(title, rows, [result.description])
+
+
+def ablations(result: "AudienceComparison", forms: list[str]) -> str:
+    """First seeds only, so that both sides of a difference have the same luck."""
+    first = replace(result, runs={label: attempts[:1] for label, attempts in result.runs.items()})
+    rows = [
+        {"Model": label, "P@10": value(row), "Against the whole": difference(row)}
+        for form, paired in ((form, first.against(form)) for form in forms)
+        for label in result.runs
+        if label.split(",")[0] == form and (row := paired.figure(label))
+    ]
+    return section("Ablations", rows, ["Each row is of seed 0."])
+
+
+def movielens(options: Any) -> str:
+    entries = dict(RIVALS)
+    for form, settings in FORMS.items():
+        entries[form] = Entry("lara", settings, SEEDS if form == "lara" else 1)
+        entries |= {f"{form}, {label}": Entry("lara", settings | less) for label, less in ABLATIONS.items()}
+    result, picture = hold(options, "ml-1m", entries), options.runs / "lara-curves.svg"
+    draw_curves(
+        {form: {label: curve(result, label) for label in entries if label.split(",")[0] == form} for form in FORMS},
+        "NDCG@10 on validation",
+        picture,
+    )
+    seeds = result.marks("lara")[..., 0].mean(axis=1)
+    spread = against(f"Their range is {np.ptp(seeds):.4f} (limit {SEED_RANGE})", np.ptp(seeds) <= SEED_RANGE)
+    notes = [
+        f"- The default's P@10 with each seed: {', '.join(f'{seed:.4f}' for seed in seeds)}. {spread}.",
+        f"- The learning curves are in {picture}.",
+    ]
+    return "\n".join([scores("MovieLens 1M", result), ablations(result, list(FORMS)), *notes])
+
+
+def curve(result: "AudienceComparison", label: str) -> list[float]:
+    phases = result.runs[label][0].record
+    return [epoch["validation"] for phase in phases for epoch in phase.epochs if "validation" in epoch]
+
+
+def beauty(options: Any) -> str:
+    entries = {name: Entry(name) for name in ("userpop", "ridge", "lara")}
+    entries["lara, partner=false"] = Entry("lara", ABLATIONS["partner=false"])
+    result = hold(options, "beauty", entries)
+    return scores("Amazon Beauty", result) + "\n" + ablations(result, ["lara"])
+
+
+def described(ids: np.ndarray) -> pl.DataFrame:
+    """Each item has one of 20 categories, a year and three of 200 tags."""
+    rng = np.random.default_rng(ids[0])
+    tags = ["|".join(f"tag{tag}" for tag in rng.choice(200, 3, replace=False)) for _ in ids]
+    categories = [f"category{number}" for number in rng.integers(20, size=len(ids))]
+    years = rng.integers(1980, 2025, len(ids))
+    return pl.DataFrame({"item_id": ids, "category": categories, "year": years, "tags": tags})
+
+
+def train_large(model: str, users: int, path: str) -> dict[str, Any]:
+    """Briefly, as what it learns makes no difference to the cost of an answer. A user has five likes."""
+    owners = np.repeat(np.arange(users), 5)
+    events = {"user_id": owners, "item_id": np.random.default_rng(0).integers(OLD_ITEMS, size=len(owners))}
+    log = sparrec.read(pl.DataFrame(events), described(np.arange(OLD_ITEMS)))
+    model_class(model)(epochs=1, early_stopping=False).fit(log, time_limit=20, device="cpu", progress=False).save(path)
+    return {}
+
+
+def ask_large(path: str) -> dict[str, Any]:
+    model, new = sparrec.load(path), described(OLD_ITEMS + np.arange(NEW_ITEMS))
+    began = time.perf_counter()
+    model.audience(new, K)
+    first = time.perf_counter() - began
+    later = median_seconds(lambda items: model.audience(items, K), [new] * 3, 30)
+    return {"first": first, "later": later, "width": model.item_vectors().shape[1]}
+
+
+def bare(users: int, width: int) -> dict[str, Any]:
+    """The product and top-k, in blocks of items or of people, whichever is quicker."""
+    import torch
+
+    items, people = torch.randn(NEW_ITEMS, width), torch.randn(users, width)
+
+    def in_blocks(sizes: tuple[int, int]) -> None:
+        for some in items.split(sizes[0]):
+            torch.cat([(some @ part.T).topk(K, sorted=False).values for part in people.split(sizes[1])], 1).topk(K)
+
+    return {"seconds": min(median_seconds(in_blocks, [sizes] * 3, 15) for sizes in ((50, users), (250, 20_000)))}
+
+
+def speed(options: Any, model: str = "lara", users: int = USERS) -> str:
+    bench, name = Bench(options.runs, options.runs), f"{model}-{users}"
+    path = str(bench.folder / f"{name}.sparrec")
+    bench.take(OURS, f"{name}-train", "lara.train_large", model=model, users=users, path=path)
+    ours = bench.take(OURS, f"{name}-audience", "lara.ask_large", path=path)
+    floor = bench.take(OURS, f"{name}-bare", "lara.bare", users=users, width=ours["width"])["seconds"]
+    rows = [{"Run": f"The bare product and top-{K}, {ours['width']} wide", "Time": duration(floor)}]
+    for label, seconds in (("First call after loading", ours["first"]), ("Later calls", ours["later"])):
+        ratio = against(f"{figure(seconds / floor)}× (limit 2)", seconds <= 2 * floor)
+        rows.append({"Run": label, "Time": duration(seconds), "Ratio": ratio})
+    peak = against(f"Peak memory, with loading: {memory(ours['peak'])} (limit 2 GB)", ours["peak"] < 2e9)
+    return section(f"Audiences for {NEW_ITEMS:,} items among {users:,} users", rows, [peak + "."])
+
+
+def main() -> None:
+    # Speed comes first, as a child's peak memory counts what its parent holds.
+    parts = {"speed": speed, "ml-1m": movielens, "beauty": beauty}
+    options = arguments(__doc__, list(parts))
+    print(f"Measured on {machine()}.", flush=True)
+    for name, part in parts.items():
+        if name in options.only:
+            print(part(options), flush=True)
+
+
+if __name__ == "__main__":
+    main()

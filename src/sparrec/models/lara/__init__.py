@@ -1,0 +1,1 @@
+"""LARA: an audience for an item that nobody has seen."""
