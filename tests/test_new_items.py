@@ -25,7 +25,7 @@ CATALOG = pl.DataFrame(
     }
 )
 NEW = CATALOG.head(4).with_columns(pl.col("item_id") + 100)
-BY_EVENTS_ALONE = ["ease", "itemknn"]
+BY_EVENTS_ALONE = ["itemknn"]
 
 
 @pytest.fixture(scope="module")

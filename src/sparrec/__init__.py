@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from sparrec.features.content import with_text as with_text
     from sparrec.features.graph import with_graph as with_graph
     from sparrec.io.events import read as read
+    from sparrec.models.auto.model import Auto as Auto
     from sparrec.models.baselines.als import ALS as ALS
     from sparrec.models.baselines.caser import Caser as Caser
     from sparrec.models.baselines.dqn import DQN as DQN

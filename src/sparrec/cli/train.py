@@ -1,7 +1,8 @@
 """`sparrec train`."""
 
+import time
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -28,13 +29,20 @@ from sparrec.cli.scores import report
 from sparrec.errors import InputError, unknown
 from sparrec.models.registry import MODELS, model_class
 
+if TYPE_CHECKING:
+    from sparrec.models.auto.model import Auto
+
+START_AND_END = 1.0  # seconds, for Python to start, and to save the model
+
 
 @reads_events
 def train(
     events: Events,
     *,
     out: Annotated[Path, Option(metavar="MODEL", help="The model file to write.")],
-    model: Annotated[str, Option(metavar="NAME", help=f"One of: {', '.join(MODELS)}.")] = "cog4rec",
+    model: Annotated[
+        str | None, Option(metavar="NAME", help=f"One of: {', '.join(MODELS)}.  [default: auto]")
+    ] = None,
     items: Items = None,
     images: Images = None,
     image_model: ImageModel = None,
@@ -49,7 +57,9 @@ def train(
     settings: Set = None,
     preset: Preset = None,
     seed: Seed = 0,
-    time_limit: Annotated[float | None, Option(metavar="SECONDS", help="Stop training after this long.")] = None,
+    time_limit: Annotated[
+        float | None, Option(metavar="SECONDS", help="Stop training after this long. Only auto has a default: 600.")
+    ] = None,
     resume: Annotated[bool, Option("--resume", help="Go on from the checkpoint of the same command.")] = False,
     device: Device = "auto",
     precision: Annotated[str, Option(metavar="auto|bf16|fp32", help="auto takes bf16 where it is faster.")] = "auto",
@@ -60,10 +70,12 @@ def train(
 
     The newest events are held out for the comparison. The saved model has then learned from them too.
     """
+    began = time.monotonic()
     from sparrec.evaluation import fit_and_compare
     from sparrec.features.graph import with_graph
     from sparrec.io.archive import check_writable
     from sparrec.io.events import read
+    from sparrec.models.auto.model import TIME_LIMIT, Auto
     from sparrec.training.devices import choose_device, choose_precision
     from sparrec.training.run import Run
 
@@ -73,7 +85,11 @@ def train(
     for written in (out, checkpoint):
         refuse_overwriting(written, events, items, images, graph, links)
     check_writable(checkpoint)
-    kind, chosen = model_class(model), dict(pairs("--set", settings))
+    chosen = dict(pairs("--set", settings))
+    if model is None and (preset or set(chosen) - set(Auto.settings_type.model_fields)):
+        model = "cog4rec"
+        tell("These settings are not auto's, so cog4rec is trained. --model names another.")
+    kind = model_class(model or "auto")
     if strays := [name for name in chosen if name not in kind.settings_type.model_fields]:
         raise unknown("setting", strays[0], kind.settings_type.model_fields)
     recommender = kind(preset=preset, **chosen)
@@ -88,6 +104,8 @@ def train(
     if graph:
         log = with_graph(log, graph, links, seed=seed, progress=True)
     tell_reading(log)
+    if isinstance(recommender, Auto):  # its limit is for the whole command
+        time_limit = max(1e-3, (time_limit or TIME_LIMIT) - (time.monotonic() - began) - START_AND_END)
     result = fit_and_compare(
         recommender,
         log,
@@ -99,6 +117,8 @@ def train(
         precision=precision,
     )
     recommender.save(out)
+    if isinstance(recommender, Auto):
+        tell_choice(recommender)
     tell(f"Saved {recommender.name} to {out}.")
     if any(phase.stopped_by == "time" for phase in recommender.record):
         tell(f"The time limit cut training short. The same command with --resume goes on from {checkpoint}.")
@@ -118,3 +138,10 @@ def train(
         tell(f"{reason}, so the model was not compared with the rules of thumb. {remedy}")
     if as_json:
         print("null")
+
+
+def tell_choice(auto: "Auto") -> None:
+    for trial in auto.trials.iter_rows(named=True):
+        score = "" if trial["validation"] is None else f"{trial['validation']:.3f} on validation, "
+        tell(f"  {trial['model']}: {score}{trial['seconds']:.0f} s, {trial['outcome']}")
+    tell(auto.choice)

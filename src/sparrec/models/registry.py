@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from sparrec.models.base import Recommender
 
 MODELS = {
+    "auto": "auto.model.Auto",
     "cog4rec": "cog4rec.COG4Rec",
     "mfgan": "mfgan.model.MFGAN",
     "lsic": "lsic.model.LSIC",

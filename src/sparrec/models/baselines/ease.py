@@ -10,6 +10,7 @@ from sparrec.data import Queries
 from sparrec.models.base import Recommender, Validate
 from sparrec.models.baselines.rule import popularity, start_of_last
 from sparrec.models.matrices import liked_matrix
+from sparrec.models.new_items import Placing
 from sparrec.progress import showing
 from sparrec.ranking.top import FixedRanking
 from sparrec.settings import Open, Settings, left_open
@@ -74,6 +75,10 @@ class EASE(Recommender[EASESettings]):
         scores = np.tile(gains.astype(np.float32), (len(queries), 1))
         scores[:, self.items] += liked_matrix(queries)[:, self.items] @ self.weights
         return torch.from_numpy(scores)
+
+    def take_in(self, placing: Placing) -> None:
+        """New items have no events, and so no weights."""
+        self.adopt(self.settings)
 
     def learned(self) -> dict[str, Any]:
         return {"items": self.items, "weights": self.weights}

@@ -1,0 +1,49 @@
+"""Several models' lists as one, by their ranks. Scores of different models have no common scale."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from sparrec.ranking.lists import EMPTY, Pairs
+
+DEPTH = 50  # of each list
+OFFSET = 4  # an item at rank r gets weight / (OFFSET + r)
+SHARES = (0.2, 0.35, 0.5)  # that a further model may take
+MOST_MODELS = 3
+LEAST_GAIN, LEAST_ERRORS = 0.005, 2.0  # a further model must add this share of the score, and so many standard errors
+
+Weights = dict[str, float]
+
+
+def fused(lists: Mapping[str, np.ndarray], weights: Weights) -> tuple[Pairs, np.ndarray]:
+    """Each query's distinct items, and their scores."""
+    items = np.hstack([lists[name] for name in weights])
+    votes = np.concatenate([w / (OFFSET + 1 + np.arange(lists[name].shape[1])) for name, w in weights.items()])
+    rows, places = np.nonzero(items != EMPTY)
+    keys, pairs = np.unique(rows << 32 | items[rows, places], return_inverse=True)
+    return Pairs(keys >> 32, keys & 0xFFFFFFFF), np.bincount(pairs, votes[places], len(keys))
+
+
+def best_blend(leader: str, others: list[str], marks: Callable[[Weights], np.ndarray], users: np.ndarray) -> Weights:
+    """Adds the model that helps most, for as long as one clearly does. `marks` scores each validation case."""
+    weights = {leader: 1.0}
+    best = marks(weights)
+    while len(weights) < MOST_MODELS:
+        options = [
+            {name: weight * (1 - share) for name, weight in weights.items()} | {other: share}
+            for other in others
+            for share in SHARES * (other not in weights)
+        ]
+        tried = [marks(option) for option in options]
+        at = max(range(len(options)), key=lambda at: tried[at].mean(), default=None)
+        if at is None or not clearly_better(tried[at], best, users):
+            break
+        weights, best = options[at], tried[at]
+    return weights
+
+
+def clearly_better(marks: np.ndarray, others: np.ndarray, users: np.ndarray) -> bool:
+    """A user's cases go together, so the standard error is of the users' sums."""
+    gains = marks - others
+    error = np.linalg.norm(np.bincount(users, gains - gains.mean()))
+    return bool(gains.sum() > max(LEAST_GAIN * others.sum(), LEAST_ERRORS * error))

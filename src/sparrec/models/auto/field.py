@@ -1,0 +1,42 @@
+"""Which models are worth their time on a log."""
+
+from typing import Any
+
+import numpy as np
+
+from sparrec.data import EventLog
+from sparrec.data.log import REPEATS_MATTER_FROM
+from sparrec.models.base import Recommender
+from sparrec.models.registry import model_class
+
+EASE_SHARE = 0.015  # of the time limit, for each of its solutions
+OPERATIONS_A_SECOND, PAIRS_A_SECOND = 2e10, 1e8  # of one modest core: in a dense solution, and in counting pairs
+NETWORKS_FROM = 500  # events
+
+
+def shortlist(log: EventLog, target: str, seconds: float) -> tuple[dict[str, Recommender[Any]], list[str]]:
+    """The candidates, cheap ones first and then the most promising, and why they are these."""
+    field: dict[str, dict[str, Any]] = {"popular": {}}
+    reasons = []
+    if log.repeat_share >= REPEATS_MATTER_FROM:
+        field["repeat"] = {}
+        reasons.append(f"{log.repeat_share:.0%} of the events repeat an item")
+    if np.square(log.lengths, dtype=np.float64).sum() / PAIRS_A_SECOND < 5 * EASE_SHARE * seconds or len(log) < 10_000:
+        items = np.clip(np.cbrt(EASE_SHARE * seconds * OPERATIONS_A_SECOND), 100, 5000)
+        field["ease"] = {"max_items": int(items)}
+
+    if len(log) < NETWORKS_FROM:
+        reasons.append("there are too few events for a network")
+    else:
+        graded = len({kind.value for kind in log.event_types if kind.value}) > 1 and log.ratings is None
+        networks = ["cog4rec" if graded else "sasrec", "gru4rec"]
+        reasons += ["some events are worth more than others"] * graded
+        if log.times is not None:
+            networks.insert(0 if target == "future" else 1 if _has_baskets(log) else 2, "lsic")
+            reasons += ["events come in baskets"] * _has_baskets(log)
+        field |= {name: {} for name in networks}
+    return {name: model_class(name)(**settings) for name, settings in field.items()}, reasons
+
+
+def _has_baskets(log: EventLog) -> bool:
+    return bool(log.baskets[-1] - log.baskets[0] < len(log) / 2)

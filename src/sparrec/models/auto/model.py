@@ -1,0 +1,218 @@
+"""`auto`: the course of its choice, and the answers of what it chose."""
+
+import copy
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+import polars as pl
+
+from sparrec.data import EventLog, Queries
+from sparrec.data.holdout import Holdout, hold_out
+from sparrec.data.splits import Cases
+from sparrec.errors import InputError, TrainingError, notify
+from sparrec.models.auto.blend import DEPTH, Weights, best_blend, clearly_better, fused
+from sparrec.models.auto.field import shortlist
+from sparrec.models.auto.trials import Trials
+from sparrec.models.base import Recommender, Validate
+from sparrec.models.baselines.rule import Rule
+from sparrec.models.knowledge import Knowledge
+from sparrec.models.new_items import Placing
+from sparrec.models.registry import model_class
+from sparrec.ranking.lists import EMPTY, Mask, Pairs, Ranked
+from sparrec.ranking.top import FixedRanking, top_of_pairs
+from sparrec.settings import Open, Settings, left_open
+from sparrec.training.run import Run
+
+TIME_LIMIT = 600.0
+CASES_A_SECOND, LEAST_CASES = 25, 300  # a short limit cannot afford long validations
+FEW_USERS = 50
+TRIAL_COLUMNS = {"model": str, "validation": float, "seconds": float, "weight": float, "outcome": str}
+LAST_SHARE = 0.97  # of the limit, where all training ends
+
+
+class AutoSettings(Settings):
+    models: str = ""
+    """The candidates' names, with commas between them. By default, those that suit the log."""
+    target: Literal["next", "future"] = "next"
+    """What candidates are judged on: each next step, or all that a user likes later."""
+    blend: bool = True
+    """Whether several models may be blended."""
+    epochs: Open[int] = left_open(ge=1)
+    """The most passes of each network."""
+
+
+class Auto(Recommender[AutoSettings]):
+    """The best of the models that suit a log, or a blend of them. `choice` says which, and why."""
+
+    name = "auto"
+    settings_type = AutoSettings
+    finds: ClassVar[str] = "taste"
+
+    members: dict[str, Recommender[Any]]  # the leader first
+    weights: Weights
+    choice: str
+    _table: list[dict[str, Any]]
+
+    @property
+    def trials(self) -> pl.DataFrame:
+        """Each candidate's validation score, its seconds, its weight in the blend, and what became of it."""
+        return pl.DataFrame(self._table, TRIAL_COLUMNS)
+
+    @property
+    def parts(self) -> list[Recommender[Any]]:
+        return list(self.members.values())
+
+    def study(
+        self, log: EventLog, run: Run, on_trial: Callable[[Self, Holdout], None] | None, validation: Cases | None
+    ) -> None:
+        run.time_limit = run.time_limit or TIME_LIMIT
+        holdout = hold_out(log) if validation is None else None
+        cases = holdout.validation if holdout else validation
+        if not cases:
+            self._knowledge = Knowledge(log)
+            self.learn(run, None)
+            return
+        most, rng = max(LEAST_CASES, int(CASES_A_SECOND * run.time_limit)), np.random.default_rng(0)
+        self._knowledge = Knowledge(holdout.split.train if holdout else log, log.repeat_share)
+        cases = cases.ahead(self.log.lengths) if self.settings.target == "future" else cases
+        trials = Trials(self.knowledge, cases.sample(most, rng), run)
+        field, reasons = self._field(log, run.time_limit)
+        for name, model in field.items():
+            model.settings = model.adapt(log)
+            trials.hold(name, model)
+        self._choose(trials, reasons)
+        if holdout:
+            if on_trial:
+                on_trial(self, replace(holdout, test=holdout.test.sample(most, rng)))
+            self._knowledge = Knowledge(log)
+            self._refit(trials, holdout)
+        self.record = [phase for member in self.parts for phase in member.record]
+
+    def learn(self, run: Run, validate: Validate | None) -> None:
+        """For a log with nothing to hold out."""
+        name = "repeat" if self.knowledge.repeats_matter else "ease"
+        model = model_class(name)()
+        model._knowledge = self.knowledge
+        model.learn(run, None)
+        self.members, self.weights, self._table = {name: model}, {name: 1.0}, []
+        self.choice = f"auto chose {name}, without a trial: no two users have an event to hold out."
+        notify("The log is too small to tell models apart. Train again when there are more events.")
+
+    def rank(self, queries: Queries, mask: Mask, k: int) -> Ranked:
+        """Ranks are taken before any filter, so that a filter never reorders a list. The leader fills what is left."""
+        leader = self.parts[0]
+        if len(self.members) == 1:
+            return leader.rank(queries, mask, k)
+        unfiltered, depth = Mask(self.knowledge.known, mask.hidden), min(DEPTH, len(mask.allowed))
+        lists = {name: member.rank(queries, unfiltered, depth).items for name, member in self.members.items()}
+        pairs, scores = fused(lists, self.weights)
+        ranked = top_of_pairs(pairs, scores, mask, len(queries), k)
+        if len(short := np.flatnonzero(ranked.items[:, -1] == EMPTY)):
+            ranked[short] = _filled(
+                ranked.items[short], ranked.scores[short], leader.rank(queries[short], mask[short], k)
+            )
+        return ranked
+
+    @property
+    def fallback(self) -> FixedRanking:
+        return self.parts[0].fallback
+
+    def take_in(self, placing: Placing) -> None:
+        self.members = {name: copy.copy(member) for name, member in self.members.items()}
+        for member in self.parts:
+            member._knowledge = self.knowledge
+            member.take_in(placing)
+
+    def learned(self) -> dict[str, Any]:
+        members = [
+            {
+                "model": name,
+                "weight": self.weights[name],
+                "requested": member.requested.model_dump(),
+                "settings": member.settings.model_dump(),
+                "learned": member.learned(),
+            }
+            for name, member in self.members.items()
+        ]
+        return {"members": members, "choice": self.choice, "trials": self._table}
+
+    def restore(self, learned: dict[str, Any]) -> None:
+        self.members, self.weights, self.choice, self._table = {}, {}, learned["choice"], learned["trials"]
+        for tree in learned["members"]:
+            member = model_class(tree["model"])(**tree["requested"])
+            member.settings, member._knowledge = member.requested.of(tree["settings"]), self.knowledge
+            member.restore(tree["learned"])
+            self.members[member.name], self.weights[member.name] = member, tree["weight"]
+
+    def _field(self, log: EventLog, seconds: float) -> tuple[dict[str, Recommender[Any]], list[str]]:
+        s = self.settings
+        field, reasons = shortlist(log, s.target, seconds)
+        if named := [model_class(name.strip()) for name in s.models.split(",") if name.strip()]:
+            if unfit := [kind.name for kind in named if kind is Auto or kind.needs_attributes or kind.builds_lists]:
+                raise InputError(f"auto cannot judge {unfit[0]} by next items. Train it with --model {unfit[0]}.")
+            field, reasons = {kind.name: field.get(kind.name) or kind() for kind in named}, []
+        for name, model in field.items():
+            if s.epochs and "epochs" in model.settings_type.model_fields:
+                field[name] = type(model)(epochs=s.epochs)
+        return field, reasons
+
+    def _choose(self, trials: Trials, reasons: list[str]) -> None:
+        scores = {name: trial.score for name, trial in trials.held.items() if trial.score is not None}
+        if not scores:
+            outcomes = "; ".join(f"{name} {trial.outcome}" for name, trial in trials.held.items())
+            raise TrainingError(f"No candidate could be trained: {outcomes}")
+        users, (leader, *others) = trials.cases.queries.users, sorted(scores, key=lambda name: -scores[name])
+        self.weights = best_blend(leader, others * self.settings.blend, trials.marks, users)
+        self.members = {name: trials.held[name].model for name in self.weights}
+        self._table = [
+            {
+                "model": name,
+                "validation": trial.score,
+                "seconds": trial.seconds,
+                "weight": self.weights.get(name, 0.0),
+                "outcome": "chosen" if name in self.weights else trial.outcome,
+            }
+            for name, trial in trials.held.items()
+        ]
+
+        marks, words = trials.marks(self.weights), []
+        if len(self.weights) == 1:
+            words.append(f"auto chose {leader}, which had the best NDCG@10 on validation, {scores[leader]:.3f}.")
+        else:
+            shares = ", ".join(f"{name} {weight:.0%}" for name, weight in self.weights.items())
+            words.append(f"auto chose a blend ({shares}), which had an NDCG@10 of {marks.mean():.3f} on validation.")
+            words.append(f"The best single model, {leader}, had {scores[leader]:.3f}.")
+        rules = [name for name in (leader, *others) if isinstance(trials.held[name].model, Rule)]
+        if rules and list(self.weights) == rules[:1]:
+            words.append("No model beat this simple rule.")
+        elif rules:
+            ending = "." if clearly_better(marks, trials.marks({rules[0]: 1.0}), users) else ": the gap may be luck."
+            words.append(f"The best simple rule, {rules[0]}, had {scores[rules[0]]:.3f}{ending}")
+        words += [f"The candidates were picked because {', and '.join(reasons)}."] * bool(reasons)
+        self.choice = " ".join(words)
+        if (count := len(np.unique(users))) < FEW_USERS:
+            notify(f"The log is too small to tell models apart. Users whom auto could judge them on: {count}.")
+
+    def _refit(self, trials: Trials, holdout: Holdout) -> None:
+        """The quickest first, each with a part of the time that is left in proportion to its trial's."""
+        waiting = sorted((trials.held[name] for name in self.members), key=lambda trial: trial.seconds)
+        for at, trial in enumerate(waiting):
+            share = trial.seconds / sum(later.seconds for later in waiting[at:])
+            # A model's training loop holds on to the run of its trial, so that is the one to extend.
+            trial.run.started, trial.run.time_limit = time.monotonic(), share * trials.run.seconds_left(LAST_SHARE)
+            trial.run.time_limit = max(trial.run.time_limit, 1e-3)
+            trial.model._knowledge = self.knowledge
+            trial.model.learn_rest(trial.run, holdout)
+
+
+def _filled(items: np.ndarray, scores: np.ndarray, spare: Ranked) -> Ranked:
+    """Short lists, followed by the other items of `spare` with a score of 0."""
+    items, scores = np.hstack([items, spare.items]), np.hstack([scores, np.zeros_like(spare.scores)])
+    rows, places = np.nonzero(items != EMPTY)
+    once = np.sort(np.unique(rows << 32 | items[rows, places], return_index=True)[1])
+    rows, places = rows[once], places[once]
+    anything = Mask(np.ones(items.max() + 1, dtype=bool))
+    return top_of_pairs(Pairs(rows, items[rows, places]), scores[rows, places], anything, *spare.items.shape)
