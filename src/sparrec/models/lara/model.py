@@ -31,6 +31,7 @@ from sparrec.training.phase import Batches
 PENALTIES = (5.0, 2.0, 15.0, 50.0)  # the first holds without validation
 MAX_INTERACTION_ITEMS = 50_000
 UNGUIDED_EPOCHS = 1
+LEAST_GAIN = 0.005
 
 
 class LARA(ForNewItems[LARASettings], OneNetwork[LARASettings]):
@@ -68,6 +69,12 @@ class LARA(ForNewItems[LARASettings], OneNetwork[LARASettings]):
         if epochs:
             phase = self.phase("training" + again, epochs, validate, Sparring(self.network, judge, self.root, s))
             self.train(replace(phase, must_gain=self.root is not None))
+
+    def epochs_kept(self, name: str) -> int:
+        """A gain as small as luck is not worth training for again, when nothing can tell if that run strays."""
+        phase = next(phase for phase in self.record if phase.name == name)
+        best = max(epoch.get("validation", 0.0) for epoch in phase.epochs)
+        return 0 if phase.before is not None and best <= phase.before * (1 + LEAST_GAIN) else phase.best_epoch
 
     def adopt(self, settings: LARASettings) -> None:
         changed, self.settings = (settings.l2 or PENALTIES[0]) != (self.settings.l2 or PENALTIES[0]), settings
