@@ -19,6 +19,7 @@ from sparrec.cli.explain import explain
 from sparrec.cli.inspect import inspect
 from sparrec.cli.output import tell
 from sparrec.cli.recommend import recommend
+from sparrec.cli.shop import rerank, similar, together
 from sparrec.cli.simulate import estimate, simulate
 from sparrec.cli.train import train
 from sparrec.errors import InputError, SparrecError
@@ -54,6 +55,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 for command in (demo, inspect, train, recommend, audience, add_items, explain, evaluate, simulate, estimate, dataset):
+    app.command()(command)
+for command in (similar, together, rerank):
     app.command()(command)
 
 

@@ -1,10 +1,15 @@
-"""Which items a request allows."""
+"""Which items a request allows, and the item columns that it names."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+from numbers import Integral
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from sparrec.data import Attribute, Catalog, Labels, Numbers, Texts
+from sparrec.data import Attribute, Catalog, Labels, Numbers, Texts, Vectors
+from sparrec.data.ragged import offsets_of
 from sparrec.errors import InputError, unknown
 from sparrec.io.ids import keys_of
 
@@ -14,32 +19,103 @@ def several(values: object) -> list[object]:
     return list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
 
 
+def check_count(name: str, count: object) -> None:
+    if isinstance(count, bool) or not isinstance(count, Integral) or count < 1:
+        raise InputError(f"{name} must be a whole number of 1 or more. It is {count!r}.")
+
+
 def allowed_items(catalog: Catalog, where: Mapping[str, object], block: object) -> np.ndarray:
     """An item must match one of the values of each column in `where`, and not be in `block`."""
     allowed = np.ones(len(catalog), dtype=bool)
-    columns = {name.casefold(): column for name, column in catalog.attributes.items()}
     for name, values in where.items():
-        if not columns:
-            raise InputError(f"Cannot filter by {name!r}: the model knows no item columns. Train it with --items.")
-        if name.casefold() not in columns:
-            raise unknown("item column", name, catalog.attributes)
-        allowed &= _matches(name, columns[name.casefold()], {key.casefold() for key in keys_of(several(values))})
+        column, matches = Column.named(catalog, name), np.zeros(len(catalog), dtype=bool)
+        for value in several(values):
+            matches[column.having(value)] = True
+        allowed &= matches
     if blocked := several(block):
         rows = catalog.ids.find(keys_of(blocked))
         allowed[rows[rows >= 0]] = False
     return allowed
 
 
-def _matches(name: str, column: Attribute, wanted: set[str]) -> np.ndarray:
+@dataclass(frozen=True, eq=False)
+class Column:
+    """An item column of any kind as numbered values, indexed both ways, so that a request never scans it."""
+
+    name: str
+    numeric: bool
+    values: dict[str | float, int]  # the code of each; text is in lower case
+    spellings: dict[str | float, str | float]
+    offsets: np.ndarray  # item i has `codes[offsets[i]:offsets[i + 1]]`
+    codes: np.ndarray
+    starts: np.ndarray  # the value with code c belongs to `items[starts[c]:starts[c + 1]]`
+    items: np.ndarray
+
+    @staticmethod
+    def named(catalog: Catalog, name: str) -> "Column":
+        if not catalog.attributes:
+            raise InputError(f"Cannot filter by {name!r}: the model knows no item columns. Train it with --items.")
+        own = next((own for own in catalog.attributes if own.casefold() == str(name).casefold()), None)
+        if own is None:
+            raise unknown("item column", str(name), catalog.attributes)
+        made = _COLUMNS.setdefault(catalog, {})
+        if own not in made:
+            made[own] = _indexed(own, catalog.attributes[own], len(catalog))
+        return made[own]
+
+    def code(self, value: object) -> int | None:
+        return self.values.get(self._key(value))
+
+    def having(self, value: object) -> np.ndarray:
+        """The items with this value."""
+        code = self.code(value)
+        return self.items[:0] if code is None else self.items[self.starts[code] : self.starts[code + 1]]
+
+    def no_such(self, value: object) -> InputError:
+        key = self._key(value)
+        if isinstance(key, float):
+            near = keys_of(sorted(self.values, key=lambda other: abs(float(other) - key))[:1])
+        else:
+            texts = [str(other) for other in self.values]
+            near = [str(self.spellings[text]) for text in get_close_matches(key, texts, n=1, cutoff=0)]
+        hint = f"The nearest is {near[0]!r}." if near else "The column is empty."
+        return InputError(f"No item has the value {keys_of([value])[0]!r} in the column {self.name!r}. {hint}")
+
+    def _key(self, value: object) -> str | float:
+        text = keys_of([value])[0]
+        try:
+            return float(text) if self.numeric else text.casefold()
+        except ValueError:
+            raise InputError(f"The item column {self.name!r} holds numbers. Filter it by a number.") from None
+
+
+_COLUMNS: WeakKeyDictionary[Catalog, dict[str, Column]] = WeakKeyDictionary()
+
+
+def _indexed(name: str, column: Attribute, count: int) -> Column:
     match column:
-        case Labels(names, offsets, codes):
-            hits = np.array([label.casefold() in wanted for label in names], dtype=bool)[codes]
-            return np.diff(np.append(0, hits.cumsum())[offsets]) > 0
+        case Vectors():
+            raise InputError(f"The item column {name!r} holds vectors. Filter by a category, a number or a text.")
+        case Labels(labels, offsets, places):
+            names, items = list(labels), np.repeat(np.arange(count), np.diff(offsets))
         case Texts(texts):
-            return np.array([text is not None and text.casefold() in wanted for text in texts])
+            items = np.flatnonzero([text is not None for text in texts])
+            names, places = [text for text in texts if text is not None], np.arange(len(items))
         case Numbers(numbers):
-            try:
-                return np.isin(numbers, [float(value) for value in wanted])
-            except ValueError:
-                raise InputError(f"The item column {name!r} holds numbers. Filter it by a number.") from None
-    raise InputError(f"The item column {name!r} holds vectors. Filter by a category, a number or a text.")
+            items = np.flatnonzero(~np.isnan(numbers))
+            distinct, places = np.unique(numbers[items], return_inverse=True)
+            names = distinct.tolist()
+    keys: list[str | float] = [own.casefold() if isinstance(own, str) else own for own in names]
+    values = {key: code for code, key in enumerate(dict.fromkeys(keys))}
+    pairs = np.unique(items << 32 | np.array([values[key] for key in keys], dtype=np.int64)[places])
+    items, codes = pairs >> 32, pairs & 0xFFFFFFFF
+    return Column(
+        name,
+        isinstance(column, Numbers),
+        values,
+        dict(zip(keys, names, strict=True)),
+        offsets_of(np.bincount(items, minlength=count)),
+        codes,
+        offsets_of(np.bincount(codes, minlength=len(values))),
+        items[np.argsort(codes, kind="stable")],
+    )

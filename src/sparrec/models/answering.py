@@ -1,0 +1,138 @@
+"""A model's answers on row numbers: masks, the fallback, and the hooks by which a method ranks."""
+
+import copy
+from collections.abc import Mapping
+from typing import ClassVar, Self
+
+import numpy as np
+import torch
+
+from sparrec.data import EventLog, Queries
+from sparrec.errors import InputError
+from sparrec.models.abilities import FindsAudience
+from sparrec.models.audience import audiences, no_audience
+from sparrec.models.diversity import Limits, Lists
+from sparrec.models.knowledge import Knowledge
+from sparrec.models.new_items import Placing
+from sparrec.progress import showing
+from sparrec.ranking.lists import Mask, Pairs, Ranked
+from sparrec.ranking.top import FixedRanking, top_k
+
+SCORES_AT_ONCE = 2**22
+QUERIES_AT_ONCE = 2**13
+MAX_ROWS = 500_000_000  # in one answer
+
+
+class Answering:
+    name: ClassVar[str]
+    _knowledge: Knowledge | None
+
+    @property
+    def knowledge(self) -> Knowledge:
+        if self._knowledge is None:
+            raise InputError(f"This {self.name} model is not trained yet. Call fit(log) first.")
+        return self._knowledge
+
+    @property
+    def log(self) -> EventLog:
+        """The events that the model learned from."""
+        return self.knowledge.log
+
+    def answer(
+        self,
+        queries: Queries,
+        k: int,
+        *,
+        seen: str = "auto",
+        allowed: np.ndarray | None = None,
+        candidates: Pairs | None = None,
+        hidden: Pairs | None = None,
+        at_most: Mapping[str, int] | None = None,
+        progress: bool = False,
+    ) -> tuple[Ranked, np.ndarray]:
+        """`recommend` on row numbers: the lists, no wider than the catalogue, and which of them are the fallback.
+
+        `hidden` stands in for what `seen` would hide.
+        """
+        knowledge = self.knowledge
+        allowed = knowledge.known if allowed is None else knowledge.known & allowed
+        k = min(k, len(allowed))
+        if len(queries) * k > MAX_ROWS:
+            raise InputError(f"That is more than {MAX_ROWS:,} rows. Ask for fewer users at a time, or a smaller k.")
+        states = knowledge.states(queries)
+        limits = Limits.of(self.log.catalog, at_most)
+        lengths = states.ends - states.starts
+        ranked = Ranked.empty(len(queries), k)
+        order = np.argsort(lengths, kind="stable")  # histories of like length need little padding
+        with showing("Ranking", progress) as advance:
+            for first in range(0, max(1, len(order)), QUERIES_AT_ONCE):
+                rows = order[first : first + QUERIES_AT_ONCE]
+                unwanted = hidden[rows] if hidden else knowledge.seen(queries[rows], seen)
+                mask = Mask(allowed, unwanted, candidates and candidates[rows])
+                blank, rest = np.flatnonzero(lengths[rows] == 0), np.flatnonzero(lengths[rows])
+                if len(blank):
+                    ranked[rows[blank]] = limits.top(self._popular(mask[blank]), len(blank), k, allowed)
+                if len(rest):
+                    lists = self._personal(states[rows[rest]], mask[rest] if len(blank) else mask)
+                    ranked[rows[rest]] = limits.top(lists, len(rest), k, allowed)
+                advance(first / max(1, len(order)), f"{first + len(rows):,} of {len(order):,} lists")
+        return ranked, lengths == 0
+
+    @torch.no_grad()
+    def find_audience(
+        self, items: np.ndarray, k: int, *, cap: int | None = None, seen: str = "auto", progress: bool = False
+    ) -> tuple[Ranked, np.ndarray]:
+        """`audience` on different rows of the catalogue: lists of users, and which of them are the fallback."""
+        if not isinstance(self, FindsAudience):
+            raise no_audience(self.name)
+        k, blank = min(k, len(self.log.users)), ~self.placed(items)
+        if len(items) * k > MAX_ROWS:
+            raise InputError(f"That is more than {MAX_ROWS:,} rows. Ask for fewer items at a time, or a smaller k.")
+        return audiences(self.knowledge, self.audience_scorer(), items, blank, k, cap, seen, progress), blank
+
+    def _with(self, knowledge: Knowledge) -> Self:
+        model = copy.copy(self)
+        model._knowledge = knowledge
+        if len(knowledge.known) > knowledge.fitted_on:
+            model.take_in(Placing(knowledge))
+        return model
+
+    def _popular(self, mask: Mask) -> Lists:
+        return lambda rows, k: self.fallback.top(mask[rows], len(rows), k)
+
+    def _personal(self, states: Queries, mask: Mask) -> Lists:
+        return lambda rows, k: self.rank(
+            *((states, mask) if len(rows) == len(states) else (states[rows], mask[rows])), k
+        )
+
+    # What a method supplies for answering.
+
+    @property
+    def fallback(self) -> FixedRanking:
+        """The list for someone of whom nothing is known."""
+        return self.knowledge.fallback
+
+    def rank(self, queries: Queries, mask: Mask, k: int) -> Ranked:
+        """The lists for histories that are not empty. By default, the top of `scores`."""
+        ranked = Ranked.empty(len(queries), k)
+        step = max(8, SCORES_AT_ONCE // len(mask.allowed))
+        if len(queries) <= step:
+            return top_k(self.scores(queries), mask, k)
+        for first in range(0, len(queries), step):
+            rows = np.arange(first, min(first + step, len(queries)))
+            ranked[rows] = top_k(self.scores(queries[rows]), mask[rows], k)
+        return ranked
+
+    def scores(self, queries: Queries) -> torch.Tensor:
+        """A new queries × items tensor."""
+        raise NotImplementedError
+
+    def take_in(self, placing: Placing) -> None:
+        """Makes a shallow copy fit its longer catalogue, by replacing what it shares, and never by changing that."""
+        raise InputError(
+            f"A {self.name} model knows items by their events alone. For new items, train lara or cog4rec."
+        )
+
+    def placed(self, items: np.ndarray) -> np.ndarray:
+        """Whether anything is known of each of these items."""
+        return Placing(self.knowledge).usable()[items]

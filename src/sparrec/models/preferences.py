@@ -1,0 +1,79 @@
+"""A list for a newcomer who has only said what they like."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from sparrec.data import Catalog, EventLog, Ids, Queries
+from sparrec.data.ragged import offsets_of
+from sparrec.errors import InputError
+from sparrec.models.answering import Answering
+from sparrec.models.diversity import Limits
+from sparrec.models.filters import Column, several
+from sparrec.ranking.lists import EMPTY, Ranked
+
+STAND_INS = 10  # items, for two histories
+
+
+def preferred(
+    model: Answering, preferences: Mapping[str, object], k: int, allowed: np.ndarray, at_most: Mapping[str, int] | None
+) -> tuple[Ranked, np.ndarray]:
+    """One list, and how many of the stated values each item of the catalogue has.
+
+    Items with more of them come first. Among equals the model decides, as if the newcomer had liked the best-liked of
+    the best matches. Many models would never offer a history's own items, so these are dealt into two histories, each
+    of which can recommend the other's, and an item takes its better place.
+    """
+    matches, allowed = _matches(model.log.catalog, preferences), allowed & model.knowledge.known
+    liked = model.knowledge.fallback
+    best = liked.order[(matches * model.knowledge.known)[liked.order] > 0]
+    # An item that nobody has liked may mean nothing to the model, so it stands in last.
+    best = best[np.argsort(-matches[best] * (liked.scores[best] > 0), kind="stable")[:STAND_INS]]
+    queries = _histories(model.log, [best[0::2][::-1], best[1::2][::-1]])
+
+    def lists(_: np.ndarray, depth: int) -> Ranked:
+        found: list[int] = []
+        for count in np.flatnonzero(np.bincount(matches[allowed]))[::-1]:
+            if len(found) < depth:
+                both = model.answer(queries, depth - len(found), seen="hide", allowed=allowed & (matches == count))[0]
+                in_turns = both.items[::-1].T.ravel()
+                found += dict.fromkeys(in_turns[in_turns != EMPTY].tolist())
+        ranked, items = Ranked.empty(1, depth), np.array(found[:depth], dtype=np.int64)
+        ranked.items[0, : len(items)] = items
+        ranked.scores[0, : len(items)] = matches[items] + 1 / np.arange(2, len(items) + 2)
+        return ranked
+
+    return Limits.of(model.log.catalog, at_most).top(lists, 1, min(k, len(allowed)), allowed), matches
+
+
+def _matches(catalog: Catalog, preferences: Mapping[str, object]) -> np.ndarray:
+    if not isinstance(preferences, Mapping) or not any(map(several, preferences.values())):
+        raise InputError("Preferences map item columns to values, as in {'genres': ['Comedy', 'War']}. Give one.")
+    if not catalog.attributes:
+        raise InputError("Preferences are values of item columns, and the model knows none. Train it with --items.")
+    stated = {}
+    for name, values in preferences.items():
+        column = Column.named(catalog, name)
+        for value in several(values):
+            if not len(items := column.having(value)):
+                raise column.no_such(value)
+            stated[column.name, column.code(value)] = items
+    return np.bincount(np.concatenate(list(stated.values())), minlength=len(catalog))
+
+
+def _histories(log: EventLog, histories: list[np.ndarray]) -> Queries:
+    """Each is one visit, of the log's most valuable kind of event."""
+    lengths = np.array([len(items) for items in histories])
+    kind = max(range(len(log.event_types)), key=lambda row: (log.event_types[row].in_state, log.event_types[row].value))
+    return Queries.whole(
+        EventLog(
+            users=Ids([str(row) for row in range(len(histories))]),
+            catalog=log.catalog,
+            event_types=log.event_types,
+            offsets=offsets_of(lengths),
+            items=np.concatenate(histories).astype(np.int32),
+            kinds=np.full(lengths.sum(), kind, dtype=np.int16),
+            visits=np.repeat(np.arange(len(histories), dtype=np.int32), lengths),
+            baskets=np.arange(lengths.sum(), dtype=np.int32),
+        )
+    )
