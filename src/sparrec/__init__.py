@@ -57,6 +57,7 @@ if TYPE_CHECKING:
     from sparrec.models.lird.model import LIRD as LIRD
     from sparrec.models.lsic.model import LSIC as LSIC
     from sparrec.models.mfgan.model import MFGAN as MFGAN
+    from sparrec.report.comparison import write_report as write_report
     from sparrec.simulation.simulator import Simulator as Simulator
 
 __version__ = version("sparrec")
@@ -73,6 +74,7 @@ _HOMES = {
     "evaluate": "evaluation",
     "estimate": "evaluation.off_policy",
     "play": "evaluation.play",
+    "write_report": "report.comparison",
     "Simulator": "simulation.simulator",
 } | {title: f"models.{module}" for module, title in (place.rsplit(".", 1) for place in _MODELS.values())}
 

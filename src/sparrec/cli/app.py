@@ -12,6 +12,7 @@ from typer.core import TyperGroup
 
 from sparrec import __version__
 from sparrec.cli.audience import add_items, audience
+from sparrec.cli.compare import compare
 from sparrec.cli.dataset import dataset
 from sparrec.cli.demo import demo
 from sparrec.cli.evaluate import evaluate
@@ -37,6 +38,7 @@ class _Commands(TyperGroup):
             raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
         except KeyboardInterrupt:
             advice = " To go on, run the same command with --resume." if ctx.invoked_subcommand == "train" else ""
+            advice += " To go on, run the same command again." if ctx.invoked_subcommand == "compare" else ""
             tell(f"Interrupted.{advice}")
             raise typer.Exit(130) from None
         except BrokenPipeError:
@@ -54,7 +56,20 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for command in (demo, inspect, train, recommend, audience, add_items, explain, evaluate, simulate, estimate, dataset):
+for command in (
+    demo,
+    inspect,
+    train,
+    recommend,
+    audience,
+    add_items,
+    explain,
+    evaluate,
+    compare,
+    simulate,
+    estimate,
+    dataset,
+):
     app.command()(command)
 for command in (similar, together, rerank):
     app.command()(command)

@@ -1,26 +1,43 @@
 """`sparrec demo`."""
 
-from typing import Any
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
 
 from sparrec.cli.output import show, table, tell
 from sparrec.cli.recommend import with_titles
-from sparrec.cli.scores import ndcg_by_event
+from sparrec.cli.scores import ndcg_by_event, standings
 from sparrec.models.registry import model_class
+
+if TYPE_CHECKING:
+    from sparrec.data import EventLog
 
 VISITORS = 1750
 SETTINGS: dict[str, Any] = {"dim": 32, "layers": 1, "max_length": 20, "epochs": 8}
 TIME_LIMIT = 40.0  # seconds, for slow machines
 
 
-def demo() -> None:
+def demo(
+    report: Annotated[
+        Path | None, Option(metavar="FILE.html", help="Compare several models instead, and write their report.")
+    ] = None,
+) -> None:
     """Try it all on a generated shop, in about a minute."""
     from sparrec.evaluation import fit_and_compare
+    from sparrec.io.archive import check_writable
     from sparrec.io.events import read
     from sparrec.simulation.shop import demo_shop
 
+    if report:
+        check_writable(report)
     events, items = demo_shop(VISITORS)
     log = read(events, items)
     tell(f"Made a shop with {len(items):,} products, {len(log.users):,} visitors and {len(log):,} events. Training.")
+    if report:
+        _compare(log, report)
+        return
     model = model_class("cog4rec")(**SETTINGS)
     result = fit_and_compare(model, log, time_limit=TIME_LIMIT)
 
@@ -37,3 +54,16 @@ def demo() -> None:
     if result is not None:
         show(result.description, ndcg_by_event(result), result.verdict())
     show("Now with your own log:\n  sparrec train events.csv --out shop.sparrec\n  sparrec recommend shop.sparrec")
+
+
+def _compare(log: "EventLog", report: Path) -> None:
+    from sparrec.evaluation import compare
+    from sparrec.evaluation.field import with_yardsticks
+    from sparrec.report.comparison import write_report
+
+    log = replace(log, report=replace(log.report, source="the demo shop"))
+    field = with_yardsticks(["itemknn", "ease", model_class("cog4rec")(**SETTINGS)])
+    result = compare(field, log, time_limit=TIME_LIMIT)
+    write_report(result, report)
+    show(*standings(result), str(result.conclusion), f"Open {report} in a browser.")
+    show("Now with your own log:\n  sparrec compare events.csv --report report.html")

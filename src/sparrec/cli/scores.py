@@ -47,3 +47,30 @@ def _all_metrics(result: "Comparison", k: int) -> "Table":
     titles = {metric: title for metric, title in _TITLES.items() if metric in result.frame["metric"]}
     rows = [[model, *(f"{result.figure(model, metric, k)['value']:.3f}" for metric in titles)] for model in result.runs]
     return table(f"The top {k} among {result.candidates}", ["model", *titles.values()], rows)
+
+
+def standings(result: "Comparison") -> list["Table"]:
+    """All models against the reference, and each method against itself without its partner."""
+
+    def against(model: str, rival: str) -> list[str]:
+        gap = result.difference(model, rival)
+        low, high = gap["difference_low"], gap["difference_high"]
+        return (
+            ["", ""]
+            if model == rival
+            else [f"{gap['difference']:+.3f}", "" if low is None else f"{low:+.3f} to {high:+.3f}"]
+        )
+
+    def scores(model: str) -> list[str]:
+        return [f"{result.figure(model, events=events)['value']:.3f}" for events in result.headline_events]
+
+    rows = [
+        [model, *scores(model), *against(model, result.reference), f"{result.cost(model)['seconds']:.1f}"]
+        for model in result.ranking
+    ]
+    title, gaps = f"NDCG@{result.headline_k} among {result.candidates}", ["gain", "95% interval"]
+    tables = [table(f"{title}, against {result.reference}", ["model", *result.headline_events, *gaps, "seconds"], rows)]
+    if result.twins:
+        helped = [[model, *against(model, twin)] for model, twin in result.twins.items()]
+        tables.append(table("What the partner adds", ["model", *gaps], helped))
+    return tables

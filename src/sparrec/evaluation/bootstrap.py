@@ -27,7 +27,7 @@ def resampled_means(sums: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 def interval(draws: np.ndarray) -> tuple[float, float]:
     """The middle 95%."""
-    low, high = np.nanquantile(draws, [0.025, 0.975])
+    low, high = np.quantile(draws[~np.isnan(draws)], [0.025, 0.975])
     return float(low), float(high)
 
 

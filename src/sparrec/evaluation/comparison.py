@@ -1,16 +1,18 @@
-"""The result of a comparison: as a frame, as JSON and in words."""
+"""The result of a comparison: as a frame, as JSON, in words and in a notebook."""
 
 import json
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import polars as pl
 
 from sparrec.errors import InputError, unknown
 from sparrec.evaluation.bootstrap import MIN_USERS, interval, p_value, resampled_means
+from sparrec.evaluation.conclusion import Conclusion, conclude
 from sparrec.evaluation.exam import ALL, VALUED, Exam, Figure
+from sparrec.evaluation.segments import segments_of
 from sparrec.training.run import PhaseRecord
 
 _NUMBERS = ["value", "low", "high", "seed_sd", "difference", "difference_low", "difference_high", "p_value", "seconds"]
@@ -18,7 +20,10 @@ _SCHEMA = (
     {"model": pl.String, "events": pl.String, "metric": pl.String, "k": pl.Int64}
     | dict.fromkeys(_NUMBERS, pl.Float64)
     | {"cases": pl.Int64, "reference": pl.String, "candidates": pl.String}
+    | dict.fromkeys(["answer_ms", "bytes"], pl.Float64)
 )
+
+Standing = Literal["ahead", "level", "behind", "mixed"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +35,12 @@ class Attempt:
     settings: dict[str, Any]  # with those that fitting chose
     record: list[PhaseRecord]
     lists: np.ndarray = field(repr=False)
+    answer_seconds: float | None = None  # for all the lists
+    size: int | None = None  # bytes of what it learned
+
+    @property
+    def cut_short(self) -> bool:
+        return any(phase.stopped_by == "time" for phase in self.record)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,10 +50,17 @@ class Comparison:
     rules: list[str] = field(default_factory=list)  # the labels of the simple baselines
     chosen_reference: str | None = None
     notes: list[str] = field(default_factory=list)  # whole sentences, for the user
+    failures: dict[str, str] = field(default_factory=dict)  # why a model has no runs
+    twins: dict[str, str] = field(default_factory=dict)  # for a method's label, that of its copy without a partner
 
     def __repr__(self) -> str:
         verdicts = [self.verdict(label) for label in self.runs if label != self.reference]
         return "\n".join([self.description, *self.notes, *verdicts])
+
+    def _repr_html_(self) -> str:
+        from sparrec.report.comparison import notebook_frame
+
+        return notebook_frame(self)
 
     def against(self, reference: str) -> Self:
         """The same results, with differences taken from another model."""
@@ -75,33 +93,63 @@ class Comparison:
     @cached_property
     def frame(self) -> pl.DataFrame:
         """A row for each model, group of events, metric and k. Values are means over seeds; intervals are of 95%."""
-        exam = self.exam
-        sums = np.stack([marks for marks, _ in self._marks.values()])
-        draws = dict(zip(self.runs, resampled_means(sums, exam.weights), strict=True))
-        enough_users = np.count_nonzero(exam.weights, axis=0) >= MIN_USERS
+        exam, rows = self.exam, []
         cases = {name: np.count_nonzero(group.weights) for name, group in exam.groups.items()}
-        rows = []
-        for label, attempts in self.runs.items():
-            seconds = [attempt.seconds for attempt in attempts if attempt.seconds is not None]
-            shared = {"model": label, "seconds": np.mean(seconds) if seconds else None}
+        for label in self.runs:
+            shared = {"model": label, "reference": self.reference, "candidates": self.candidates} | self.cost(label)
             for column, figure in enumerate(exam.figures):
                 row = shared | figure._asdict() | self._over_seeds(self._values(label)[:, column])
                 row["cases"] = cases[figure.events]
-                if enough_users[column]:
-                    row["low"], row["high"] = interval(draws[label][:, column])
-                if label != self.reference:
-                    row["difference"] = row["value"] - self._values(self.reference)[:, column].mean()
-                    if enough_users[column]:
-                        differences = draws[label][:, column] - draws[self.reference][:, column]
-                        row["difference_low"], row["difference_high"] = interval(differences)
-                        row["p_value"] = p_value(differences)
-                rows.append(row)
-            coverages = [exam.coverage(attempt.lists) for attempt in attempts]
-            for k in exam.ks:
-                covered = self._over_seeds(np.array([coverage[k] for coverage in coverages]))
-                rows.append(shared | Figure(ALL, "coverage", k)._asdict() | covered | {"cases": cases[ALL]})
-        labels = {"reference": self.reference, "candidates": self.candidates}
-        return pl.DataFrame([row | labels for row in rows], schema=_SCHEMA)
+                if self._enough_users[column]:
+                    row["low"], row["high"] = interval(self._marks[label][0][:, column])
+                rows.append(row if label == self.reference else row | self._difference(label, self.reference, column))
+        return pl.DataFrame(rows, schema=_SCHEMA)
+
+    @cached_property
+    def segments(self) -> pl.DataFrame:
+        """The frame again for each kind of user, item and event, with a first column `segment`."""
+        frames = []
+        for name, answers in segments_of(self.exam).items():
+            exam, rows = self.exam.part(answers)
+            runs = {label: [replace(run, lists=run.lists[rows]) for run in own] for label, own in self.runs.items()}
+            frame = Comparison(exam, runs, chosen_reference=self.reference).frame
+            frames.append(frame.select(pl.lit(name).alias("segment"), pl.exclude("seconds", "answer_ms", "bytes")))
+        return pl.concat(frames)
+
+    @cached_property
+    def conclusion(self) -> Conclusion:
+        """Which model to use, and why."""
+        return conclude(self)
+
+    @cached_property
+    def ranking(self) -> list[str]:
+        """The labels, best first, by the mean of the headline figures."""
+        columns = [self._column(events) for events in self.headline_events]
+        return sorted(self.runs, key=lambda label: -self._values(label)[:, columns].mean())
+
+    def cost(self, model: str) -> dict[str, float | None]:
+        """Seconds of training, milliseconds for a list among many, and bytes learned, as means over seeds."""
+        self._check(model)
+
+        def mean(name: str, unit: float = 1.0) -> float | None:
+            known = [amount for run in self.runs[model] if (amount := getattr(run, name)) is not None]
+            return unit * float(np.mean(known)) if known else None
+
+        answer_ms = mean("answer_seconds", 1000 / len(self.exam.cases))
+        return {"seconds": mean("seconds"), "answer_ms": answer_ms, "bytes": mean("size")}
+
+    def difference(self, model: str, rival: str, events: str = ALL) -> dict[str, float | None]:
+        """One model's headline NDCG less another's, with the frame's columns for a difference."""
+        self._check(model)
+        self._check(rival)
+        return self._difference(model, rival, self._column(events))
+
+    def standing(self, model: str, rival: str | None = None) -> Standing:
+        """Where a model stands to another, by default the reference. It is mixed if the headline figures disagree."""
+        gaps = [self.difference(model, rival or self.reference, events) for events in self.headline_events]
+        ahead = any((gap["difference_low"] or 0) > 0 for gap in gaps)
+        behind = any((gap["difference_high"] or 0) < 0 for gap in gaps)
+        return "mixed" if ahead and behind else "ahead" if ahead else "behind" if behind else "level"
 
     def figure(self, model: str, metric: str = "ndcg", k: int | None = None, events: str = ALL) -> dict[str, Any]:
         """One row of the frame."""
@@ -150,6 +198,7 @@ class Comparison:
         exam = self.exam
         runs = [
             {"model": label, "seed": run.seed, "seconds": run.seconds, "settings": run.settings}
+            | {"answer_seconds": run.answer_seconds, "bytes": run.size, "cut_short": run.cut_short}
             | {"record": [asdict(phase) for phase in run.record]}
             for label, attempts in self.runs.items()
             for run in attempts
@@ -163,9 +212,17 @@ class Comparison:
             "events": len(exam.cases.answers),
             "events_on_unknown_items": exam.unknown_events,
             "reference": self.reference,
+            "conclusion": asdict(self.conclusion),
             "verdicts": {label: self.verdict(label) for label in self.runs if label != self.reference},
             "notes": self.notes,
+            "failures": self.failures,
+            "partners": [
+                {"model": label, "without": twin, "events": events} | self.difference(label, twin, events)
+                for label, twin in self.twins.items()
+                for events in self.headline_events
+            ],
             "figures": self.frame.to_dicts(),
+            "segments": self.segments.to_dicts(),
             "runs": runs,
         }
 
@@ -174,20 +231,35 @@ class Comparison:
 
     @cached_property
     def _marks(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-        """For each model, users × figures averaged over seeds, and each seed's figures."""
-        marks, totals = {}, self.exam.weights.sum(axis=0)
+        """For each model, resamples × figures of the mean over seeds, and each seed's figures.
+
+        Only one model's marks are held at a time. All get the same resamples.
+        """
+        marks, weights = {}, self.exam.weights
         for label, attempts in self.runs.items():
             sums = np.stack([self.exam.mark(attempt.lists) for attempt in attempts])
-            marks[label] = sums.mean(axis=0), sums.sum(axis=1) / totals
+            marks[label] = resampled_means(sums.mean(axis=0)[None], weights)[0], sums.sum(axis=1) / weights.sum(axis=0)
         return marks
+
+    @cached_property
+    def _enough_users(self) -> np.ndarray:
+        return np.count_nonzero(self.exam.weights, axis=0) >= MIN_USERS
+
+    def _column(self, events: str) -> int:
+        return self.exam.figures.index(Figure(events, "ndcg", self.headline_k))
+
+    def _difference(self, label: str, rival: str, column: int) -> dict[str, float | None]:
+        gap = float(self._values(label)[:, column].mean() - self._values(rival)[:, column].mean())
+        draws = self._marks[label][0][:, column] - self._marks[rival][0][:, column]
+        low, high, p = (*interval(draws), p_value(draws)) if self._enough_users[column] else (None, None, None)
+        return {"difference": gap, "difference_low": low, "difference_high": high, "p_value": p}
 
     def _values(self, label: str) -> np.ndarray:
         return self._marks[label][1]
 
     @cached_property
     def _best_rule(self) -> str | None:
-        columns = [self.exam.figures.index(Figure(events, "ndcg", self.headline_k)) for events in self.headline_events]
-        return max(self.rules, key=lambda label: self._values(label)[:, columns].mean(), default=None)
+        return next((label for label in self.ranking if label in self.rules), None)
 
     @staticmethod
     def _over_seeds(values: np.ndarray) -> dict[str, Any]:

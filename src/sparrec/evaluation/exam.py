@@ -1,26 +1,29 @@
 """The questions that every model in a comparison answers, and the marking of its lists."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from sparrec.data import EventLog
+from sparrec.data.ragged import offsets_of
 from sparrec.data.splits import Cases, Split, by_last_event, by_time, by_user
 from sparrec.errors import InputError, unknown
 from sparrec.evaluation.negatives import with_negatives
 from sparrec.models.base import Recommender
 from sparrec.models.filters import several
 from sparrec.models.knowledge import SEEN_MODES, Knowledge
-from sparrec.ranking.lists import Pairs
+from sparrec.ranking.lists import EMPTY, Pairs
 from sparrec.ranking.metrics import METRICS, Hits, coverage
 
 SPLITS = ("auto", "time", "last", "user")
 TARGETS = ("next", "future")
 ALL, VALUED = "all", "valued"
+VARIETY = ("coverage", "novelty", "popularity_bias")
+POPULAR_SHARE = 0.2  # of the items that have events
 
 
 def split_log(log: EventLog, name: str = "auto", share: float = 0.1) -> Split:
@@ -114,13 +117,29 @@ class Exam:
     @cached_property
     def figures(self) -> list[Figure]:
         figures = [Figure(events, metric, k) for events in self.groups for k in self.ks for metric in METRICS]
-        return figures + [Figure(ALL, "revenue", k) for k in self.ks if self._sales is not None]
+        figures += [Figure(ALL, "revenue", k) for k in self.ks if self._sales is not None]
+        return figures + [Figure(ALL, metric, k) for k in self.ks for metric in VARIETY]
+
+    @cached_property
+    def popular(self) -> np.ndarray:
+        """Marks the items with the most training events. A last, false entry stands for all unknown items."""
+        counts = self.knowledge.counts
+        most = np.argsort(-counts, kind="stable")[: max(1, round(POPULAR_SHARE * np.count_nonzero(counts)))]
+        return np.isin(np.arange(len(counts) + 1), most)
+
+    def part(self, answers: np.ndarray) -> tuple[Self, np.ndarray]:
+        """The exam on just the marked right answers, and which of the cases it keeps."""
+        rows, counts = np.unique(self.cases.rows[answers], return_counts=True)
+        part = replace(self, cases=Cases(self.cases.queries[rows], offsets_of(counts), self.cases.answers[answers]))
+        vars(part)["knowledge"] = self.knowledge
+        return part, rows
 
     @cached_property
     def weights(self) -> np.ndarray:
         """Users × figures: what `mark` gives for perfect scores."""
         weights = {name: self._by_user(group.weights) for name, group in self.groups.items()}
-        return np.stack([weights[figure.events] for figure in self.figures], axis=1)
+        equal = np.ones_like(weights[ALL])
+        return np.stack([equal if f.metric == "coverage" else weights[f.events] for f in self.figures], axis=1)
 
     def ask(self, model: Recommender[Any], progress: bool = False) -> np.ndarray:
         """The model's list for each case."""
@@ -138,10 +157,33 @@ class Exam:
             truth = self.groups[ALL].truth
             found = lists[truth.rows] == truth.items[:, None]
             columns += [self._by_user(np.bincount(truth.rows, self._sales * found[:, :k].any(1))) for k in self.ks]
+        for k in self.ks:
+            columns += self._variety(lists[:, :k])
         return np.stack(columns, axis=1)
 
     def coverage(self, lists: np.ndarray) -> dict[int, float]:
         return {k: coverage(lists[:, :k], int(self.knowledge.known.sum())) for k in self.ks}
+
+    def _variety(self, lists: np.ndarray) -> list[np.ndarray]:
+        """Each user's part in the figures of VARIETY."""
+        counts, truth, filled = self.knowledge.counts + 1, self.groups[ALL].truth, lists != EMPTY
+
+        def mean(of_items: np.ndarray) -> np.ndarray:
+            return (of_items[lists] * filled).sum(axis=1) / filled.sum(axis=1).clip(1)
+
+        novelty = mean(np.log2(counts.sum() / counts))
+        wanted = np.bincount(truth.rows, self.popular.take(truth.items, mode="clip")) / np.bincount(truth.rows)
+        return [self._coverage_by_user(lists), self._by_user(novelty), self._by_user(mean(self.popular) - wanted)]
+
+    def _coverage_by_user(self, lists: np.ndarray) -> np.ndarray:
+        """Jackknife values. Their mean is the coverage, and they vary with the items that one user alone is shown.
+
+        Coverage itself cannot be resampled: a resample lacks a third of the users, and so always covers less.
+        """
+        pairs = np.unique((self._users[:, None] << 32 | lists)[lists != EMPTY])
+        users, items, known = pairs >> 32, pairs & 0xFFFFFFFF, int(self.knowledge.known.sum())
+        alone = np.bincount(users[np.bincount(items)[items] == 1], minlength=len(self.weights)) / known
+        return coverage(lists, known) + (len(alone) - 1) * (alone - alone.mean())
 
     @cached_property
     def _sales(self) -> np.ndarray | None:

@@ -1,29 +1,34 @@
 """Trains models over seeds on one split, and asks them all the same questions."""
 
+import gc
+import math
 import os
 import sys
 import time
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from sparrec.data import EventLog
 from sparrec.data.splits import Cases, Split
-from sparrec.errors import InputError, unknown
+from sparrec.errors import InputError, SparrecError, TrainingError, unknown
+from sparrec.evaluation.budget import Budget
 from sparrec.evaluation.cache import Cache
 from sparrec.evaluation.comparison import Attempt, Comparison
 from sparrec.evaluation.exam import Exam
+from sparrec.evaluation.field import Model, labelled_models, suited, twins, with_yardsticks
 from sparrec.evaluation.protocols import exam_of
-from sparrec.models.base import Recommender
 from sparrec.models.baselines.rule import Rule
 from sparrec.models.filters import several
-from sparrec.models.registry import model_class
-
-Model = Recommender[Any]
+from sparrec.training.devices import choose_device, choose_precision
+from sparrec.training.memory import release_freed_memory
+from sparrec.training.run import Run
 
 
 def compare(
-    models: Mapping[str, Model] | Iterable[Model | str],
-    log: EventLog | Split,
+    models: Mapping[str, Model] | Iterable[Model | str] | EventLog | Split | None = None,
+    log: EventLog | Split | None = None,
     *,
     seeds: int | Iterable[int] = 0,
     split: str = "auto",
@@ -36,41 +41,85 @@ def compare(
     reference: str | None = None,
     cache: str | os.PathLike[str] | None = None,
     time_limit: float | None = None,
+    budget: float | None = None,
     device: str = "auto",
     precision: str = "auto",
     progress: bool = True,
 ) -> Comparison:
     """Fits a copy of each model with each of the `seeds` on the older part of the log, and scores it on the rest.
 
-    `models` maps labels to models, or lists models or their names. `split` is "time", "last" or "user", and holds out
+    `models` maps labels to models, or lists models or their names; `compare(log)` takes those that suit the log.
+    A model that fails is reported, and the rest go on. `split` is "time", "last" or "user", and holds out
     `share` of the events or users; a ready `Split` may stand in for the log. `target` is each "next" step, each
     user's whole "future", or ready `Cases`. `negatives` ranks among that many sampled items instead of all.
     A `protocol` names a paper's, which settles all of that.
     Differences are taken from `reference`, by default the best simple rule. `cache` is a folder in which finished
-    runs are kept. `time_limit` is for each fit.
+    runs are kept. `time_limit` is the seconds for each fit, and `budget` those for all of them together.
     """
-    labelled = labelled_models(models)
-    if reference is not None and reference not in labelled:
-        raise unknown("reference", reference, labelled)
-    chosen_seeds = seeds_of(seeds)
+    if isinstance(models, EventLog | Split):
+        models, log = (None, models) if log is None else ([], log)
     if not isinstance(log, EventLog | Split):
         raise InputError(f"compare needs an event log, not a {type(log).__name__}. Make one with sparrec.read(events).")
+    notes: list[str] = []
+    if models is None:
+        names, notes = suited(log if isinstance(log, EventLog) else log.log)
+        models = with_yardsticks(names)
+    labelled, chosen_seeds = labelled_models(models), seeds_of(seeds)
+    if reference is not None and reference not in labelled:
+        raise unknown("reference", reference, labelled)
+    for seed in chosen_seeds:  # a mistake in these is not any model's failure
+        Run(seed, device, choose_precision(precision, choose_device(device)), time_limit)
+    rules, pairs = [label for label, model in labelled.items() if isinstance(model, Rule)], twins(labelled)
+    clock = Budget(budget, (len(labelled) - len(rules)) * len(chosen_seeds))
     exam = exam_of(log, protocol, split=split, share=share, target=target, k=k, seen=seen, negatives=negatives)
     options = {"time_limit": time_limit, "device": device, "precision": precision}
-    store = None if cache is None else Cache(cache, exam, options)
+    store = None if cache is None else Cache(cache, exam, options | ({} if budget is None else {"budget": budget}))
 
-    def run(label: str, seed: int) -> Attempt:
+    def run(label: str, seed: int) -> Attempt | str:
+        """The attempt, or why there is none. The rules always run, as everything is measured against them."""
+        granted = math.inf if label in rules else clock.grant(pairs.get(label, label))
         if store and (kept := store.get(labelled[label], seed)):
+            clock.charge((kept.seconds or 0) + (kept.answer_seconds or 0))
+            say(f"Kept from an earlier run: {label}, seed {seed}")
             return kept
-        if progress:
-            print(f"Training {label}, seed {seed}", file=sys.stderr, flush=True)
-        made = attempt(labelled[label], exam, seed, progress=progress, **options)
+        if not granted:
+            return "The time ran out before its turn."
+        limit = min(granted, time_limit or math.inf)
+        say(f"Training {label}, seed {seed}" + (f", for at most {limit:.3g} seconds" if limit < math.inf else ""))
+        try:
+            limited = options | {"time_limit": limit if limit < math.inf else None}
+            made = attempt(labelled[label], exam, seed, progress=progress, **limited)
+        except Exception as error:  # whatever one model does, the others' hours are not lost
+            if label == reference or len(labelled) == 1:
+                raise
+            return str(error) if isinstance(error, SparrecError) else f"It failed with {error!r}."
         if store:
             store.put(labelled[label], seed, made)
         return made
 
-    runs = {label: [run(label, seed) for seed in chosen_seeds] for label in labelled}
-    return Comparison(exam, runs, [label for label, model in labelled.items() if isinstance(model, Rule)], reference)
+    def say(words: str) -> None:
+        if progress:
+            print(words, file=sys.stderr, flush=True)
+
+    runs: dict[str, list[Attempt]] = {}
+    problems: dict[str, str] = {}
+    for label in labelled:
+        for seed in chosen_seeds:
+            if isinstance(outcome := run(label, seed), Attempt):
+                runs.setdefault(label, []).append(outcome)
+            else:
+                problems[label] = outcome
+                notes.append(f"{label} has no result{f' for seed {seed}' * (len(chosen_seeds) > 1)}. {outcome}")
+            if label not in rules:
+                gc.collect()
+                release_freed_memory()
+    if not runs or (reference is not None and reference not in runs):
+        raise TrainingError(" ".join(["There is nothing to compare with.", *notes]))
+    if hurried := [label for label, attempts in runs.items() if any(made.cut_short for made in attempts)]:
+        notes.append(f"The time limit cut training short, so these may do better with more: {', '.join(hurried)}.")
+    failures = {label: why for label, why in problems.items() if label not in runs}
+    pairs = {label: twin for label, twin in pairs.items() if label in runs and twin in runs}
+    return Comparison(exam, runs, [label for label in rules if label in runs], reference, notes, failures, pairs)
 
 
 def attempt(model: Model, exam: Exam, seed: int = 0, *, progress: bool = False, **options: Any) -> Attempt:
@@ -78,8 +127,16 @@ def attempt(model: Model, exam: Exam, seed: int = 0, *, progress: bool = False, 
     began = time.monotonic()
     fitted = type(model)(**model.requested.model_dump())
     fitted.fit(exam.split.train, seed, progress=progress, validation=exam.validation, **options)
-    seconds = time.monotonic() - began
-    return Attempt(seed, seconds, fitted.settings.model_dump(), fitted.record, exam.ask(fitted, progress))
+    trained = time.monotonic()
+    lists = exam.ask(fitted, progress).astype(np.int32)
+    costs = time.monotonic() - trained, _bytes(fitted.learned())
+    return Attempt(seed, trained - began, fitted.settings.model_dump(), fitted.record, lists, *costs)
+
+
+def _bytes(tree: object) -> int:
+    if isinstance(tree, dict | list | tuple):
+        return sum(map(_bytes, tree.values() if isinstance(tree, dict) else tree))
+    return tree.nbytes if isinstance(tree, np.ndarray) else 0
 
 
 def seeds_of(seeds: int | Iterable[int]) -> list[int]:
@@ -87,15 +144,3 @@ def seeds_of(seeds: int | Iterable[int]) -> list[int]:
     if not chosen:
         raise InputError("Name at least one seed, as in seeds=[0, 1, 2].")
     return [int(seed) for seed in chosen]
-
-
-def labelled_models(models: Mapping[str, Model] | Iterable[Model | str]) -> dict[str, Model]:
-    given = list(models.values()) if isinstance(models, Mapping) else several(models)
-    made = [model_class(model)() if isinstance(model, str) else model for model in given]
-    checked = [model for model in made if isinstance(model, Recommender)]
-    if not made or len(checked) < len(made):
-        raise InputError("compare needs models, such as [sparrec.COG4Rec(), sparrec.Popular()], or their names.")
-    labels = list(models) if isinstance(models, Mapping) else [model.name for model in checked]
-    if len(set(labels)) < len(labels):
-        raise InputError("Two models have one name. Give each a label: {'small': model, 'large': other}.")
-    return dict(zip(labels, checked, strict=True))

@@ -20,13 +20,21 @@ th, td { padding: .3rem .6rem; text-align: left; border-bottom: 1px solid var(--
 """
 
 
-def write_page(path: str | os.PathLike[str], title: str, body: str) -> None:
+def page(title: str, body: str, style: str = _STYLE) -> str:
     """`body` is HTML, in which all of the user's text has been escaped."""
-    page = (
+    policy = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+    return (
         '<!doctype html><html lang="en"><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">"
-        f"<title>{escape(title)}</title><style>{_STYLE}</style><h1>{escape(title)}</h1>\n{body}</html>\n"
+        f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
+        f"<title>{escape(title)}</title><style>{style}</style>{body}</html>\n"
     )
+
+
+def write_page(path: str | os.PathLike[str], title: str, body: str) -> None:
+    write_html(path, page(title, f"<h1>{escape(title)}</h1>\n{body}"))
+
+
+def write_html(path: str | os.PathLike[str], html: str) -> None:
     with replacing(path) as temporary:
-        temporary.write_text(page, encoding="utf-8")
+        temporary.write_text(html, encoding="utf-8", errors="replace")

@@ -1,0 +1,114 @@
+"""`sparrec compare`."""
+
+import hashlib
+import os
+import shutil
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from sparrec.cli.options import (
+    AsJson,
+    Device,
+    Events,
+    ImageModel,
+    Images,
+    Items,
+    Reading,
+    Seen,
+    content_adder,
+    reads_events,
+    refuse_overwriting,
+)
+from sparrec.cli.output import on_terminal, print_csv, show, tell, tell_reading
+from sparrec.cli.scores import standings
+from sparrec.errors import InputError
+from sparrec.models.registry import model_class
+
+
+@reads_events
+def compare(
+    events: Events,
+    *,
+    model: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Repeatable.  [default: the models that suit the log]")
+    ] = None,
+    items: Items = None,
+    images: Images = None,
+    image_model: ImageModel = None,
+    report: Annotated[Path | None, Option(metavar="FILE.html", help="Write a page to read or to send on.")] = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Write the figures: .csv, .parquet or .jsonl.")] = None,
+    time_limit: Annotated[float | None, Option(metavar="SECONDS", help="The time that all models share.")] = None,
+    k: Annotated[int, Option("-k", metavar="N", help="The length of the lists.")] = 10,
+    seen: Seen = "auto",
+    seed: Annotated[list[int] | None, Option(metavar="N", help="Repeatable, for a mean.  [default: 0]")] = None,
+    cache: Annotated[Path | None, Option(metavar="FOLDER", help="Keep the finished runs here, to use again.")] = None,
+    device: Device = "auto",
+    as_json: AsJson = False,
+    reading: Reading,
+) -> None:
+    """Try several models on the newest events, and see which to use.
+
+    The rules of thumb always take part, and each method also runs without its partner. After an interruption, the
+    same command goes on where it stopped.
+    """
+    import polars as pl
+
+    from sparrec import evaluation
+    from sparrec.evaluation.budget import Budget
+    from sparrec.evaluation.field import with_yardsticks
+    from sparrec.io.archive import check_writable
+    from sparrec.io.events import read
+    from sparrec.io.write import check_table_path, write_table
+    from sparrec.report.comparison import write_report
+
+    # Every mistake that can be found without the events is found before they are read.
+    if report:
+        check_writable(report)
+        if report.suffix.lower() not in (".html", ".htm"):
+            raise InputError(f"The report is a web page, so {report} needs the extension .html.")
+    if out:
+        check_table_path(out)
+    for written in filter(None, (report, out)):
+        refuse_overwriting(written, events, items, images)
+    names = dict.fromkeys(model_class(name).name for name in model or ())
+    Budget(time_limit, len(names))
+    with_content = content_adder(images, image_model, None, None, device)
+
+    log = with_content(read(events, items, **reading))
+    tell_reading(log)
+    if time_limit is None:
+        tell("Each model trains until it stops improving. To set an end, add --time-limit SECONDS.")
+    runs = cache or _unfinished([events.resolve(), items, images, names, time_limit, k, seen, seed, reading])
+    field = with_yardsticks(names) if names else None
+    result = evaluation.compare(
+        field, log, seeds=seed or 0, k=k, seen=seen, cache=runs, budget=time_limit, device=device
+    )
+
+    for note in result.notes:
+        tell(note)
+    if report:
+        write_report(result, report, images=images)
+        tell(f"Wrote the report to {report}.")
+    overall = result.frame.select(pl.lit("all").alias("segment"), pl.all())
+    figures = pl.concat([overall, result.segments], how="diagonal")
+    if out:
+        write_table(figures, out)
+        tell(f"Wrote {len(figures):,} rows to {out}.")
+    if cache is None:
+        shutil.rmtree(runs, ignore_errors=True)
+    if on_terminal() and not as_json:
+        show(result.description, *standings(result), str(result.conclusion))
+        return
+    tell(f"{result.description}\n{result.conclusion}")
+    if as_json:
+        print(result.to_json())
+    elif not out:
+        print_csv(figures)
+
+
+def _unfinished(command: list[object]) -> Path:
+    """Where this command keeps its runs until it ends."""
+    home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
+    return home / "sparrec" / "compare" / hashlib.sha256(ascii(command).encode()).hexdigest()[:20]

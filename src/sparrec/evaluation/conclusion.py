@@ -1,0 +1,57 @@
+"""What a whole comparison comes to, in words for someone who knows no metric."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from sparrec.evaluation.bootstrap import MIN_USERS
+
+if TYPE_CHECKING:
+    from sparrec.evaluation.comparison import Comparison
+
+MUCH_QUICKER = 3  # times
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    model: str  # the one to use
+    headline: str
+    reasons: list[str]
+
+    def __str__(self) -> str:
+        return " ".join([self.headline, *self.reasons])
+
+
+def conclude(result: "Comparison") -> Conclusion:
+    reference, users = result.reference, len(result.exam.weights)
+    rival = f"the simple rule, {reference}" if reference in result.rules else reference
+    others = [label for label in result.ranking if label != reference]
+    if users < MIN_USERS:
+        why = f"That takes {MIN_USERS} users with a held-out event, and it has {users}."
+        advice = f"Use {reference} until there is more data."
+        return Conclusion(reference, "This log is too small to tell models apart.", [why, advice])
+    if not others:
+        return Conclusion(reference, f"Only {reference} was scored.", [f"{_hits(result, reference)}."])
+    winners = [label for label in others if result.standing(label) == "ahead"]
+    best = (winners or others)[0]
+    hits = f"{_hits(result, best)}, against {result.figure(reference, 'hr')['value']:.1%} for {reference}."
+    if not winners:
+        nearest = {
+            "behind": f"Even the best of the others, {best}, is behind it.",
+            "level": f"The best of the others, {best}, cannot be told apart from it.",
+            "mixed": f"The best of the others, {best}, is ahead on some events and behind on others.",
+        }[result.standing(best)]
+        return Conclusion(reference, f"No model beat {rival}.", [nearest, hits])
+    reasons = [hits, "Its lead in accuracy is more than luck would explain."]
+    if level := [label for label in winners[1:] if result.standing(best, label) == "level"]:
+        reasons.append(f"It cannot be told apart from {', '.join(level)}.")
+        seconds = {label: result.cost(label)["seconds"] or 0.0 for label in (best, *level)}
+        quickest = min(level, key=seconds.__getitem__)
+        if 0 < MUCH_QUICKER * seconds[quickest] < seconds[best]:
+            reasons.append(f"{quickest} trains {seconds[best] / seconds[quickest]:.0f} times as fast.")
+    return Conclusion(best, f"{best} beats {rival}.", reasons)
+
+
+def _hits(result: "Comparison", label: str) -> str:
+    share = result.figure(label, "hr")["value"]
+    among = "" if result.exam.negatives is None else f" among {result.candidates}"
+    return f"The top {result.headline_k} of {label}{among} held what the user went on to choose in {share:.1%} of cases"

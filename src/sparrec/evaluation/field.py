@@ -1,0 +1,64 @@
+"""Which models enter a comparison."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from sparrec.data import EventLog, Texts
+from sparrec.errors import InputError
+from sparrec.models.base import Recommender
+from sparrec.models.filters import several
+from sparrec.models.registry import model_class
+
+Model = Recommender[Any]
+
+RULES = ("popular", "repeat")
+# Quick models come first, so that the time which they leave goes to the slow ones.
+USUAL = ("itemknn", "ease", "sasrec", "cog4rec", "mfgan", "lsic", "lara", "lird")
+ALONE = "{} without partner"
+
+
+def suited(log: EventLog) -> tuple[list[str], list[str]]:
+    """The names of the usual models that suit the log, and a sentence on each of the others."""
+    lacks = {}
+    if log.times is None:
+        lacks["lsic"] = "it follows trends, and the log has no times"
+    if all(isinstance(column, Texts) for column in log.catalog.attributes.values()):
+        lacks["lara"] = "it knows items by their attributes, and there are none"
+    if len({kind.value for kind in log.event_types}) < 2:
+        lacks["lird"] = "it learns which lists pay off, and all of the log's events are worth the same"
+    return [name for name in USUAL if name not in lacks], [
+        f"{name} was left out: {why}." for name, why in lacks.items()
+    ]
+
+
+def with_yardsticks(models: Iterable[Model | str]) -> dict[str, Model]:
+    """The simple rules, these models, and each that has a partner once more without it."""
+    field = labelled_models(RULES)
+    for label, model in labelled_models(models).items():
+        field[label] = model
+        if getattr(model.requested, "partner", False):
+            field[ALONE.format(label)] = type(model)(**model.requested.model_dump() | {"partner": False})
+    return field
+
+
+def twins(field: Mapping[str, Model]) -> dict[str, str]:
+    """For each model with a partner, the label of the one that differs from it only in having none."""
+    return {
+        label: other
+        for label, model in field.items()
+        if getattr(model.requested, "partner", False)
+        for other, twin in field.items()
+        if type(twin) is type(model) and twin.requested == model.requested.model_copy(update={"partner": False})
+    }
+
+
+def labelled_models(models: Mapping[str, Model] | Iterable[Model | str]) -> dict[str, Model]:
+    given = list(models.values()) if isinstance(models, Mapping) else several(models)
+    made = [model_class(model)() if isinstance(model, str) else model for model in given]
+    checked = [model for model in made if isinstance(model, Recommender)]
+    if not made or len(checked) < len(made):
+        raise InputError("compare needs models, such as [sparrec.COG4Rec(), sparrec.Popular()], or their names.")
+    labels = list(models) if isinstance(models, Mapping) else [model.name for model in checked]
+    if len(set(labels)) < len(labels):
+        raise InputError("Two models have one name. Give each a label: {'small': model, 'large': other}.")
+    return dict(zip(labels, checked, strict=True))
