@@ -111,7 +111,7 @@ class Doors(Answering):
         """The k items most like each of these, or of all: by the model's item vectors, or else by their shared users.
 
         Gives `for_item`, `item_id`, `rank`, `score`, `fallback`, which marks the popular items that stand in where
-        nothing is known of an item, and `basis`, which says what the list was made from. The filters are those of `recommend`.
+        nothing is known of an item, and `basis`: what the list was made from. The filters are those of `recommend`.
         """
         return self._related(
             "similar", items, k, allowed_items(self.log.catalog, where or {}, block), at_most, progress
@@ -171,7 +171,7 @@ class Doors(Answering):
         Gives `item_id`, `user_id`, `rank` (from 1), `score` and `fallback`, which marks the most active people, who
         stand in where nothing is known of an item. `reasons` adds `matched`: the item's labels in that person's past.
         """
-        if not isinstance(self, FindsAudience):
+        if self.part_with(FindsAudience) is None:
             raise no_audience(self.name)
         check_count("k", k)
         check_count("cap", 1 if cap is None else cap)
