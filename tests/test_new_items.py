@@ -57,7 +57,7 @@ def test_new_items_are_recommended_saved_and_given_an_audience(model, tmp_path):
     assert_frame_equal(loaded.recommend([0, 1, "nobody"], 60), lists, rel_tol=1e-4)
     assert wider.recommend(history=pl.DataFrame({"user_id": [1], "item_id": [101]}))["fallback"].not_().all()
 
-    if not isinstance(model, FindsAudience):
+    if not model.part_with(FindsAudience):
         assert set(lists.filter(pl.col("user_id") == "0")["item_id"][-4:]) == set(NEW["item_id"])
         with pytest.raises(InputError, match=r"cannot find an audience.*cog4rec"):
             model.audience(NEW)

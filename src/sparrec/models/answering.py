@@ -1,8 +1,8 @@
 """A model's answers on row numbers: masks, the fallback, and the hooks by which a method ranks."""
 
 import copy
-from collections.abc import Mapping
-from typing import ClassVar, Self
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -37,6 +37,15 @@ class Answering:
     def log(self) -> EventLog:
         """The events that the model learned from."""
         return self.knowledge.log
+
+    @property
+    def parts(self) -> Sequence["Answering"]:
+        """The models that answer for this one, the main one first. Only a blend has several."""
+        return [self]
+
+    def part_with(self, ability: Any) -> Any:
+        """The first of those that has an ability, such as `HasVectors`, or None."""
+        return next((part for part in self.parts if isinstance(part, ability)), None)
 
     def answer(
         self,
@@ -83,12 +92,12 @@ class Answering:
         self, items: np.ndarray, k: int, *, cap: int | None = None, seen: str = "auto", progress: bool = False
     ) -> tuple[Ranked, np.ndarray]:
         """`audience` on different rows of the catalogue: lists of users, and which of them are the fallback."""
-        if not isinstance(self, FindsAudience):
+        if (finder := self.part_with(FindsAudience)) is None:
             raise no_audience(self.name)
-        k, blank = min(k, len(self.log.users)), ~self.placed(items)
+        k, blank = min(k, len(self.log.users)), ~finder.placed(items)
         if len(items) * k > MAX_ROWS:
             raise InputError(f"That is more than {MAX_ROWS:,} rows. Ask for fewer items at a time, or a smaller k.")
-        return audiences(self.knowledge, self.audience_scorer(), items, blank, k, cap, seen, progress), blank
+        return audiences(self.knowledge, finder.audience_scorer(), items, blank, k, cap, seen, progress), blank
 
     def _with(self, knowledge: Knowledge) -> Self:
         model = copy.copy(self)

@@ -115,8 +115,8 @@ def _relation(model: Answering, basis: str) -> Relation | None:
 
 
 def _cosines(model: Answering) -> Cosines | None:
-    everything = np.arange(len(model.log.catalog))
-    return Cosines(model.item_vectors(), model.placed(everything)) if isinstance(model, HasVectors) else None
+    part = model.part_with(HasVectors)
+    return part and Cosines(part.item_vectors(), part.placed(np.arange(len(model.log.catalog))))
 
 
 def _company(log: EventLog, basis: str) -> Company:

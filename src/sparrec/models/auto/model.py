@@ -19,7 +19,6 @@ from sparrec.models.auto.trials import Trials
 from sparrec.models.base import Recommender, Validate
 from sparrec.models.baselines.rule import Rule
 from sparrec.models.knowledge import Knowledge
-from sparrec.models.new_items import Placing
 from sparrec.models.registry import model_class
 from sparrec.ranking.lists import EMPTY, Mask, Pairs, Ranked
 from sparrec.ranking.top import FixedRanking, top_of_pairs
@@ -120,11 +119,11 @@ class Auto(Recommender[AutoSettings]):
     def fallback(self) -> FixedRanking:
         return self.parts[0].fallback
 
-    def take_in(self, placing: Placing) -> None:
-        self.members = {name: copy.copy(member) for name, member in self.members.items()}
-        for member in self.parts:
-            member._knowledge = self.knowledge
-            member.take_in(placing)
+    def _with(self, knowledge: Knowledge) -> Self:
+        model = copy.copy(self)
+        model._knowledge = knowledge
+        model.members = {name: member._with(knowledge) for name, member in self.members.items()}
+        return model
 
     def learned(self) -> dict[str, Any]:
         members = [

@@ -1,0 +1,129 @@
+"""What auto tries, what it chooses, and how it blends."""
+
+import numpy as np
+import polars as pl
+import pytest
+from planted import planted
+from polars.testing import assert_frame_equal
+
+import sparrec
+from sparrec.cli import main
+from sparrec.models.auto.blend import best_blend, clearly_better, fused
+from sparrec.models.auto.field import shortlist
+from sparrec.models.auto.trials import _hopeless
+from sparrec.simulation.shop import demo_shop
+
+FAST = {"device": "cpu", "progress": False}
+
+
+@pytest.fixture(scope="module")
+def two_habits():
+    """Half of the people go back to their first item. The others end on one of three bestsellers."""
+    rng, users = np.random.default_rng(0), np.arange(600)
+    histories = rng.integers(3, 2000, size=(600, 15))
+    histories[:, 5] = histories[:, 0]
+    histories[:, -1] = np.where(users % 2, histories[:, 0], rng.integers(3, size=600))
+    strangers = pl.DataFrame({"user_id": 600 + np.arange(90), "item_id": np.arange(90) % 3})
+    return pl.concat([pl.DataFrame({"user_id": np.repeat(users, 15), "item_id": histories.ravel()}), strangers])
+
+
+@pytest.fixture(scope="module")
+def blend(two_habits):
+    return sparrec.Auto(models="popular, repeat").fit(sparrec.read(two_habits), **FAST)
+
+
+def test_the_field_follows_from_the_log():
+    assert list(shortlist(sparrec.read(*demo_shop(100)), "next", 600)[0]) == [
+        *("popular", "repeat", "ease", "cog4rec", "gru4rec", "lsic")
+    ]
+    field, _ = shortlist(sparrec.read(planted("sequence")[0]), "next", 5)
+    assert list(field) == ["popular", "ease", "sasrec", "gru4rec"]
+    assert field["ease"].requested.max_items < 2000
+
+
+def test_it_picks_the_network_where_order_matters():
+    events, following = planted("sequence")
+    model = sparrec.Auto(models="popular,sasrec", epochs=6).fit(sparrec.read(events), **FAST)
+    assert list(model.weights) == ["sasrec"]
+    assert model.choice.startswith("auto chose sasrec") and "The best simple rule, popular" in model.choice
+    assert len(model.recommend(k=1).join(following, on=["user_id", "item_id"])) >= 0.9 * len(following)
+    assert model.similar([0])["basis"][0] == "vectors"
+
+
+def test_it_says_when_no_model_beats_a_rule():
+    model = sparrec.Auto(models="repeat,popular,ease").fit(sparrec.read(planted("repeats")[0]), **FAST)
+    assert list(model.weights) == ["repeat"] and "No model beat this simple rule" in model.choice
+
+
+def test_it_blends_models_that_know_different_things(blend, two_habits):
+    assert set(blend.weights) == {"popular", "repeat"} and sum(blend.weights.values()) == pytest.approx(1)
+    listed = set(blend.recommend([1])["item_id"])
+    assert {0, 1, 2, two_habits.filter(user_id=1)["item_id"][0]} <= listed
+    assert all(len(member.log) == len(two_habits) for member in blend.parts)
+
+
+def test_without_blending_one_model_is_kept(two_habits):
+    assert len(sparrec.Auto(models="popular,repeat", blend=False).fit(sparrec.read(two_habits), **FAST).parts) == 1
+
+
+def test_a_blend_is_saved_whole(blend, tmp_path):
+    blend.save(tmp_path / "blend")
+    loaded = sparrec.load(tmp_path / "blend")
+    assert_frame_equal(loaded.recommend([1, 2]), blend.recommend([1, 2]))
+    assert (loaded.choice, loaded.trials.rows()) == (blend.choice, blend.trials.rows())
+
+
+def test_a_blend_fills_long_and_filtered_lists(blend):
+    everything = blend.recommend([1], 5000)["item_id"].to_list()
+    assert len(set(everything)) == len(everything) == len(blend.log.catalog)
+    assert blend.recommend([1], 5, block=everything[:200])["item_id"].to_list() == everything[200:205]
+
+
+def test_fusion_by_hand():
+    pairs, scores = fused({"a": np.array([[7, 3]]), "b": np.array([[3, -1]])}, {"a": 0.75, "b": 0.25})
+    assert dict(zip(pairs.items, scores, strict=True)) == pytest.approx({7: 0.75 / 5, 3: 0.75 / 6 + 0.25 / 5})
+
+
+def test_a_gain_that_rests_on_one_user_is_not_clear():
+    gains, none = np.repeat([1.0, 0.0], [20, 80]), np.zeros(100)
+    assert clearly_better(gains, none, np.arange(100))
+    assert not clearly_better(gains, none, np.arange(100) // 20)
+    assert best_blend("a", ["b"], lambda weights: gains * ("b" in weights), np.arange(100) // 20) == {"a": 1.0}
+
+
+def test_only_a_stalled_candidate_far_behind_is_dropped():
+    assert _hopeless([0.1, 0.11, 0.11, 0.11], bar=0.2)
+    assert not _hopeless([0.02, 0.05, 0.08, 0.11], bar=0.2)
+    assert not _hopeless([0.18] * 4, bar=0.2)
+
+
+def test_a_candidate_that_fails_is_reported_and_the_rest_go_on(monkeypatch):
+    def fail(*_):
+        raise MemoryError("too large")
+
+    monkeypatch.setattr(sparrec.EASE, "learn", fail)
+    log = sparrec.read(planted("popularity")[0])
+    model = sparrec.Auto(models="ease,popular").fit(log, **FAST)
+    assert model.trials["outcome"].to_list() == ["failed: too large", "chosen"]
+    with pytest.raises(sparrec.TrainingError, match="No candidate"):
+        sparrec.Auto(models="ease").fit(log, **FAST)
+
+
+def test_a_small_log_gets_a_model_and_a_warning():
+    with pytest.warns(sparrec.Notice, match="too small to tell models apart"):
+        assert len(sparrec.Auto().fit(sparrec.read(planted("taste")[0][:80]), **FAST).recommend([0])) == 10
+
+
+@pytest.mark.parametrize(("names", "message"), [("sasrek", "Did you mean 'sasrec'"), ("lara", "--model lara")])
+def test_an_unfit_candidate_is_named(names, message):
+    with pytest.raises(sparrec.InputError, match=message):
+        sparrec.Auto(models=names).fit(sparrec.read(planted("taste")[0]), **FAST)
+
+
+@pytest.mark.parametrize(("setting", "name"), [("models=popular", "auto"), ("dim=4", "cog4rec")])
+def test_train_takes_auto_unless_the_settings_are_a_networks(setting, name, tmp_path, capsys):
+    planted("popularity")[0].write_csv(tmp_path / "events.csv")
+    with pytest.raises(SystemExit, match="0"):
+        main(["train", f"{tmp_path}/events.csv", "--out", f"{tmp_path}/m", "--set", setting, "--set", "epochs=1"])
+    assert sparrec.load(tmp_path / "m").name == name
+    assert ("auto chose popular" in capsys.readouterr().err) == (name == "auto")
