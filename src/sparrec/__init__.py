@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from sparrec.evaluation.audiences import compare_audiences as compare_audiences
     from sparrec.evaluation.off_policy import estimate as estimate
     from sparrec.evaluation.play import play as play
+    from sparrec.evaluation.tuning import tune as tune
+    from sparrec.export.folder import export_model as export_model
     from sparrec.features.content import with_images as with_images
     from sparrec.features.content import with_text as with_text
     from sparrec.features.graph import with_graph as with_graph
@@ -75,6 +77,8 @@ _HOMES = {
     "estimate": "evaluation.off_policy",
     "play": "evaluation.play",
     "write_report": "report.comparison",
+    "tune": "evaluation.tuning",
+    "export_model": "export.folder",
     "Simulator": "simulation.simulator",
 } | {title: f"models.{module}" for module, title in (place.rsplit(".", 1) for place in _MODELS.values())}
 

@@ -1,5 +1,6 @@
 """A model's settings are declared once, in a frozen class. The command line and the model file derive from it."""
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -16,6 +17,22 @@ else:
 def left_open(**limits: Any) -> Any:
     """The default of a setting that is chosen when the model is fitted."""
     return Field(None, **limits)
+
+
+@dataclass(frozen=True)
+class Between:
+    """Marks a setting as worth tuning within this range, as in `Annotated[float, Between(0, 1)]`."""
+
+    low: float
+    high: float
+    log: bool = False  # whether ratios matter, and not differences
+
+
+@dataclass(frozen=True)
+class Among:
+    """Marks a setting as worth tuning among these options."""
+
+    options: tuple[int | float | str, ...]
 
 
 class Settings(BaseModel):
@@ -35,6 +52,11 @@ class Settings(BaseModel):
                 f"The setting {first['loc'][0]}={first['input']!r} is not valid" if first["loc"] else "Settings clash"
             )
             raise InputError(f"{which}: {first['msg'].removeprefix('Value error, ')}.") from None
+
+    @classmethod
+    def search_space(cls) -> dict[str, Between | Among]:
+        marks = ((name, mark) for name, field in cls.model_fields.items() for mark in field.metadata)
+        return {name: mark for name, mark in marks if isinstance(mark, Between | Among)}
 
     def filled(self, **chosen: Any) -> Self:
         """With these values for the settings that were left open."""

@@ -17,12 +17,14 @@ from sparrec.cli.dataset import dataset
 from sparrec.cli.demo import demo
 from sparrec.cli.evaluate import evaluate
 from sparrec.cli.explain import explain
+from sparrec.cli.export import export
 from sparrec.cli.inspect import inspect
 from sparrec.cli.output import tell
 from sparrec.cli.recommend import recommend
 from sparrec.cli.shop import rerank, similar, together
 from sparrec.cli.simulate import estimate, simulate
 from sparrec.cli.train import train
+from sparrec.cli.tune import tune
 from sparrec.errors import InputError, SparrecError
 
 
@@ -61,17 +63,20 @@ for command in (
     inspect,
     train,
     recommend,
+    similar,
+    together,
+    rerank,
     audience,
     add_items,
     explain,
     evaluate,
     compare,
+    tune,
+    export,
     simulate,
     estimate,
     dataset,
 ):
-    app.command()(command)
-for command in (similar, together, rerank):
     app.command()(command)
 
 

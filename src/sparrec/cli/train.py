@@ -55,6 +55,9 @@ def train(
         Path | None, Option(metavar="FILE", help="Each item's entity in the graph, if that is not its own id.")
     ] = None,
     settings: Set = None,
+    settings_file: Annotated[
+        Path | None, Option("--settings", metavar="FILE", help="The model and settings that `sparrec tune` wrote.")
+    ] = None,
     preset: Preset = None,
     seed: Seed = 0,
     time_limit: Annotated[
@@ -75,6 +78,7 @@ def train(
     from sparrec.features.graph import with_graph
     from sparrec.io.archive import check_writable
     from sparrec.io.events import read
+    from sparrec.io.settings_file import read_settings
     from sparrec.models.auto.model import TIME_LIMIT, Auto
     from sparrec.training.devices import choose_device, choose_precision
     from sparrec.training.run import Run
@@ -86,6 +90,12 @@ def train(
         refuse_overwriting(written, events, items, images, graph, links)
     check_writable(checkpoint)
     chosen = dict(pairs("--set", settings))
+    if settings_file:
+        refuse_overwriting(out, settings_file)
+        tuned = read_settings(settings_file)
+        if model and model.lower() != tuned.model.lower():
+            raise InputError(f"{settings_file} holds settings of {tuned.model}, not of {model}. Leave --model out.")
+        model, preset, chosen = tuned.model, preset or tuned.preset, tuned.settings | chosen
     if model is None and (preset or set(chosen) - set(Auto.settings_type.model_fields)):
         model = "cog4rec"
         tell("These settings are not auto's, so cog4rec is trained. --model names another.")

@@ -63,11 +63,13 @@ class Recommender(Doors, ABC, Generic[SettingsT]):
         progress: bool = True,
         on_trial: Callable[[Self, Holdout], None] | None = None,
         validation: Cases | None = None,
+        on_epoch: Callable[[str, float], None] | None = None,
     ) -> Self:
         """Learns from the older events, steered by the newest, and then from all of them.
 
         `on_trial` is called between the two, while the held-out events are still unknown to the model.
         With `validation`, those cases steer instead: nothing is held out, and they are never learned from.
+        `on_epoch` hears the phase's name and the score after each epoch that is validated.
         If fitting fails, the model stays as it was.
         """
         if not isinstance(log, EventLog):
@@ -75,7 +77,7 @@ class Recommender(Doors, ABC, Generic[SettingsT]):
         if not log.in_state.any():
             raise InputError(f"{log.report.source} has only events of value 0. Give one a value, with --value NAME=1.")
         path = None if checkpoint is None else Path(checkpoint)
-        run = Run(seed, choose_device(device), precision, time_limit, path, resume, progress)
+        run = Run(seed, choose_device(device), precision, time_limit, path, resume, progress, on_epoch=on_epoch)
         before = dict(vars(self))
         try:
             self.settings, self.record = self.adapt(log), []

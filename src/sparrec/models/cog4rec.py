@@ -1,6 +1,6 @@
 """COG4Rec (Liu, He and Li 2024): a next-item actor, and a critic that draws its visits towards the valuable ones."""
 
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from sparrec.nn.matching import matching_objective, opposed, random_mix
 from sparrec.nn.policy import Outlook, Policy
 from sparrec.nn.products import full_precision
 from sparrec.nn.windows import Batch
+from sparrec.settings import Between
 
 PATH_STEPS = 20  # how far ahead an event gets credit
 PATH_DECAY = 0.8
@@ -29,9 +30,9 @@ class COG4RecSettings(SequentialSettings):
     target: Literal["paths", "values", "valuable", "all"] = "paths"
     """The events whose distribution is matched: all, weighted by what they led to in their visit or by their own
     value; only those worth more than a click; or all alike."""
-    discount: float = Field(0.5, ge=0, lt=1)
+    discount: Annotated[float, Between(0, 0.9)] = Field(0.5, ge=0, lt=1)
     """γ: how much the states that an item leads to count."""
-    matching_weight: float = Field(1.0, ge=0)
+    matching_weight: Annotated[float, Between(0.1, 10, log=True)] = Field(1.0, ge=0)
     """Of the matching term in the actor's loss."""
     likelihood_weight: float = Field(1.0, ge=0)
     """Of the likelihood term in the actor's loss."""

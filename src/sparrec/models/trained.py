@@ -4,7 +4,7 @@ import hashlib
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ from sparrec.models.base import Recommender, SettingsT, Validate
 from sparrec.models.new_items import Placing
 from sparrec.nn.item_features import item_features
 from sparrec.nn.tower import ItemFeatures
-from sparrec.settings import Open, Settings, left_open
+from sparrec.settings import Among, Between, Open, Settings, left_open
 from sparrec.training.phase import Batches, Phase
 from sparrec.training.randomness import own_randomness
 from sparrec.training.run import Run
@@ -50,12 +50,12 @@ class Trained(Recommender[SettingsT]):
 
 
 class NetworkSettings(Settings):
-    dim: int = Field(32, ge=1, le=4096)
+    dim: Annotated[int, Among((16, 32, 64, 128))] = Field(32, ge=1, le=4096)
     """Numbers in an item's vector."""
     attributes: bool = True
     """Whether an item's vector draws on its columns."""
-    learning_rate: float = Field(0.01, gt=0)
-    weight_decay: float = Field(0.0, ge=0)
+    learning_rate: Annotated[float, Between(0.001, 0.05, log=True)] = Field(0.01, gt=0)
+    weight_decay: Annotated[float, Between(0.001, 1, log=True)] = Field(0.0, ge=0)
     batch_size: Open[int] = left_open(ge=1, le=1_000_000)
     epochs: int = Field(100, ge=1)
     """The most passes of each phase."""

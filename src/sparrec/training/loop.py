@@ -165,6 +165,8 @@ class _PhaseLoop:
             if figures["validation"] == max(self._scores()):
                 record.best_epoch = len(record.epochs)
                 self._keep_weights()
+        if self.run.on_epoch:
+            self.run.on_epoch(self.phase.name, figures["validation"])
 
     def _keep_weights(self) -> None:
         self.best = {name: array.copy() for name, array in weights_of(self.phase.objective).items()}

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -29,6 +30,7 @@ class Run:
     resume: bool = False
     progress: bool = True
     started: float = field(default_factory=time.monotonic)
+    on_epoch: Callable[[str, float], None] | None = None  # hears the phase and its validation score; may raise to stop
 
     def __post_init__(self) -> None:
         if not 0 <= self.seed < 2**63:

@@ -1,7 +1,7 @@
 """Alternating least squares for implicit feedback (Hu, Koren and Volinsky 2008)."""
 
 from itertools import pairwise
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import torch
@@ -14,18 +14,18 @@ from sparrec.models.base import SCORES_AT_ONCE, Recommender, Validate
 from sparrec.models.matrices import liked_matrix
 from sparrec.models.new_items import Placing
 from sparrec.progress import showing
-from sparrec.settings import Open, Settings, left_open
+from sparrec.settings import Among, Between, Open, Settings, left_open
 from sparrec.training.run import Run
 
 PENALTIES = (10.0, 1.0, 30.0, 100.0)  # for validation to choose from; the first holds without it
 
 
 class ALSSettings(Settings):
-    dim: int = Field(32, ge=1, le=512)
+    dim: Annotated[int, Among((16, 32, 64, 128))] = Field(32, ge=1, le=512)
     """Numbers in a user's or an item's vector."""
-    confidence: float = Field(3.0, ge=0)
+    confidence: Annotated[float, Between(0.3, 50, log=True)] = Field(3.0, ge=0)
     """A liked item counts 1 + this many times as much as any other."""
-    l2: Open[float] = left_open(ge=0.001)
+    l2: Annotated[Open[float], Between(0.1, 300, log=True)] = left_open(ge=0.001)
     """The penalty on the vectors' squares. Left open, validation picks."""
     epochs: int = Field(10, ge=1)
     """Rounds of solving for the users and then for the items."""

@@ -1,6 +1,6 @@
 """EASE (Steck 2019), blended with what is popular of late."""
 
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from sparrec.models.matrices import liked_matrix
 from sparrec.models.new_items import Placing
 from sparrec.progress import showing
 from sparrec.ranking.top import FixedRanking
-from sparrec.settings import Open, Settings, left_open
+from sparrec.settings import Between, Open, Settings, left_open
 from sparrec.training.run import Run
 
 # For validation to choose from. The first of each holds without validation.
@@ -23,7 +23,7 @@ TIE_BREAK = 1e-4
 
 
 class EASESettings(Settings):
-    l2: Open[float] = left_open(ge=0.01)
+    l2: Annotated[Open[float], Between(1, 5000, log=True)] = left_open(ge=0.01)
     """The penalty on the squares of the weights. Left open, validation picks, as it does the next."""
     trend: Open[float] = left_open(ge=0)
     """What the most popular item of late gains on top of its score. The others gain in proportion."""

@@ -1,6 +1,6 @@
 """Item-based collaborative filtering (Sarwar et al. 2001; Deshpande and Karypis 2004)."""
 
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import torch
@@ -11,18 +11,18 @@ from sparrec.data import Queries
 from sparrec.models.base import SCORES_AT_ONCE, Recommender, Validate
 from sparrec.models.matrices import liked_matrix
 from sparrec.progress import showing
-from sparrec.settings import Open, Settings, left_open
+from sparrec.settings import Among, Between, Open, Settings, left_open
 from sparrec.training.run import Run
 
 FADES = (1.0, 0.9, 0.5)  # for validation to choose from
 
 
 class ItemKNNSettings(Settings):
-    neighbours: int = Field(100, ge=1)
+    neighbours: Annotated[int, Among((20, 50, 100, 300))] = Field(100, ge=1)
     """The most similar items that are kept for each."""
-    shrink: float = Field(10.0, ge=0)
+    shrink: Annotated[float, Between(1, 300, log=True)] = Field(10.0, ge=0)
     """Added to the cosine's denominator, so that a pair with few users in common counts less."""
-    fade: Open[float] = left_open(gt=0, le=1)
+    fade: Annotated[Open[float], Between(0.3, 1)] = left_open(gt=0, le=1)
     """Each liked item counts this many times the one after it. Left open, validation picks."""
 
 

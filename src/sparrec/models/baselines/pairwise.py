@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import numpy as np
 import torch
@@ -15,12 +15,13 @@ from sparrec.models.matrices import liked_matrix
 from sparrec.models.trained import NetworkSettings, OneNetwork
 from sparrec.nn.factors import Factors, Likes, Pairwise
 from sparrec.nn.tower import ItemFeatures
+from sparrec.settings import Between
 from sparrec.training.batches import Shuffled
 from sparrec.training.phase import Batches
 
 
 class FactorSettings(NetworkSettings):
-    weight_decay: float = Field(0.1, ge=0)
+    weight_decay: Annotated[float, Between(0.001, 1, log=True)] = Field(0.1, ge=0)
     attributes: bool = False
 
 

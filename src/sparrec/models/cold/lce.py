@@ -1,6 +1,6 @@
 """Local collective embeddings (Saveski and Mantrach 2014)."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from sparrec.models.base import Validate
 from sparrec.models.cold.base import Solved
 from sparrec.models.cold.design import Design
 from sparrec.progress import showing
-from sparrec.settings import Open, Settings, left_open
+from sparrec.settings import Between, Open, Settings, left_open
 from sparrec.training.run import Run
 
 DIMS = (16, 4, 64)  # the first holds without validation
@@ -23,13 +23,13 @@ TINY = 1e-10
 class LCESettings(Settings):
     dim: Open[int] = left_open(ge=1, le=4096)
     """How many topics there are. Left open, validation picks."""
-    alpha: float = Field(0.5, gt=0, lt=1)
+    alpha: Annotated[float, Between(0.1, 0.9)] = Field(0.5, gt=0, lt=1)
     """The weight of the attributes. The likes have the rest."""
     beta: float = Field(0.05, ge=0)
     """How strongly items with like attributes are pulled together."""
     neighbours: int = Field(1, ge=1, le=1000)
     """How many others pull at each item."""
-    l2: float = Field(0.5, gt=0)
+    l2: Annotated[float, Between(0.05, 5, log=True)] = Field(0.5, gt=0)
     iterations: int = Field(100, ge=1)
 
 

@@ -1,6 +1,6 @@
 """A ridge regression for each user, of what they like on the items' attributes."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -12,14 +12,14 @@ from sparrec.models.base import Validate
 from sparrec.models.cold.base import Solved
 from sparrec.models.cold.design import Design
 from sparrec.ranking.audiences import Scorer, ScoreUsers
-from sparrec.settings import Open, Settings, left_open
+from sparrec.settings import Between, Open, Settings, left_open
 from sparrec.training.run import Run
 
 PENALTIES = (10.0, 3.0, 30.0, 1.0, 100.0, 0.3, 300.0, 1000.0)  # the first holds without validation
 
 
 class RidgeSettings(Settings):
-    l2: Open[float] = left_open(ge=0.001)
+    l2: Annotated[Open[float], Between(0.1, 500, log=True)] = left_open(ge=0.001)
     """The penalty on the squares of the weights. Left open, validation picks."""
     max_labels: int = Field(4000, ge=1, le=20_000)
     """Only so many of the commonest labels count, as memory grows with the square."""

@@ -1,6 +1,6 @@
 """LSIC's settings."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field
@@ -9,7 +9,7 @@ from sparrec.data import EventLog
 from sparrec.data.log import SECOND
 from sparrec.models.trained import NetworkSettings
 from sparrec.nn.long_short import Joining
-from sparrec.settings import Open, left_open
+from sparrec.settings import Among, Between, Open, left_open
 
 DAY = 86_400 * SECOND
 
@@ -40,7 +40,7 @@ PAPER: dict[str, Any] = {
 class LongShortSettings(NetworkSettings):
     joining: Joining = "v4"
     """How the LSTMs are joined to the factors."""
-    dim: int = Field(32, ge=1, le=1024)
+    dim: Annotated[int, Among((16, 32, 64, 128))] = Field(32, ge=1, le=1024)
     """Numbers in a long-term factor."""
     inputs: int = Field(16, ge=1, le=1024)
     """Numbers in a window's input to an LSTM."""
@@ -75,9 +75,9 @@ class LongShortSettings(NetworkSettings):
     """Of the hinge: ε."""
     candidates: int = Field(0, ge=0)
     """The factors propose this many items for the whole model to re-rank. With 0 it ranks them all."""
-    dropout: float = Field(0.3, ge=0, lt=1)
+    dropout: Annotated[float, Between(0, 0.6)] = Field(0.3, ge=0, lt=1)
     """The share of a history that each step does without."""
-    weight_decay: float = Field(0.1, ge=0)
+    weight_decay: Annotated[float, Between(0.001, 1, log=True)] = Field(0.1, ge=0)
     patience: int = Field(3, ge=1)
 
     @property
@@ -102,5 +102,5 @@ class LSICSettings(LongShortSettings):
     """Items that the generator draws for each example: K."""
     anchor: float = Field(1.0, ge=0)
     """The weight of the first phase's loss beside the policy gradient."""
-    reward_weight: float = Field(1.0, ge=0)
+    reward_weight: Annotated[float, Between(0.1, 10, log=True)] = Field(1.0, ge=0)
     """The weight of the policy gradient."""

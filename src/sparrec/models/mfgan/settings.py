@@ -1,11 +1,11 @@
 """MFGAN's settings, and those of the paper."""
 
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import Field, field_validator
 
 from sparrec.models.sequential.settings import PlainSettings
-from sparrec.settings import Open, left_open
+from sparrec.settings import Between, Open, left_open
 
 
 class MFGANSettings(PlainSettings):
@@ -15,7 +15,7 @@ class MFGANSettings(PlainSettings):
     """Columns of the items, `item_id` and `popularity`, as a list or joined by commas. Left open, all usable ones."""
     reward_mix: float = 0.0
     """λ: the reward is the discriminators' mean at 0, and nears their maximum above and their minimum below."""
-    reward_weight: float = Field(4.0, ge=0)
+    reward_weight: Annotated[float, Between(0.5, 16, log=True)] = Field(4.0, ge=0)
     """Of the policy gradient in the generator's loss."""
     likelihood_weight: float = Field(1.0, ge=0)
     """Of the likelihood in the generator's loss, after pre-training."""

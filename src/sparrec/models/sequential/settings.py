@@ -1,6 +1,6 @@
 """The settings of every sequential method, and how a log chooses those that were left open."""
 
-from typing import Literal, Self, TypeVar
+from typing import Annotated, Literal, Self, TypeVar
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from sparrec.data import EventLog
 from sparrec.data.log import REPEATS_MATTER_FROM
 from sparrec.errors import InputError
-from sparrec.settings import Open, Settings, left_open
+from sparrec.settings import Among, Between, Open, Settings, left_open
 
 SAMPLED_FROM = 10_000  # items
 NARROW_FROM = 500_000  # items; training holds up to seven copies of their table
@@ -22,9 +22,9 @@ EncoderName = Literal["sasrec", "gru4rec", "caser", "fpmc"]
 class SequentialSettings(Settings):
     encoder: EncoderName = "sasrec"
     """What turns events into a state: self-attention, a GRU, convolutions, or the mean and the last item."""
-    dim: Open[int] = left_open(ge=1, le=4096)
+    dim: Annotated[Open[int], Among((32, 64, 128, 256))] = left_open(ge=1, le=4096)
     """Numbers in an item's or a state's vector."""
-    layers: Open[int] = left_open(ge=1, le=64)
+    layers: Annotated[Open[int], Among((1, 2, 3))] = left_open(ge=1, le=64)
     """Blocks of attention, or layers of the GRU."""
     heads: int = Field(2, ge=1, le=64)
     """Attention heads in a block."""
@@ -42,7 +42,7 @@ class SequentialSettings(Settings):
     """How the history's own items are scored: like any other, from their events, or from events, item and state."""
     neighbours: Open[float] = left_open(ge=0, lt=1)
     """The share of a new item's chance that comes from counting what occurred near the latest events."""
-    cosine: Open[float] = left_open(ge=0, le=40)
+    cosine: Annotated[Open[float], Among((0, 10, 20))] = left_open(ge=0, le=40)
     """Above 0, a logit is this many times the cosine of state and item. With 0 it is their plain product."""
     projection: bool = False
     """Whether states and items each pass two more layers before they are multiplied."""
@@ -58,11 +58,11 @@ class SequentialSettings(Settings):
     """Whether a purchase's value follows its price times its quantity."""
     length_weight: float = Field(0.0, ge=0)
     """Of a side loss that predicts the history's length from the state: a control that knows nothing of values."""
-    dropout: Open[float] = left_open(ge=0, lt=1)
+    dropout: Annotated[Open[float], Between(0, 0.7)] = left_open(ge=0, lt=1)
     """On the encoder's inputs and branches."""
-    item_dropout: Open[float] = left_open(ge=0, lt=1)
+    item_dropout: Annotated[Open[float], Between(0, 0.4)] = left_open(ge=0, lt=1)
     """On the item vectors that states are multiplied with."""
-    learning_rate: Open[float] = left_open(gt=0)
+    learning_rate: Annotated[Open[float], Between(0.0005, 0.01, log=True)] = left_open(gt=0)
     weight_decay: float = Field(0.0, ge=0)
     batch_size: Open[int] = left_open(ge=1, le=1_000_000)
     """Events in one step."""

@@ -1,6 +1,6 @@
 """What the Q-learning methods share: double Q-learning on the logged steps, beside the likelihood."""
 
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 import torch
 from pydantic import Field
@@ -16,12 +16,13 @@ from sparrec.nn.policy import Outlook, Policy
 from sparrec.nn.products import full_precision
 from sparrec.nn.q_values import QHeads, QValues
 from sparrec.nn.windows import Batch
+from sparrec.settings import Between
 from sparrec.training.randomness import own_randomness
 from sparrec.training.weights import load_weights, weights_of
 
 
 class QSettings(SequentialSettings):
-    discount: float = Field(0.5, ge=0, lt=1)
+    discount: Annotated[float, Between(0, 0.9)] = Field(0.5, ge=0, lt=1)
     """γ: how much later rewards count."""
     q_heads: int = Field(1, ge=1, le=64)
     """Heads that are mixed at random for each batch."""

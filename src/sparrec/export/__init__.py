@@ -1,0 +1,1 @@
+"""A model in open formats, for serving it without sparrec."""
