@@ -72,7 +72,7 @@ def compare(
         check_table_path(out)
     for written in filter(None, (report, out)):
         refuse_overwriting(written, events, items, images)
-    names = dict.fromkeys(model_class(name).name for name in model or ())
+    names = list(dict.fromkeys(model_class(name).name for name in model or ()))
     Budget(time_limit, len(names))
     with_content = content_adder(images, image_model, None, None, device)
 

@@ -68,7 +68,7 @@ def standings(result: "Comparison") -> list["Table"]:
         [model, *scores(model), *against(model, result.reference), f"{result.cost(model)['seconds']:.1f}"]
         for model in result.ranking
     ]
-    title, gaps = f"NDCG@{result.headline_k} among {result.candidates}", ["gain", "95% interval"]
+    title, gaps = f"NDCG@{result.headline_k} among {result.candidates}", ["gain on all", "95% interval"]
     tables = [table(f"{title}, against {result.reference}", ["model", *result.headline_events, *gaps, "seconds"], rows)]
     if result.twins:
         helped = [[model, *against(model, twin)] for model, twin in result.twins.items()]

@@ -10,7 +10,7 @@ SEGMENTS = {
     "light users": "had at most the median number of events",
     "heavy users": "had more",
     "new items": "have no event before the split",
-    "rare items": "are the rest",
+    "rare items": "have some, but are not popular",
     "popular items": "are the fifth with the most events",
     "repeats": "are on an item that the user had met before",
     "discoveries": "are on any other item",

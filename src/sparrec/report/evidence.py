@@ -22,19 +22,19 @@ _ABOUT = {
 }
 # For each metric: its title, what it means, its format, and whether more is plainly better.
 _MEASURES = {
-    "hr": ("Hit rate", "lists with a chosen item", ".1%", True),
-    "revenue": ("Revenue", "of the hits, for one list", ",.2f", True),
-    "coverage": ("Coverage", "of the items ever offered", ".1%", False),
-    "novelty": ("Novelty", "higher is less known", ".2f", False),
-    "popularity_bias": ("Popularity bias", "over what users chose", ".1%", False),
+    "hr": ("Hit rate", "lists with a hit", ".1%", True),
+    "revenue": ("Revenue", "for one list", ",.2f", True),
+    "coverage": ("Coverage", "items ever offered", ".1%", False),
+    "novelty": ("Novelty", "higher is rarer", ".2f", False),
+    "popularity_bias": ("Popularity bias", "beyond users' own", ".1%", False),
 }
 
 
 def accuracy(result: Comparison) -> str:
-    body = ""
+    body, about = "", _ABOUT | dict.fromkeys(result.twins.values(), "Trained with no sparring partner")
     for events in result.headline_events:
         rows = [result.figure(label, events=events) for label in result.ranking]
-        body += intervals(_title(events), [_gap(row["model"], _ABOUT.get(row["model"], ""), row) for row in rows])
+        body += intervals(_title(events), [_gap(row["model"], about.get(row["model"], ""), row) for row in rows])
     return section(
         "How accurate is each model?",
         f"The score, NDCG@{result.headline_k}, is 1 if the user's choice always tops the list, and 0 if it is never "
@@ -53,7 +53,8 @@ def measures(result: Comparison) -> str:
     ]
     return section(
         "What else do the lists do?",
-        f"Under each figure is the 95% interval of its difference from {result.reference}.",
+        f"Under each figure is the 95% interval of its difference from {result.reference}."
+        + " Revenue is that of the purchases that a list foresaw, and not what it would add." * ("revenue" in offered),
         table([("Model", ""), *(about[:2] for about in offered.values())], rows),
     )
 
@@ -109,7 +110,7 @@ def costs(result: Comparison) -> str:
         )
     if not points:
         return ""
-    headers = [("Model", ""), ("Training", ""), ("One list", "in a batch"), ("Size", "of weights")]
+    headers = [("Model", ""), ("Training", ""), ("One list", "in a batch"), ("Size", "")]
     body = f'<div class="pair"><div>{scatter(points)}</div>{table(headers, rows)}</div>'
     return section("What does it cost?", "Higher is more accurate, and further left is quicker to train.", body)
 

@@ -50,8 +50,8 @@ def examples(result: Comparison, pictures: Pictures | None) -> str:
 def _drawn(result: Comparison) -> np.ndarray:
     """One case each of a few users, with a history to show where there are such."""
     queries, rng = result.exam.cases.queries, np.random.default_rng(0)
-    lengths = queries.ends - queries.starts
-    order = rng.permutation(np.flatnonzero(lengths >= min(3, lengths.max())))
+    telling = queries.ends - queries.starts >= 3
+    order = rng.permutation(np.flatnonzero(telling | (len(np.unique(queries.users[telling])) < USERS)))
     return rng.permutation(order[np.unique(queries.users[order], return_index=True)[1]])[:USERS]
 
 
