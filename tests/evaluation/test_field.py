@@ -14,6 +14,7 @@ from sparrec import Popular, compare
 from sparrec.evaluation import budget
 from sparrec.evaluation.field import suited, twins, with_yardsticks
 from sparrec.evaluation.segments import segments_of
+from sparrec.progress import showing
 from sparrec.simulation.shop import demo_shop
 
 
@@ -75,8 +76,9 @@ def test_a_model_that_fails_is_reported_and_the_rest_go_on(tiny):
         compare({"one": acting(fail), "two": acting(fail)}, tiny)
 
 
-def test_spare_time_is_passed_on_and_a_model_left_without_any_is_reported(tiny, clock):
+def test_spare_time_is_passed_on_and_a_model_left_without_any_is_reported(tiny, clock, monkeypatch):
     limits = []
+    monkeypatch.setattr(budget, "OVERRUN", 100)
 
     def taking(seconds):
         def spend(run):
@@ -88,6 +90,18 @@ def test_spare_time_is_passed_on_and_a_model_left_without_any_is_reported(tiny, 
     result = compare({"quick": taking(10), "slow": taking(200), "late": taking(1), "rule": Popular()}, tiny, budget=90)
     assert limits == pytest.approx(budget.TRAINING_SHARE * np.array([90 / 3, 80 / 2]))
     assert (list(result.runs), list(result.failures)) == (["quick", "slow", "rule"], ["late"])
+
+
+def test_a_model_that_overruns_is_stopped_while_there_is_time_for_the_rest(tiny, clock):
+    def endless(run):
+        with showing("Working", False) as advance:
+            for _ in range(1000):
+                clock.now += 1
+                advance(0, "")
+
+    result = compare({"endless": acting(endless), "a": sparrec.ItemKNN(), "b": sparrec.ItemKNN()}, tiny, budget=90)
+    assert list(result.runs) == ["a", "b"]
+    assert result.failures == {"endless": "It ran out of time, and was stopped after 46 seconds."}
 
 
 def test_twins_get_the_same_time(clock):

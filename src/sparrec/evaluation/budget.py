@@ -2,10 +2,12 @@
 
 import math
 import time
+from collections.abc import Callable
 
-from sparrec.errors import InputError
+from sparrec.errors import InputError, TrainingError
 
 TRAINING_SHARE = 0.85  # of a run's time; the rest is for answering
+OVERRUN = 1.5  # times its seconds of training, for which any run may go on
 
 
 class Budget:
@@ -24,6 +26,17 @@ class Budget:
         part = TRAINING_SHARE * left / max(1, self._runs)
         self._runs -= 1
         return self._granted.setdefault(group, part) if left else 0.0
+
+    def watcher(self, granted: float) -> Callable[[], None]:
+        """Ends a run that is far past its own time, once it has also used half of all that was left."""
+        began = time.monotonic()
+        allowed = max(OVERRUN * granted, (self._end - began) / 2)
+
+        def check() -> None:
+            if (taken := time.monotonic() - began) > allowed:
+                raise TrainingError(f"It ran out of time, and was stopped after {taken:.0f} seconds.")
+
+        return check
 
     def charge(self, seconds: float) -> None:
         """Counts the time of a run from before an interruption."""

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
+import torch
 
 from sparrec.data import EventLog
 from sparrec.data.splits import Cases, Split
@@ -21,6 +22,8 @@ from sparrec.evaluation.field import Model, labelled_models, suited, twins, with
 from sparrec.evaluation.protocols import exam_of
 from sparrec.models.baselines.rule import Rule
 from sparrec.models.filters import several
+from sparrec.models.trained import Trained
+from sparrec.progress import watching
 from sparrec.training.devices import choose_device, choose_precision
 from sparrec.training.memory import release_freed_memory
 from sparrec.training.run import Run
@@ -70,6 +73,8 @@ def compare(
     for seed in chosen_seeds:  # a mistake in these is not any model's failure
         Run(seed, device, choose_precision(precision, choose_device(device)), time_limit)
     rules, pairs = [label for label, model in labelled.items() if isinstance(model, Rule)], twins(labelled)
+    if any(isinstance(model, Trained) for model in labelled.values()):
+        torch.optim.SGD([torch.zeros(1)])  # the first optimiser takes seconds of imports, which are no model's cost
     clock = Budget(budget, (len(labelled) - len(rules)) * len(chosen_seeds))
     exam = exam_of(log, protocol, split=split, share=share, target=target, k=k, seen=seen, negatives=negatives)
     options = {"time_limit": time_limit, "device": device, "precision": precision}
@@ -88,7 +93,8 @@ def compare(
         say(f"Training {label}, seed {seed}" + (f", for at most {limit:.3g} seconds" if limit < math.inf else ""))
         try:
             limited = options | {"time_limit": limit if limit < math.inf else None}
-            made = attempt(labelled[label], exam, seed, progress=progress, **limited)
+            with watching(clock.watcher(granted)):
+                made = attempt(labelled[label], exam, seed, progress=progress, **limited)
         except Exception as error:  # whatever one model does, the others' hours are not lost
             if label == reference or len(labelled) == 1:
                 raise
