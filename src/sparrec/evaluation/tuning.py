@@ -21,6 +21,7 @@ from sparrec.io.settings_file import Chosen, write_settings
 from sparrec.models.base import Recommender
 from sparrec.models.filters import check_count
 from sparrec.models.registry import MODELS, model_class
+from sparrec.nn.item_features import item_features
 from sparrec.progress import showing
 from sparrec.settings import Among, Between
 from sparrec.training.devices import choose_device
@@ -196,8 +197,9 @@ def _opened(path: str | os.PathLike[str] | None, fingerprint: str, seed: int) ->
 
 def _fingerprint(fixed: Chosen, space: dict[str, Between | Among], log: EventLog, seed: int) -> str:
     asked = model_class(fixed.model)(preset=fixed.preset, **fixed.settings).requested.model_dump()
-    words = [fixed.model, asked, repr(space), seed, repr(log.event_types), list(log.catalog.attributes)]
+    words = [fixed.model, asked, repr(space), seed, repr(log.event_types)]
     digest = hashlib.sha256(json.dumps(words).encode())
-    for array in (log.offsets, log.items, log.kinds, log.visits, log.times):
+    features = item_features(list(log.catalog.attributes.values()), len(log.catalog))
+    for array in (log.offsets, log.items, log.kinds, log.visits, log.times, *features):
         digest.update(b"" if array is None else array.tobytes())
     return digest.hexdigest()
