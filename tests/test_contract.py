@@ -244,3 +244,13 @@ def test_a_failed_save_leaves_the_old_file(model, saved, monkeypatch):
         model.save(saved)
     assert saved.read_bytes() == before
     assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_reranks_in_its_own_order_and_relates_items(model):
+    whole = model.recommend([1], ITEMS, seen="keep")
+    reranked = model.rerank(whole["item_id"][:5].reverse(), [1])
+    assert set(reranked["item_id"]) == set(whole["item_id"][:5])
+    assert model.builds_lists or reranked["score"].to_list() == pytest.approx(whole["score"][:5].to_list(), rel=1e-4)
+    for lists in (model.similar([2], 3), model.together([2], 3)):
+        assert lists["for_item"].to_list() == [2] * len(lists) != []
+        assert 2 not in lists["item_id"]

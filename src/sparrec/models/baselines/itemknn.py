@@ -48,17 +48,17 @@ class ItemKNN(Recommender[ItemKNNSettings]):
                 kept = order[np.arange(len(rows)) - np.searchsorted(rows, rows) < self.settings.neighbours]
                 parts.append(sparse.csr_array((cosines[kept], (pairs.row[kept], pairs.col[kept])), pairs.shape))
                 advance(first / count, f"{first:,} of {count:,} items")
-        self.similar = sparse.vstack(parts, format="csr", dtype=np.float32)
+        self.nearest = sparse.vstack(parts, format="csr", dtype=np.float32)
         self.choose("fade", FADES, validate)
 
     def scores(self, queries: Queries) -> torch.Tensor:
-        scores = (liked_matrix(queries, self.settings.fade) @ self.similar).toarray()
+        scores = (liked_matrix(queries, self.settings.fade) @ self.nearest).toarray()
         return torch.from_numpy(scores + 1e-4 * self.knowledge.fallback.scores.astype(np.float32))  # breaks ties
 
     def learned(self) -> dict[str, Any]:
-        return {"data": self.similar.data, "indices": self.similar.indices, "indptr": self.similar.indptr}
+        return {"data": self.nearest.data, "indices": self.nearest.indices, "indptr": self.nearest.indptr}
 
     def restore(self, learned: dict[str, Any]) -> None:
         count = len(self.log.catalog)
-        self.similar = sparse.csr_array((learned["data"], learned["indices"], learned["indptr"]), (count, count))
-        self.similar.check_format()
+        self.nearest = sparse.csr_array((learned["data"], learned["indices"], learned["indptr"]), (count, count))
+        self.nearest.check_format()
