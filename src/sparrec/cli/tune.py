@@ -75,9 +75,11 @@ def tune(
 
     rows = [[f"{cell:.4g}" if isinstance(cell, float) else cell for cell in row] for row in found.trials.rows()]
     deliver(found.trials, None, as_json, lambda: show(table("Trials", found.trials.columns, rows)))
+    if len(found.trials) < trials:
+        tell(f"The time limit ended the search after {len(found.trials)} of {trials} trials.")
     if found.score > found.default_score:
         tell(f"The best trial scored {found.score:.4f} on validation, and the defaults {found.default_score:.4f}.")
-        tell("Part of that gain is luck, as the best of many was picked. Training tests it on newer events.")
+        tell("Part of that gain is luck, as the best of many was picked.")
     else:
         tell(f"No trial beat the defaults, which scored {found.score:.4f} on validation.")
     tell(f"Wrote {out}. To use it, give `sparrec train` the same data and --settings {out}.")
