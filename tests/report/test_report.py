@@ -46,7 +46,8 @@ def test_the_page_leads_with_the_verdict_and_needs_nothing_else(chromium, result
 def test_the_page_shows_the_figures_of_the_frame_and_users_text_as_text(chromium, result, report):  # noqa: F811
     with visit(chromium, report.as_uri()) as page:
         rows = page.locator(".row").all()[: len(result.runs)]
-        for row, label in zip(rows, result.ranking, strict=True):
+        best_first = result.frame.filter(events="all", metric="ndcg").sort("value", descending=True)["model"]
+        for row, label in zip(rows, best_first, strict=True):
             figure, words = result.figure(label), row.inner_text()
             assert words.startswith(label) and f"{figure['value']:.3f}" in words
             dot, zero = (row.locator(mark).bounding_box() for mark in (".dot", ".zero"))

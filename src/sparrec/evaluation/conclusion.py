@@ -40,7 +40,9 @@ def conclude(result: "Comparison") -> Conclusion:
             "level": f"The best of the others, {best}, cannot be told apart from it.",
             "mixed": f"The best of the others, {best}, is ahead on some events and behind on others.",
         }[result.standing(best)]
-        return Conclusion(reference, f"No model beat {rival}.", [nearest, hits])
+        hurried = any(run.cut_short for runs in result.runs.values() for run in runs)
+        hope = ["The time limit cut training short, so more time may change that."] * hurried
+        return Conclusion(reference, f"No model beat {rival}.", [nearest, hits, *hope])
     reasons = [hits, "Its lead in accuracy is more than luck would explain."]
     if level := [label for label in winners[1:] if result.standing(best, label) == "level"]:
         reasons.append(f"It cannot be told apart from {', '.join(level)}.")

@@ -34,6 +34,7 @@ def accuracy(result: Comparison) -> str:
     body, about = "", _ABOUT | dict.fromkeys(result.twins.values(), "Trained with no sparring partner")
     for events in result.headline_events:
         rows = [result.figure(label, events=events) for label in result.ranking]
+        rows.sort(key=lambda row: -row["value"])
         body += intervals(_title(events), [_gap(row["model"], about.get(row["model"], ""), row) for row in rows])
     return section(
         "How accurate is each model?",
@@ -74,6 +75,8 @@ def partners(result: Comparison) -> str:
     words = (
         "Each of these methods trains against a partner, such as a critic. Here it stands beside itself without one."
     )
+    if hurried := [label for label in result.twins if any(run.cut_short for run in result.runs[label])]:
+        words += f" With more time, the result may change for {', '.join(hurried)}."
     return section("Does the sparring partner help?", words, body)
 
 
