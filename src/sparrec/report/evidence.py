@@ -130,8 +130,8 @@ def learning(result: Comparison) -> str:
             curves[label] = phases
     body = ""
     for label, phases in curves.items():
-        names, scores = zip(*phases, strict=True)
-        drawn = curve(scores, min(map(min, scores)), max(map(max, scores)))
+        names, series = zip(*phases, strict=True)
+        drawn = curve(series, min(map(min, series)), max(map(max, series)))
         body += f"<div><h3>{noted(label, ', then '.join(names))}</h3>{drawn}</div>"
     return section(
         "Had they finished learning?",
