@@ -34,7 +34,7 @@ def main() -> None:
     parser.add_argument("events")
     parser.add_argument("--items")
     parser.add_argument("--model", action="append")
-    parser.add_argument("--seconds", type=float, default=10, help="for training each model alone")
+    parser.add_argument("--seconds", type=float, default=60, help="for training each model alone")
     asked = parser.parse_args()
     data, models = [asked.events, *(["--items", asked.items] if asked.items else [])], asked.model or MODELS
     print(f"{machine()}\n\n| Run | Peak, MB |\n| --- | --- |")
