@@ -1,0 +1,19 @@
+"""The event store: what visitors did and were shown, in SQLite or PostgreSQL."""
+
+from sparrec.store.connection import StoreUnavailable
+from sparrec.store.records import LONGEST_TEXT, Erasure, Event, Item, ServedList, Shares, fingerprint, now, storable
+from sparrec.store.store import Store
+
+__all__ = [
+    "LONGEST_TEXT",
+    "Erasure",
+    "Event",
+    "Item",
+    "ServedList",
+    "Shares",
+    "Store",
+    "StoreUnavailable",
+    "fingerprint",
+    "now",
+    "storable",
+]

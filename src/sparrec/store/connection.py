@@ -1,0 +1,110 @@
+"""Reaching a database: its URL, short timeouts, and errors that give no password away."""
+
+import sqlite3
+import time
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Engine, create_engine, event, make_url
+from sqlalchemy.exc import ArgumentError
+
+from sparrec.errors import InputError, SparrecError
+
+TIMEOUT = 2  # seconds to connect, or to wait for another writer; libpq allows no less
+STATEMENT_TIMEOUT = 5
+
+
+class StoreUnavailable(SparrecError, RuntimeError):
+    """The database did not answer. The same call may work later."""
+
+
+def parse_url(text: str) -> URL:
+    try:
+        url = make_url(text)
+    except (ArgumentError, ValueError):
+        raise InputError(
+            "That is not a database URL. Write it as sqlite:///events.db or postgresql://USER:PASSWORD@HOST/DATABASE."
+        ) from None
+    if "@" in f"{url.host}" or (url.get_backend_name() != "sqlite" and "@" in f"{url.database}"):
+        raise InputError("The database URL has an @ too many. Write one that is part of a password as %40.")
+    return url.set(drivername="postgresql+psycopg") if url.drivername in ("postgres", "postgresql") else url
+
+
+def public_name(url: URL) -> str:
+    """The URL without its password, and without its query, which may hold one."""
+    if url.get_backend_name() == "sqlite":
+        return f"sqlite:///{url.database or ''}"
+    return url.set(drivername=url.get_backend_name(), query={}).render_as_string(hide_password=True)
+
+
+def reason(error: BaseException, url: URL) -> str:
+    """The first line of what the driver said."""
+    said = str(getattr(error, "orig", None) or error)
+    for secret in (url.password, *url.normalized_query.get("password", ())):
+        said = said.replace(secret, "***") if secret else said
+    return " ".join(said.strip().partition("\n")[0].split())[:300]
+
+
+def require_file(url: URL) -> None:
+    """SQLite would create a file for a mistyped path."""
+    if url.get_backend_name() == "sqlite" and not Path(url.database or "").is_file():
+        raise InputError(f"{public_name(url)} does not exist. Check the path: one from the root needs four slashes.")
+
+
+def engine_for(url: URL, **options: Any) -> Engine:
+    try:
+        return create_engine(url, hide_parameters=True, **options)
+    except (ArgumentError, ImportError, ValueError) as error:
+        raise InputError(
+            f"{public_name(url)} cannot be opened ({reason(error, url)}). Check the URL, and install its driver."
+        ) from None
+
+
+def store_engine(url: URL) -> Engine:
+    if url.get_backend_name() == "sqlite":
+        return _sqlite_engine(url)
+    if url.drivername != "postgresql+psycopg":
+        raise InputError(
+            f"A store's URL starts with sqlite:/// or postgresql://, not {url.drivername}://. "
+            "To read events from another database, add --query SQL."
+        )
+    waits = {"connect_timeout": TIMEOUT, "tcp_user_timeout": 1000 * STATEMENT_TIMEOUT, "keepalives_idle": TIMEOUT}
+    waits = {name: wait for name, wait in waits.items() if name not in url.query}
+    engine = engine_for(url, connect_args=waits, pool_pre_ping=True, pool_timeout=TIMEOUT)
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _: object) -> None:
+        connection.execute(
+            f"SET statement_timeout = '{STATEMENT_TIMEOUT}s'; SET lock_timeout = '{TIMEOUT}s'; "
+            "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
+        )
+        connection.commit()
+
+    return engine
+
+
+def _sqlite_engine(url: URL) -> Engine:
+    if url.database in (None, "", ":memory:"):
+        raise InputError("A store needs a file, so that it outlives the process. Name one, as in sqlite:///events.db.")
+    # Without an isolation level the driver begins no transaction of its own; the store says BEGIN.
+    engine = engine_for(url, connect_args={"timeout": TIMEOUT, "isolation_level": None}, pool_timeout=TIMEOUT)
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: object) -> None:
+        for pragma in ("synchronous = FULL", "fullfsync = ON", "secure_delete = ON"):
+            connection.execute(f"PRAGMA {pragma}")
+
+    return engine
+
+
+def use_write_ahead_log(connection: Any) -> None:
+    """Lets readers and a writer work at once. SQLite does not wait for its lock here, so this does."""
+    deadline = time.monotonic() + 5 * TIMEOUT
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if "locked" not in str(error) or time.monotonic() > deadline:
+                raise
+            time.sleep(0.02)

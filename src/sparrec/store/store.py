@@ -1,0 +1,259 @@
+"""The store's one class."""
+
+import json
+import sqlite3
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Self
+
+from sqlalchemy import Connection, Row, Table, bindparam, delete, exc, func, select
+from sqlalchemy.dialects import postgresql, sqlite
+
+from sparrec.errors import InputError
+from sparrec.store import migrations, schema
+from sparrec.store.connection import (
+    TIMEOUT,
+    StoreUnavailable,
+    parse_url,
+    public_name,
+    reason,
+    require_file,
+    store_engine,
+    use_write_ahead_log,
+)
+from sparrec.store.records import (
+    Erasure,
+    Event,
+    Item,
+    ServedList,
+    Shares,
+    checked_text,
+    event_row,
+    fingerprint,
+    now,
+    storable,
+)
+
+_WRITERS_LOCK = int.from_bytes(b"sparrec")
+_USERS_AT_ONCE = 10_000
+_EVENT_COLUMNS = [schema.events.c[name] for name in (*Event._fields[:-1], "id")]
+_AGE = func.row_number().over(
+    partition_by=schema.events.c.user_id, order_by=(schema.events.c.timestamp.desc(), schema.events.c.id.desc())
+)
+_AGED = (
+    select(*_EVENT_COLUMNS, _AGE.label("age"))
+    .where(schema.events.c.user_id.in_(bindparam("users", expanding=True)))
+    .subquery()
+)
+_RECENT = select(*list(_AGED.c)[:-1]).where(_AGED.c.age <= bindparam("limit")).order_by(_AGED.c.age.desc())
+
+
+class Store:
+    """Events, served lists, A/B shares and items, at a URL such as `sqlite:///events.db` or `postgresql://...`.
+
+    Threads may share one, and processes may share its database. A write is whole or not at all, and is on disk when
+    it returns. Any call raises `StoreUnavailable` while the database is away, and works again once it is back.
+    Opening makes or upgrades the tables; with `create=False`, a database that holds no store is an `InputError`.
+    """
+
+    def __init__(self, url: str, *, create: bool = True) -> None:
+        self._url = parse_url(url)
+        self.name = public_name(self._url)  # fit for a log
+        self._engine = store_engine(self._url)
+        self._is_sqlite = self._engine.dialect.name == "sqlite"
+        self._turn = threading.Lock()  # SQLite's own writers wait by sleeping, which is slow and unfair
+        try:
+            self._migrate(create)
+        except BaseException:
+            self.close()
+            raise
+
+    def __repr__(self) -> str:
+        return f"Store({self.name!r})"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    def ping(self) -> None:
+        """Returns if the database answers."""
+        self._rows(select(schema.events.c.id).limit(1))
+
+    def add_events(self, events: Iterable[Event | Mapping[str, Any]]) -> int:
+        """Stores a batch, and tells how many were new: an `event_id` counts once. One bad event refuses them all."""
+        received = now()
+        rows = [event_row(number, event, received) for number, event in enumerate(events)]
+        if not rows:
+            return 0
+        with self._writing() as connection:
+            last = connection.scalar(select(func.max(schema.events.c.id))) or 0
+            connection.execute(self._insert(schema.events).on_conflict_do_nothing(), rows)
+            return connection.execute(select(func.count()).where(schema.events.c.id > last)).scalar_one()
+
+    def recent_events(self, users: Iterable[object], limit: int = 200) -> dict[str, list[Event]]:
+        """Each user's last `limit` events, oldest first. Every user is a key, as text."""
+        found: dict[str, list[Event]] = {str(user): [] for user in users}
+        keys = list(filter(storable, found))
+        for start in range(0, len(keys), _USERS_AT_ONCE):
+            for row in self._rows(_RECENT, {"users": keys[start : start + _USERS_AT_ONCE], "limit": limit}):
+                found[row[0]].append(Event._make(row))
+        return found
+
+    def events_after(self, cursor: int = 0, limit: int = 10_000) -> list[Event]:
+        """In the order of storing. Asking again from the last one's `cursor` misses no writer's events."""
+        query = select(*_EVENT_COLUMNS).where(schema.events.c.id > cursor).order_by(schema.events.c.id).limit(limit)
+        return list(map(Event._make, self._rows(query)))
+
+    def last_cursor(self) -> int:
+        """That of the newest event, or 0."""
+        return self._rows(select(func.max(schema.events.c.id)))[0][0] or 0
+
+    def add_lists(self, lists: Iterable[ServedList]) -> None:
+        """A `list_id` counts once. A user whose id is not `storable` can have no events, and is recorded as nobody."""
+        rows = [
+            {
+                "list_id": checked_text("list_id", served.list_id),
+                "user_id": None if served.user_id is None or not storable(str(served.user_id)) else str(served.user_id),
+                "model": checked_text("model", served.model),
+                "timestamp": served.timestamp,
+                "items": json.dumps(list(map(str, served.items))),
+                "propensities": json.dumps([float(p) for _, p in zip(served.items, served.propensities, strict=True)]),
+            }
+            for served in lists
+        ]
+        if rows:
+            with self._writing(in_order=False) as connection:
+                connection.execute(self._insert(schema.lists).on_conflict_do_nothing(), rows)
+
+    def lists(self) -> Iterator[ServedList]:
+        """All recorded lists, in the order of storing."""
+        query = select(*(schema.lists.c[name] for name in ServedList._fields)).order_by(schema.lists.c.id)
+        for rows in self.scan(query):
+            yield from (ServedList._make((*row[:4], json.loads(row[4]), json.loads(row[5]))) for row in rows)
+
+    def set_shares(self, shares: Mapping[str, float]) -> None:
+        """Notes how traffic is split between models from now on. The same split again goes on with the same test."""
+        total = sum(shares.values())
+        if not 0 < total < float("inf") or min(shares.values()) < 0:
+            raise InputError("Shares must be numbers from 0 upwards, and one must be above 0.")
+        text = json.dumps({checked_text("model", model): share / total for model, share in shares.items()})
+        with self._writing() as connection:
+            if connection.scalar(select(schema.shares.c.shares).order_by(schema.shares.c.id.desc()).limit(1)) != text:
+                connection.execute(schema.shares.insert(), {"since": now(), "shares": text})
+
+    def shares(self) -> list[Shares]:
+        """Every split that was set, oldest first."""
+        query = select(schema.shares.c.since, schema.shares.c.shares).order_by(schema.shares.c.id)
+        return [Shares(since, json.loads(text)) for since, text in self._rows(query)]
+
+    def add_items(self, items: Iterable[Mapping[str, Any]]) -> None:
+        """Each has an `item_id`, and attributes that JSON can hold. They replace that item's earlier ones."""
+        changes = {}
+        for number, item in enumerate(items):
+            attributes = {name: value for name, value in item.items() if name != "item_id"}
+            changes[checked_text(f"items[{number}].item_id", item.get("item_id"))] = json.dumps(attributes)
+        self._change_items("attributes", changes)
+
+    def set_available(self, available: Mapping[Any, bool]) -> None:
+        """Switches items on or off, by id. They need not have been added."""
+        self._change_items("available", {checked_text("item_id", item): bool(on) for item, on in available.items()})
+
+    def items_after(self, cursor: int = 0) -> list[Item]:
+        """The items that were added or switched since, as they are now. By default, all."""
+        query = select(schema.items).where(schema.items.c.revision > cursor).order_by(schema.items.c.revision)
+        return [Item(item, text and json.loads(text), on, at) for item, text, on, at in self._rows(query)]
+
+    def erase(self, user: object) -> dict[str, int]:
+        """Deletes a user's events and lists, and counts them. A fingerprint stays, for models that hold a history."""
+        key, erased = checked_text("user_id", user), {}
+        with self._writing() as connection:
+            for name, table in (("events", schema.events), ("lists", schema.lists)):
+                erased[name] = connection.execute(delete(table).where(table.c.user_id == key)).rowcount
+            connection.execute(schema.erasures.insert(), {"fingerprint": fingerprint(key), "timestamp": now()})
+        if self._is_sqlite:
+            with self._connected() as connection:  # the write-ahead log still holds the rows
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+        return erased
+
+    def erasures_after(self, cursor: int = 0) -> list[Erasure]:
+        """Who was erased since, by `fingerprint(user)`. By default, all."""
+        columns = schema.erasures.c
+        query = select(columns.fingerprint, columns.timestamp, columns.id).where(columns.id > cursor)
+        return list(map(Erasure._make, self._rows(query.order_by(columns.id))))
+
+    def scan(self, query: Any, size: int = 50_000) -> Iterator[Sequence[Row]]:
+        """The rows of a long query on the tables of `schema`, some at a time and with no time limit."""
+        with self._connected() as connection:
+            if not self._is_sqlite:
+                connection.exec_driver_sql("SET LOCAL statement_timeout = 0")
+            yield from connection.execution_options(yield_per=size).execute(query).partitions()
+
+    def _migrate(self, create: bool) -> None:
+        if not create:
+            require_file(self._url)
+        with self._connected() as connection:
+            version = migrations.version_of(connection)
+            if version is None and not create:
+                raise InputError(
+                    f"{self.name} holds no sparrec store. To read events from its own tables, add --query SQL."
+                )
+            if not migrations.is_behind(version, self.name):
+                return
+            if self._is_sqlite:
+                use_write_ahead_log(connection.connection)
+        with self._writing(patient=True) as connection:
+            if migrations.is_behind(migrations.version_of(connection), self.name):  # or another process was first
+                migrations.upgrade(connection)
+
+    def _change_items(self, column: str, changes: Mapping[str, object]) -> None:
+        if not changes:
+            return
+        insert = self._insert(schema.items)
+        changed = {name: insert.excluded[name] for name in (column, "revision")}
+        with self._writing() as connection:
+            last = connection.scalar(select(func.max(schema.items.c.revision))) or 0
+            rows = [
+                {"item_id": item, "attributes": None, "available": True, "revision": revision} | {column: value}
+                for revision, (item, value) in enumerate(changes.items(), last + 1)
+            ]
+            connection.execute(insert.on_conflict_do_update(index_elements=["item_id"], set_=changed), rows)
+
+    def _insert(self, table: Table) -> Any:
+        return sqlite.insert(table) if self._is_sqlite else postgresql.insert(table)
+
+    def _rows(self, query: Any, parameters: Mapping[str, Any] | None = None) -> Sequence[Row]:
+        with self._connected() as connection:
+            return connection.execute(query, parameters).all()
+
+    @contextmanager
+    def _writing(self, *, in_order: bool = True, patient: bool = False) -> Iterator[Connection]:
+        """One transaction. Writers take turns, so rows become visible in the order of their numbers."""
+        if self._is_sqlite and not self._turn.acquire(timeout=2 * TIMEOUT):
+            raise StoreUnavailable(f"The store {self.name} is busy with other writes.")
+        try:
+            with self._connected() as connection:
+                if self._is_sqlite:
+                    connection.exec_driver_sql(f"PRAGMA busy_timeout = {1000 * (600 if patient else TIMEOUT)}")
+                    connection.exec_driver_sql("BEGIN IMMEDIATE")
+                elif in_order:
+                    limits = "SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = '600s'; " * patient
+                    connection.exec_driver_sql(f"{limits}SELECT pg_advisory_xact_lock({_WRITERS_LOCK})")
+                yield connection
+                connection.commit()
+        finally:
+            if self._is_sqlite:
+                self._turn.release()
+
+    @contextmanager
+    def _connected(self) -> Iterator[Connection]:
+        try:
+            with self._engine.connect() as connection:
+                yield connection
+        except (exc.DBAPIError, exc.TimeoutError, sqlite3.Error) as error:
+            raise StoreUnavailable(f"The store {self.name} is not available: {reason(error, self._url)}") from None

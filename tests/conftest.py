@@ -1,0 +1,3 @@
+"""Fixtures for all tests."""
+
+from databases import postgres, store_url  # noqa: F401
