@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from sparrec.models.baselines.ease import EASE as EASE
     from sparrec.models.baselines.fpmc import FPMC as FPMC
     from sparrec.models.baselines.gru4rec import GRU4Rec as GRU4Rec
+    from sparrec.models.baselines.habit import Habit as Habit
     from sparrec.models.baselines.irgan import IRGAN as IRGAN
     from sparrec.models.baselines.itemknn import ItemKNN as ItemKNN
     from sparrec.models.baselines.pairwise import BPR as BPR

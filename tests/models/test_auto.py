@@ -34,7 +34,7 @@ def blend(two_habits):
 
 def test_the_field_follows_from_the_log():
     assert list(shortlist(sparrec.read(*demo_shop(100)), "next", 600)[0]) == [
-        *("popular", "repeat", "ease", "cog4rec", "gru4rec", "lsic")
+        *("popular", "repeat", "habit", "ease", "cog4rec", "gru4rec", "lsic")
     ]
     field, _ = shortlist(sparrec.read(planted("sequence")[0]), "next", 5)
     assert list(field) == ["popular", "ease", "sasrec", "gru4rec"]

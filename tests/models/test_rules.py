@@ -56,3 +56,10 @@ def test_repeat_is_popular_where_the_history_is_hidden():
 
 def test_repeat_looks_back_no_further_than_max_length():
     assert listed(sparrec.Repeat(order="latest", max_length=2).fit(log_of(**CROWD)), "cara", k=3) == "d c p"
+
+
+def test_habit_by_hand():
+    """Tea has a demand of 1 + 2 and jam of 1 + 1. With a memory of one basket, tea counts 1/4 + 1/2 and jam 1."""
+    events = pl.DataFrame({"user_id": "anna", "item_id": ["tea", "tea", "jam"], "order_id": [1, 2, 3]})
+    lists = sparrec.Habit(memory=1, trend=1).fit(sparrec.read(events), progress=False).recommend()
+    assert dict(lists.select("item_id", "score").rows()) == pytest.approx({"tea": 0.85, "jam": 1.1 * 2 / 3})

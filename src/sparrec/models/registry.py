@@ -42,6 +42,7 @@ MODELS = {
     "bprknn": "cold.bprknn.BPRkNN",
     "nfm": "cold.networks.NFM",
     "attribute-dnn": "cold.networks.AttributeDNN",
+    "habit": "baselines.habit.Habit",
     "popular": "baselines.popular.Popular",
     "repeat": "baselines.repeat.Repeat",
 }

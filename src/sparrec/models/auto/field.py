@@ -19,7 +19,7 @@ def shortlist(log: EventLog, target: str, seconds: float) -> tuple[dict[str, Rec
     field: dict[str, dict[str, Any]] = {"popular": {}}
     reasons = []
     if log.repeat_share >= REPEATS_MATTER_FROM:
-        field["repeat"] = {}
+        field |= {"repeat": {}, "habit": {}}
         reasons.append(f"{log.repeat_share:.0%} of the events repeat an item")
     if np.square(log.lengths, dtype=np.float64).sum() / PAIRS_A_SECOND < 5 * EASE_SHARE * seconds or len(log) < 10_000:
         items = np.clip(np.cbrt(EASE_SHARE * seconds * OPERATIONS_A_SECOND), 100, 5000)
@@ -32,7 +32,8 @@ def shortlist(log: EventLog, target: str, seconds: float) -> tuple[dict[str, Rec
         networks = ["cog4rec" if graded else "sasrec", "gru4rec"]
         reasons += ["some events are worth more than others"] * graded
         if log.times is not None:
-            networks.insert(0 if target == "future" else 1 if _has_baskets(log) else 2, "lsic")
+            # Order within a basket says little, so a model of sequences is then no longer the best bet.
+            networks.insert(0 if target == "future" or _has_baskets(log) else 2, "lsic")
             reasons += ["events come in baskets"] * _has_baskets(log)
         field |= {name: {} for name in networks}
     return {name: model_class(name)(**settings) for name, settings in field.items()}, reasons
