@@ -55,9 +55,9 @@ def fail(run):
 def test_the_field_follows_the_log(shop, tiny):
     field = with_yardsticks(suited(shop)[0])
     assert twins(field) == {name: f"{name} without partner" for name in ("cog4rec", "mfgan", "lsic", "lara", "lird")}
-    assert list(field)[:4] == ["popular", "repeat", "itemknn", "ease"]
+    assert list(field)[:4] == ["popular", "repeat", "habit", "itemknn"]
     names, notes = suited(tiny)
-    assert names == ["itemknn", "ease", "sasrec", "cog4rec", "mfgan"]
+    assert names == ["habit", "itemknn", "ease", "sasrec", "cog4rec", "mfgan"]
     assert [note.split()[0] for note in notes] == ["lsic", "lara", "lird"]
 
 

@@ -1,3 +1,4 @@
+import polars as pl
 import pytest
 from sketches import events_of, log_of
 

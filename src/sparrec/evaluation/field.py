@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from sparrec.data import EventLog, Texts
+from sparrec.data.log import REPEATS_MATTER_FROM
 from sparrec.errors import InputError
 from sparrec.models.base import Recommender
 from sparrec.models.filters import several
@@ -13,13 +14,15 @@ Model = Recommender[Any]
 
 RULES = ("popular", "repeat")
 # Quick models come first, so that the time which they leave goes to the slow ones.
-USUAL = ("itemknn", "ease", "sasrec", "cog4rec", "mfgan", "lsic", "lara", "lird")
+USUAL = ("habit", "itemknn", "ease", "sasrec", "cog4rec", "mfgan", "lsic", "lara", "lird")
 ALONE = "{} without partner"
 
 
 def suited(log: EventLog) -> tuple[list[str], list[str]]:
     """The names of the usual models that suit the log, and a sentence on each of the others."""
     lacks = {}
+    if log.repeat_share < REPEATS_MATTER_FROM:
+        lacks["habit"] = "it counts repeats, and the log has hardly any"
     if log.times is None:
         lacks["lsic"] = "it follows trends, and the log has no times"
     if all(isinstance(column, Texts) for column in log.catalog.attributes.values()):
