@@ -1,0 +1,52 @@
+site_name: sparrec
+site_description: Recommendations from an event log
+strict: true
+use_directory_urls: false
+validation:
+  omitted_files: warn
+  anchors: warn
+theme:
+  name: readthedocs
+  highlightjs: false # it would come from another host
+extra_css: [tables.css]
+markdown_extensions: [tables, fenced_code, { toc: { permalink: true } }]
+hooks: [scripts/reference.py]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options: { show_root_heading: true, show_root_full_path: false, show_source: false, separate_signature: true }
+nav:
+  - Start:
+      - index.md
+      - your-data.md
+      - pictures-and-text.md
+      - datasets.md
+  - Choose a model:
+      - auto.md
+      - compare.md
+      - tune.md
+      - evaluation.md
+      - simulation.md
+  - Use it:
+      - shop.md
+      - new-items.md
+      - export.md
+  - The methods:
+      - cog4rec.md
+      - mfgan.md
+      - lsic.md
+      - lird.md
+      - lara.md
+      - models.md
+      - rivals.md
+      - speed.md
+  - Look it up:
+      - commands.md
+      - reference/options.md
+      - reference/python.md
+      - reference/settings.md
+  - Contribute:
+      - architecture.md
