@@ -4,6 +4,7 @@ import re
 import shlex
 import shutil
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ import sparrec
 from sparrec.cli import main
 from sparrec.cli.app import app
 from sparrec.simulation.shop import demo_shop
-from sparrec.training.run import Run
+from sparrec.training.loop import Trainer
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"(<!-- Not run: [^\n]+ -->\n+)?^```(python|sh|console)\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -60,6 +61,10 @@ def files(tmp_path_factory):
     return folder
 
 
+def briefly(phase):
+    return replace(phase, epochs=1, least_epochs=0, batches=lambda rng: [phase.batches(rng)[0]])
+
+
 def check_command(line, run):
     """A server never ends by itself, so its options are only parsed, like those of an example that is not run."""
     arguments = shlex.split(line, comments=True)[1:]
@@ -75,7 +80,8 @@ def check_command(line, run):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_a_pages_examples_run(page, files, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(files, tmp_path / "work"))
-    monkeypatch.setattr(Run, "seconds_left", lambda *_: 0.0)
+    train = Trainer.train
+    monkeypatch.setattr(Trainer, "train", lambda trainer, phase: train(trainer, briefly(phase)))
     names = {"sparrec": sparrec, "log": sparrec.read("events.csv", "items.csv"), "model": sparrec.load("shop.sparrec")}
     for excuse, language, text in BLOCK.findall(page.read_text()):
         if language == "python":
