@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from sparrec.evaluation import Comparison as Comparison
     from sparrec.evaluation import compare as compare
     from sparrec.evaluation import evaluate as evaluate
+    from sparrec.evaluation.ab import ab as ab
     from sparrec.evaluation.audiences import compare_audiences as compare_audiences
     from sparrec.evaluation.off_policy import estimate as estimate
     from sparrec.evaluation.play import play as play
@@ -75,6 +76,7 @@ _HOMES = {
     "compare": "evaluation",
     "compare_audiences": "evaluation.audiences",
     "evaluate": "evaluation",
+    "ab": "evaluation.ab",
     "estimate": "evaluation.off_policy",
     "play": "evaluation.play",
     "write_report": "report.comparison",

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib.util import find_spec
 
 
 class SparrecError(Exception):
@@ -23,6 +24,11 @@ class Notice(UserWarning):
 
 def notify(message: str) -> None:
     warnings.warn(message, Notice, stacklevel=2)
+
+
+def require_extra(work: str, extra: str, *modules: str) -> None:
+    if not all(map(find_spec, modules)):
+        raise InputError(f"{work} needs the extra {extra!r}. Run: pip install 'sparrec[{extra}]'")
 
 
 def unknown(what: str, name: str, choices: Iterable[str]) -> InputError:

@@ -21,8 +21,10 @@ from sparrec.cli.export import export
 from sparrec.cli.inspect import inspect
 from sparrec.cli.output import tell
 from sparrec.cli.recommend import recommend
+from sparrec.cli.serve import serve
 from sparrec.cli.shop import rerank, similar, together
 from sparrec.cli.simulate import estimate, simulate
+from sparrec.cli.store import ab, erase
 from sparrec.cli.train import train
 from sparrec.cli.tune import tune
 from sparrec.errors import InputError, SparrecError
@@ -73,8 +75,11 @@ for command in (
     compare,
     tune,
     export,
+    serve,
     simulate,
     estimate,
+    ab,
+    erase,
     dataset,
 ):
     app.command()(command)

@@ -24,6 +24,7 @@ from sparrec.cli.options import (
 from sparrec.cli.output import on_terminal, print_csv, show, tell, tell_reading
 from sparrec.cli.scores import standings
 from sparrec.errors import InputError
+from sparrec.io.urls import is_url
 from sparrec.models.registry import model_class
 
 
@@ -80,7 +81,8 @@ def compare(
     tell_reading(log)
     if time_limit is None:
         tell("Each model trains until it stops improving. To set an end, add --time-limit SECONDS.")
-    runs = cache or _unfinished([events.resolve(), items, images, names, time_limit, k, seen, seed, reading])
+    source = events if is_url(events) else Path(events).resolve()
+    runs = cache or _unfinished([source, items, images, names, time_limit, k, seen, seed, reading])
     field = with_yardsticks(names) if names else None
     result = evaluation.compare(
         field, log, seeds=seed or 0, k=k, seen=seen, cache=runs, budget=time_limit, device=device

@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from sparrec.errors import InputError
+from sparrec.io.urls import file_of
 
 if TYPE_CHECKING:
     from sparrec.data import EventLog
 
 Events = Annotated[
-    Path, Argument(metavar="EVENTS", help="The event log: CSV or other text, Parquet, JSON Lines or Excel.")
+    str,  # a Path would drop a slash of a URL
+    Argument(metavar="EVENTS", help="The event log: CSV or other text, Parquet, JSON Lines, Excel, or a store's URL."),
 ]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file that `sparrec train` wrote.")]
 Items = Annotated[Path | None, Option(metavar="FILE", help="One row for each item, with any columns that describe it.")]
@@ -58,6 +60,9 @@ def _reading(
         str | None, Option(metavar="FORMAT", help="How times are written, as in %d/%m/%Y or milliseconds.")
     ] = None,
     encoding: Annotated[str | None, Option(metavar="NAME", help="That of text files, if it is not UTF-8.")] = None,
+    query: Annotated[
+        str | None, Option(metavar="SQL", help="Select the events from the database whose URL is EVENTS.")
+    ] = None,
 ) -> Reading:
     given = {
         "columns": dict(pairs("--column", column)) or None,
@@ -68,6 +73,7 @@ def _reading(
         "ignore_items": ignore_item or None,
         "time_format": time_format,
         "encoding": encoding,
+        "query": query,
     }
     return {name: option for name, option in given.items() if option is not None}
 
@@ -126,7 +132,7 @@ def pairs(option: str, texts: Iterable[str] | None) -> list[tuple[str, str]]:
     return found
 
 
-def refuse_overwriting(out: Path, *inputs: Path | None) -> None:
-    for path in inputs:
+def refuse_overwriting(out: Path, *inputs: Path | str | None) -> None:
+    for path in map(file_of, filter(None, inputs)):
         if path is not None and path.exists() and out.exists() and out.samefile(path):
             raise InputError(f"Writing {out} would replace the input file {path}. Give --out another name.")

@@ -64,7 +64,7 @@ def simulate(
         refuse_overwriting(report, events, items, *models or [])
         check_writable(report)
     simulator, players = Simulator(preset=preset, **dict(pairs("--set", settings))), _loaded(models)
-    log = read(events, items, **reading)
+    log = read(events, items, impressions=True, **reading)
     tell_reading(log)
     fidelity = simulator.fit(log, seed, device=device).fidelity
     tell(fidelity.verdict if fidelity else "No users were held out, so the simulator is unchecked.")
@@ -95,7 +95,7 @@ def estimate(
     from sparrec.evaluation import off_policy
     from sparrec.io.events import read
 
-    judged, log = _loaded(models), read(events, **reading)
+    judged, log = _loaded(models), read(events, impressions=True, **reading)
     tell_reading(log)
     frame = off_policy.estimate(judged, log, explore=explore, seen=seen, progress=True)
     deliver(frame, None, as_json, lambda: _show("The mean value of a shown item, with its 95% interval", frame))

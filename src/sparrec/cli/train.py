@@ -27,7 +27,8 @@ from sparrec.cli.options import (
 from sparrec.cli.output import tell, tell_reading
 from sparrec.cli.scores import report
 from sparrec.errors import InputError, unknown
-from sparrec.models.registry import MODELS, model_class
+from sparrec.io.urls import shown
+from sparrec.models.registry import MODELS, load, model_class
 
 if TYPE_CHECKING:
     from sparrec.models.auto.model import Auto
@@ -40,9 +41,7 @@ def train(
     events: Events,
     *,
     out: Annotated[Path, Option(metavar="MODEL", help="The model file to write.")],
-    model: Annotated[
-        str | None, Option(metavar="NAME", help=f"One of: {', '.join(MODELS)}.  [default: auto]")
-    ] = None,
+    model: Annotated[str | None, Option(metavar="NAME", help=f"One of: {', '.join(MODELS)}.  [default: auto]")] = None,
     items: Items = None,
     images: Images = None,
     image_model: ImageModel = None,
@@ -64,6 +63,9 @@ def train(
         float | None, Option(metavar="SECONDS", help="Stop training after this long. Only auto has a default: 600.")
     ] = None,
     resume: Annotated[bool, Option("--resume", help="Go on from the checkpoint of the same command.")] = False,
+    start_from: Annotated[
+        Path | None, Option("--from", metavar="MODEL", help="Go on from this model, its weights and its events.")
+    ] = None,
     device: Device = "auto",
     precision: Annotated[str, Option(metavar="auto|bf16|fp32", help="auto takes bf16 where it is faster.")] = "auto",
     as_json: AsJson = False,
@@ -77,7 +79,7 @@ def train(
     from sparrec.evaluation import fit_and_compare
     from sparrec.features.graph import with_graph
     from sparrec.io.archive import check_writable
-    from sparrec.io.events import read
+    from sparrec.io.events import read, read_after
     from sparrec.io.settings_file import read_settings
     from sparrec.models.auto.model import TIME_LIMIT, Auto
     from sparrec.training.devices import choose_device, choose_precision
@@ -96,6 +98,10 @@ def train(
         if model and model.lower() != tuned.model.lower():
             raise InputError(f"{settings_file} holds settings of {tuned.model}, not of {model}. Leave --model out.")
         model, preset, chosen = tuned.model, preset or tuned.preset, tuned.settings | chosen
+    earlier = load(start_from) if start_from else None
+    if earlier:
+        refuse_overwriting(checkpoint, start_from)
+        model = model or earlier.name
     if model is None and (preset or set(chosen) - set(Auto.settings_type.model_fields)):
         model = "cog4rec"
         tell("These settings are not auto's, so cog4rec is trained. --model names another.")
@@ -103,6 +109,8 @@ def train(
     if strays := [name for name in chosen if name not in kind.settings_type.model_fields]:
         raise unknown("setting", strays[0], kind.settings_type.model_fields)
     recommender = kind(preset=preset, **chosen)
+    if earlier:
+        kind(preset=preset, **chosen).follow(earlier)
     Run(seed, device, choose_precision(precision, choose_device(device)), time_limit)
     if links and not graph:
         raise InputError("--links ties items to a knowledge graph. Name that too, with --graph FILE.")
@@ -110,7 +118,8 @@ def train(
     if resume and not checkpoint.exists():
         tell(f"There is no checkpoint at {checkpoint}, so training starts afresh.")
 
-    log = with_content(read(events, items, **reading))
+    reading = reading | {"impressions": kind.builds_lists}
+    log = with_content(read_after(events, items, earlier.log, **reading) if earlier else read(events, items, **reading))
     if graph:
         log = with_graph(log, graph, links, seed=seed, progress=True)
     tell_reading(log)
@@ -120,6 +129,7 @@ def train(
         recommender,
         log,
         seed,
+        start_from=earlier,
         time_limit=time_limit,
         checkpoint=checkpoint,
         resume=resume,
@@ -129,6 +139,12 @@ def train(
     recommender.save(out)
     if isinstance(recommender, Auto):
         tell_choice(recommender)
+    if earlier:
+        before, after = (
+            f"{len(log):,} events, {len(log.users):,} users and {len(log.catalog):,} items"
+            for log in (earlier.log, recommender.log)
+        )
+        tell(f"Went on from {start_from}, which had {before}. There are now {after}.")
     tell(f"Saved {recommender.name} to {out}.")
     if any(phase.stopped_by == "time" for phase in recommender.record):
         tell(f"The time limit cut training short. The same command with --resume goes on from {checkpoint}.")
@@ -139,7 +155,8 @@ def train(
         report(result, as_json)
         return
     if recommender.builds_lists:
-        tell(f"To see what its lists earn over a visit, beside simple rules: sparrec simulate {events} --model {out}")
+        command = f"sparrec simulate {shown(events)} --model {out}"
+        tell(f"To see what its lists earn over a visit, beside simple rules: {command}")
     elif recommender.needs_attributes:
         tell(f"To find the people who will like new items: sparrec audience {out} --items FILE")
     else:

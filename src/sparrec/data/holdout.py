@@ -1,10 +1,11 @@
 """The newest events of a log, set aside while a model is fitted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from sparrec.data.log import EventLog
+from sparrec.data.ragged import offsets_of
 from sparrec.data.splits import Cases, Split, by_last_event, by_time
 
 SHARE = 0.2
@@ -22,15 +23,25 @@ class Holdout:
     test: Cases
 
 
-def hold_out(log: EventLog) -> Holdout | None:
-    """The same for every model and seed. None if fewer than two users have an event to predict."""
-    rng = np.random.default_rng(0)
-    if log.times is not None and (holdout := _halve(by_time(log, min(SHARE, MAX_EVENTS / len(log))), rng)):
-        return holdout
-    return _halve(by_last_event(log, rng.permutation(np.flatnonzero(log.lengths > 1))[:MAX_USERS]), rng)
+def hold_out(log: EventLog, fresh: np.ndarray | None = None) -> Holdout | None:
+    """The same for every model and seed. None if fewer than two users have an event to predict.
+
+    For a model that has learned some of the events already, `fresh` marks the others, which alone are a fair test.
+    """
+    rng, free, users = np.random.default_rng(0), np.ones(len(log), dtype=bool), log.lengths > 1
+    if fresh is not None:
+        learned = offsets_of(~fresh)
+        free = learned[:-1] == learned[log.offsets[1:]][log.owners]  # nothing learned from here to the user's last
+        users &= np.bincount(log.owners, free, len(users)) > 0
+    if log.times is not None and free.any():
+        split = by_time(log, min(SHARE * free.mean(), MAX_EVENTS / len(log)))
+        if holdout := _halve(split, free, rng):
+            return holdout
+    return _halve(by_last_event(log, rng.permutation(np.flatnonzero(users))[:MAX_USERS]), free, rng)
 
 
-def _halve(split: Split, rng: np.random.Generator) -> Holdout | None:
+def _halve(split: Split, free: np.ndarray, rng: np.random.Generator) -> Holdout | None:
+    split = replace(split, held=split.held & free)
     cases = split.next_steps()
     users = rng.permutation(np.unique(cases.queries.users))[:MAX_USERS]
     if len(users) < 2 or not split.train.in_state.any():

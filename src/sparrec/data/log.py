@@ -38,7 +38,9 @@ class EventLog:
     propensities: np.ndarray | None = None
     lists: np.ndarray | None = None  # int32, one number for each shown list, -1 where missing
     positions: np.ndarray | None = None  # int32, -1 where missing
+    served: np.ndarray | None = None  # bool, for the rows of lists that the server recorded, which are never "seen"
 
+    erased: frozenset[str] = frozenset()  # fingerprints of the users whom its store has erased
     options: ReadOptions = field(default_factory=ReadOptions)
     report: ReadReport = field(default_factory=ReadReport)
 
@@ -153,6 +155,19 @@ class EventLog:
     def in_order(self, rows: np.ndarray) -> Self:
         """With the catalogue's rows in this order."""
         return replace(self, catalog=self.catalog[rows], items=np.argsort(rows).astype(np.int32)[self.items])
+
+    def of_users(self, keep: np.ndarray) -> Self:
+        """With only the users marked in `keep`, numbered anew."""
+        log = self.select(keep[self.owners])
+        users = replace(self.users, keys=[self.users.keys[user] for user in np.flatnonzero(keep)])
+        return replace(log, users=users, offsets=offsets_of(log.lengths[keep]))
+
+    def unserved(self) -> Self:
+        """Without the lists that the server recorded, or the users who have nothing else."""
+        if self.served is None:
+            return self
+        log = replace(self.select(~self.served), served=None, lists=None, positions=None, propensities=None)
+        return log.of_users(log.lengths > 0)
 
     def select(self, keep: np.ndarray) -> Self:
         """The events marked in `keep`. Users and items keep their numbers, even if nothing is left of them."""

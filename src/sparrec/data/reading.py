@@ -1,5 +1,6 @@
 """How a log was read. A model keeps this, to read later events in the same way."""
 
+import hashlib
 from dataclasses import dataclass, field
 
 
@@ -25,3 +26,8 @@ class ReadReport:
     notes: list[str] = field(default_factory=list)  # whole sentences, for the user
     time_format: str | None = None  # how the times turned out to be written
     top_rating: float | None = None
+
+
+def fingerprint(user: object) -> str:
+    """What stands for an erased user, so that the id itself is gone."""
+    return hashlib.sha256(str(user).encode(errors="surrogatepass")).hexdigest()

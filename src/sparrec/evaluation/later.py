@@ -4,12 +4,12 @@ from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from sparrec.data import Attribute, Catalog, EventLog, Ids, Labels, Numbers, Texts, Vectors
-from sparrec.data.log import REPEATS_MATTER_FROM, SECOND
-from sparrec.data.ragged import offsets_of, run_starts, spans
+from sparrec.data.log import SECOND
+from sparrec.data.ragged import offsets_of, run_starts
 from sparrec.data.splits import Split
+from sparrec.io.merge import already_in
 
 
 def continued(past: EventLog, later: EventLog) -> tuple[Split, list[str]]:
@@ -20,7 +20,7 @@ def continued(past: EventLog, later: EventLog) -> tuple[Split, list[str]]:
     users = Ids(past.users.keys + [later.users.keys[user] for user in newcomers])
     past = replace(past, users=users, offsets=np.pad(past.offsets, (0, len(newcomers)), mode="edge"))
 
-    learned = _learned(past, later, rows)
+    learned = already_in(past, later, rows)
     earlier = np.zeros(len(later), dtype=bool)
     if past.times is not None and later.times is not None:
         last = np.where(past.lengths > 0, past.times[past.offsets[1:] - 1], np.iinfo(np.int64).min)
@@ -30,26 +30,6 @@ def continued(past: EventLog, later: EventLog) -> tuple[Split, list[str]]:
         f"Left out {left.sum():,} of {len(later):,} events: {reason}." for reason, left in reasons.items() if left.any()
     ]
     return _joined(past, later.select(~learned & ~earlier), rows), notes
-
-
-def _learned(past: EventLog, later: EventLog, rows: np.ndarray) -> np.ndarray:
-    """Marks the events of `later` that `past` has too. `rows` gives each later user's number in `past`."""
-    timed = past.times is not None and later.times is not None
-    if timed or past.repeat_share < REPEATS_MATTER_FROM:
-
-        def table(log: EventLog, owners: np.ndarray) -> pl.DataFrame:
-            columns = {"user": owners, "item": log.items, "kind": log.kinds} | ({"time": log.times} if timed else {})
-            return pl.DataFrame(columns).cast(pl.Int64).with_columns(nth=pl.int_range(pl.len()).over(list(columns)))
-
-        known, asked = table(past, past.owners), table(later, rows[later.owners])
-        found = asked.with_row_index().join(known, on=known.columns, how="semi")
-        return np.isin(np.arange(len(later)), found["index"].to_numpy())
-    # Without times a repeat looks like a copy. Events count as copies if a user's two histories begin alike.
-    shared = np.minimum(past.lengths[rows], later.lengths)
-    owners, here = spans(later.offsets[:-1], later.offsets[:-1] + shared)
-    there = here + (past.offsets[rows] - later.offsets[:-1])[owners]
-    differs = (past.items[there] != later.items[here]) | (past.kinds[there] != later.kinds[here])
-    return np.isin(np.arange(len(later)), here[~np.isin(owners, owners[differs])])
 
 
 def _joined(past: EventLog, later: EventLog, rows: np.ndarray) -> Split:

@@ -1,8 +1,6 @@
 """Libraries that only an extra installs."""
 
-from importlib.util import find_spec
-
-from sparrec.errors import InputError
+from sparrec.errors import require_extra as require_extra
 
 _EXTRAS = {"picture": ("images", ("PIL", "transformers")), "text": ("text", ("transformers",))}
 
@@ -11,8 +9,3 @@ def require(medium: str, *modules: str) -> None:
     """Refuses to go on without these modules, or by default without any that the medium's extra brings."""
     extra, everything = _EXTRAS[medium]
     require_extra(f"Reading {medium}s", extra, *(modules or everything))
-
-
-def require_extra(work: str, extra: str, *modules: str) -> None:
-    if not all(map(find_spec, modules)):
-        raise InputError(f"{work} needs the extra {extra!r}. Run: pip install 'sparrec[{extra}]'")

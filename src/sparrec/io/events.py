@@ -11,15 +11,19 @@ from sparrec.data import Catalog, EventLog, Ids, ReadOptions, ReadReport
 from sparrec.data.ragged import offsets_of
 from sparrec.errors import InputError
 from sparrec.io.arrange import arrange, number_lists
+from sparrec.io.attributes import take
 from sparrec.io.columns import EVENT_ROLES, assign_roles, column_option, known_headers, matching, missing_column
+from sparrec.io.from_store import StoreTable, read_store
 from sparrec.io.items import build_catalog
 from sparrec.io.keys import Coded, doubts_about, dtype_name, encode, group_column
 from sparrec.io.kinds import resolve
+from sparrec.io.new_items import with_added
 from sparrec.io.options import check_options
 from sparrec.io.rows import ANONYMOUS, Rows, parse_rows
 from sparrec.io.table import Table
 from sparrec.io.tables import Source, read_table
 from sparrec.io.times import join_date_and_time
+from sparrec.io.urls import is_url, require_databases
 
 _FLOAT_FIELDS = {"rating": "ratings", "quantity": "quantities", "price": "prices", "propensity": "propensities"}
 
@@ -36,11 +40,13 @@ def read(
     ignore_items: Iterable[object] = (),
     time_format: str | None = None,
     encoding: str | None = None,
+    query: str | None = None,
+    impressions: bool = False,
 ) -> EventLog:
     """Reads an event log. Its `report` says how it was understood; a mistake raises `InputError`.
 
     Args:
-        events: A path, or a pandas, Polars or Arrow table, with a user and an item in each row.
+        events: A path, or a pandas, Polars or Arrow table, with a user and an item in each row. Or a store's URL.
         items: Likewise, with one row for each item and any columns that describe it.
         columns: The header for a role that is not recognised, such as `{"user_id": "Kunde"}`.
         values: The worth or the stage of an event name, such as `{"wish": 2, "1": "purchase"}`.
@@ -50,6 +56,8 @@ def read(
         ignore_items: Item ids to leave out, such as postage.
         time_format: A strptime format, `seconds`, `milliseconds`, `microseconds`, `nanoseconds` or `excel`.
         encoding: That of text files, if it is not UTF-8.
+        query: SQL that selects the events, where `events` is the SQLAlchemy URL of any database.
+        impressions: Whether a store's recorded lists are read too, as `estimate`, `Simulator` and LIRD need them.
     """
     options = ReadOptions(
         **check_options(
@@ -63,15 +71,33 @@ def read(
             encoding=encoding,
         )
     )
-    table = _events_table(events, options)
+    return _read(_events_table(events, options, query, impressions), items, options, options.columns, None)
+
+
+def read_after(
+    events: Source,
+    items: Source | None,
+    like: EventLog,
+    query: str | None = None,
+    impressions: bool = False,
+    **overrides: Any,
+) -> EventLog:
+    """As `read`, with a catalogue of its own, but with the options and event types of `like`."""
+    table, options, columns = _table_like(events, like, query, impressions, overrides)
+    return _read(table, items, options, columns, like)
+
+
+def _read(
+    table: Table, items: Source | None, options: ReadOptions, columns: Mapping[str, str], like: EventLog | None
+) -> EventLog:
     if not table.frame.width:
         raise InputError(f"{table.name} is empty.")
-    roles = _roles(table, options.columns)
+    roles = _roles(table, columns)
     _require_ids(table, roles)
     if not len(table):
         raise InputError(f"{table.name} has a header but no events.")
     users = group_column(table, roles["user_id"]) if "user_id" in roles else _one_user_per_list(table, roles)
-    rows = parse_rows(table, roles, users, options, None)
+    rows = parse_rows(table, roles, users, options, like)
     if not len(rows.table):
         reasons = ", ".join(f"{reason}: {count:,}" for reason, count in rows.left_out.items())
         raise InputError(f"{table.name} has no events left to use. Rows left out for {reasons}.")
@@ -87,30 +113,29 @@ def read(
             "--column timestamp=HEADER names a column of times."
         )
     met = encode(rows.items)
+    added = table.added_items if isinstance(table, StoreTable) else []
+    if added and items is None and like is None:
+        items = added
     catalog, about_items = build_catalog(rows, met, items, options)
-    log = _assemble(rows, encode(rows.users), met.codes, catalog, options, None)
+    if added and items is None and like is not None:  # so that their columns are read as the model's were
+        blank = np.full(len(catalog), -1)
+        catalog = replace(catalog, attributes={name: take(a, blank) for name, a in like.catalog.attributes.items()})
+    log = _assemble(rows, encode(rows.users), met.codes, with_added(catalog, added), options, like)
     rows.notes += about_items.notes + doubts_about(log.users, "users") + doubts_about(catalog.ids, "items")
     report = _report(table, rows, log)
     report = replace(report, columns=report.columns | about_items.columns, unused=report.unused + about_items.unused)
     return replace(log, report=report)
 
 
-def read_like(events: Source, like: EventLog, **overrides: Any) -> EventLog:
+def read_like(events: Source, like: EventLog, query: str | None = None, **overrides: Any) -> EventLog:
     """Reads later events the way `like` was read, with its catalogue and event types. Takes `read`'s options.
 
     Items that the catalogue lacks are numbered from its end. Without a user column, all events are one user's.
     """
-    changes = check_options(**overrides)
-    given = changes.get("columns", {})
-    inherited = like.report.columns | like.options.columns
-    merged = {"columns": inherited | given, "values": like.options.values | changes.get("values", {})}
-    options = replace(like.options, **{"time_format": None, **changes, **merged})
-    table = _events_table(events, options)
-    headers = table.frame.columns
-    fitting = {role: header for role, header in inherited.items() if _applies(role, header, headers)}
-    roles = _roles(table, fitting | given)
+    table, options, columns = _table_like(events, like, query, False, overrides)
+    roles = _roles(table, columns)
     if "item_id" not in roles and len(table):
-        raise missing_column(table.name, headers, ["item_id"])
+        raise missing_column(table.name, table.frame.columns, ["item_id"])
 
     everyone = None
     if "user_id" in roles:
@@ -133,13 +158,39 @@ def read_like(events: Source, like: EventLog, **overrides: Any) -> EventLog:
     return replace(log, report=_report(table, rows, log))
 
 
+def _table_like(
+    events: Source, like: EventLog, query: str | None, impressions: bool, overrides: dict[str, Any]
+) -> tuple[Table, ReadOptions, dict[str, str]]:
+    """The table, the options of `like` with these changes, and the choices of columns that hold for the table."""
+    changes = check_options(**overrides)
+    given = changes.get("columns", {})
+    inherited = like.report.columns | like.options.columns
+    merged = {"columns": inherited | given, "values": like.options.values | changes.get("values", {})}
+    options = replace(like.options, **{"time_format": None, **changes, **merged})
+    table = _events_table(events, options, query, impressions)
+    if isinstance(table, StoreTable):  # its columns are named after their roles
+        return table, options, given
+    fitting = {role: header for role, header in inherited.items() if _applies(role, header, table.frame.columns)}
+    return table, options, fitting | given
+
+
 def _applies(role: str, header: str, headers: list[str]) -> bool:
     """Whether an earlier choice of column holds here. A history with a column `event` always means it."""
     return bool(matching(header, headers)) if header else role != "event" or role not in headers
 
 
-def _events_table(events: Source, options: ReadOptions) -> Table:
-    table = read_table(events, "events", known_headers(EVENT_ROLES, options.columns), options.encoding)
+def _events_table(events: Source, options: ReadOptions, query: str | None, impressions: bool) -> Table:
+    if is_url(events):
+        require_databases()
+        if query is None:
+            return read_store(str(events), impressions, options.visit_gap)
+        from sparrec.io.sql import read_query
+
+        table = read_query(str(events), query)
+    elif query is not None:
+        raise InputError("--query reads from a database. Give its URL for the events, such as sqlite:///shop.db.")
+    else:
+        table = read_table(events, "events", known_headers(EVENT_ROLES, options.columns), options.encoding)
     return table if matching(options.columns.get("timestamp", ""), table.frame.columns) else join_date_and_time(table)
 
 
@@ -188,6 +239,10 @@ def _assemble(
         extras["positions"] = np.nan_to_num(numbers["position"], nan=-1).astype(np.int32)
     if "list_id" in numbers:
         extras["lists"] = number_lists(users.codes[placed.rows], numbers["list_id"])
+    if isinstance(rows.table, StoreTable):
+        extras["erased"] = rows.table.erased
+        if "propensity" in rows.table.frame.columns:
+            extras["served"] = rows.table.frame["propensity"].is_not_null().to_numpy()[placed.rows]
     header = rows.roles.get("user_id")
     return EventLog(
         users=Ids(users.keys.to_list(), dtype_name(rows.table, header, users.keys) if header else "String"),

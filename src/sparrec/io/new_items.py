@@ -1,6 +1,7 @@
 """Reading more items for a catalogue that exists, with each column as the kind that it has there."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -40,7 +41,9 @@ def read_items_like(source: Source, like: Catalog, fitted_on: int, options: Read
     for note in table.notes:
         notify(note)
     new = key_column(table, report.columns[ID_ROLE])
-    return keys.to_list(), Catalog(Ids(new.to_list(), _dtype(like.ids, new)), np.ones(len(new), dtype=bool), attributes)
+    return keys.to_list(), Catalog(
+        Ids(new.to_list(), fitting_dtype(like.ids, new)), np.ones(len(new), dtype=bool), attributes
+    )
 
 
 def joined(catalog: Catalog, new: Catalog) -> Catalog:
@@ -50,11 +53,23 @@ def joined(catalog: Catalog, new: Catalog) -> Catalog:
     rows[found[found >= 0]] = fresh[found >= 0]
     blank = np.full(len(new), -1)
     columns = {
-        name: _stacked(column, new.attributes.get(name) or take(column, blank))
+        name: stacked(column, new.attributes.get(name) or take(column, blank))
         for name, column in catalog.attributes.items()
     }
     ids = Ids(catalog.ids.keys + new.ids.keys, new.ids.dtype)
     return Catalog(ids, np.append(catalog.listed, new.listed), columns)[rows]
+
+
+def with_added(catalog: Catalog, added: list[dict[str, Any]]) -> Catalog:
+    """With those items of a store that no items file lists. Each gets the catalogue's columns, and no others."""
+    listed = np.append(catalog.listed, False)[catalog.ids.find(item["item_id"] for item in added)]
+    added = [item for item, known in zip(added, listed, strict=True) if not known]
+    if not added:
+        return catalog
+    given = {plain(header) for item in added for header in item}
+    needed = [name for name, column in catalog.attributes.items() if isinstance(column, Labels | Numbers)]
+    added[0] = added[0] | {name: None for name in needed if plain(name) not in given}
+    return joined(catalog, read_items_like(added, catalog, 0, ReadOptions())[1])
 
 
 def tell_unseen(new: Catalog, catalog: Catalog, fitted_on: int) -> None:
@@ -69,7 +84,7 @@ def tell_unseen(new: Catalog, catalog: Catalog, fitted_on: int) -> None:
         notify(f"Values that were never seen in training are ignored: {'; '.join(counts)}.")
 
 
-def _dtype(ids: Ids, keys: pl.Series) -> str:
+def fitting_dtype(ids: Ids, keys: pl.Series) -> str:
     """That of the catalogue's ids, unless it cannot hold the new ones."""
     typed = keys.cast(getattr(pl, ids.dtype), strict=False)
     return dtype_name(Table("items", typed.to_frame("id")), "id", keys)
@@ -80,7 +95,7 @@ def _codes_in(old: Labels, new: Labels) -> np.ndarray:
     return encode(fold(pl.Series(old.names + new.names, dtype=pl.String))).codes[len(old.names) :]
 
 
-def _stacked(old: Attribute, new: Attribute) -> Attribute:
+def stacked(old: Attribute, new: Attribute) -> Attribute:
     if isinstance(old, Labels) and isinstance(new, Labels):
         codes = _codes_in(old, new)
         names = old.names + [name for name, code in zip(new.names, codes, strict=True) if code >= len(old.names)]

@@ -24,7 +24,8 @@ _NAMES = {kind: name for name, kind in _ATTRIBUTES.items()}
 
 def log_to_tree(log: EventLog) -> dict[str, Any]:
     attributes = [[name, _NAMES[type(column)], _stored(column)] for name, column in log.catalog.attributes.items()]
-    return _fields(log) | {
+    kept = {name: value for name, value in _fields(log).items() if name not in ("served", "erased")}
+    return kept | {
         "users": _fields(log.users),
         "catalog": {"ids": _fields(log.catalog.ids), "listed": log.catalog.listed, "attributes": attributes},
         "event_types": [asdict(kind) for kind in log.event_types],

@@ -55,6 +55,8 @@ def read_table(source: Source, what: str, known: Collection[str], encoding: str 
 
 def _read_bytes(path: str | os.PathLike[str]) -> bytes:
     name = os.fspath(path)
+    if re.match(r"[\w+]{2,}:/.*(:.*@|password=)", name):  # no message may repeat it
+        raise InputError("A file is needed here, not a URL.")
     if os.path.isdir(name):  # noqa: PTH112 (unlike Path.is_dir, it never raises)
         raise InputError(f"{name} is a folder. Name a file in it.")
     try:
@@ -110,7 +112,7 @@ def _frame_of(source: Any, what: str) -> pl.DataFrame:
     if isinstance(source, pl.LazyFrame):
         source = source.collect()
     if isinstance(source, pl.DataFrame):
-        objects = [_column(column.name, column.to_list()) for column in source if column.dtype == pl.Object]
+        objects = [column_of(column.name, column.to_list()) for column in source if column.dtype == pl.Object]
         return source.with_columns(objects) if objects else source
     if isinstance(source, list | tuple) and all(isinstance(row, Mapping) for row in source):
         return _frame_of_records(source)
@@ -129,7 +131,7 @@ def _frame_of_pandas(frame: Any) -> pl.DataFrame:
     columns = []
     for header, (_, column) in zip(distinct_headers(frame.columns), frame.items(), strict=True):
         if column.dtype == object:  # it may mix types
-            columns.append(_column(header, column.where(column.notna(), None).tolist()))
+            columns.append(column_of(header, column.where(column.notna(), None).tolist()))
         else:
             columns.append(pl.Series(header, column))
     return pl.DataFrame(columns)
@@ -137,10 +139,10 @@ def _frame_of_pandas(frame: Any) -> pl.DataFrame:
 
 def _frame_of_records(records: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
     keys = dict.fromkeys(key for record in records for key in record)
-    return pl.DataFrame([_column(str(key), [record.get(key) for record in records]) for key in keys])
+    return pl.DataFrame([column_of(str(key), [record.get(key) for record in records]) for key in keys])
 
 
-def _column(header: str, values: list[Any]) -> pl.Series:
+def column_of(header: str, values: list[Any]) -> pl.Series:
     """Values of one type keep it. A mixture, such as 42 and "A7", becomes text."""
     types = set(map(type, values)) - {type(None)}
     if len(types) <= 1:

@@ -1,5 +1,6 @@
 """What all models share: settings, fitting with held-out events, and the file. `doors` has what they are asked."""
 
+import copy
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
@@ -13,12 +14,14 @@ import numpy as np
 from sparrec.data import EventLog
 from sparrec.data.holdout import Holdout, hold_out
 from sparrec.data.splits import Cases
-from sparrec.errors import InputError, unknown
+from sparrec.errors import InputError, notify, unknown
 from sparrec.io.archive import write_archive
+from sparrec.io.merge import merged
 from sparrec.io.stored_log import log_from_tree, log_to_tree
 from sparrec.models.answering import SCORES_AT_ONCE as SCORES_AT_ONCE
 from sparrec.models.doors import Doors
 from sparrec.models.knowledge import Knowledge
+from sparrec.models.warm import carried
 from sparrec.ranking.lists import Pairs
 from sparrec.ranking.metrics import Hits, ndcg
 from sparrec.settings import Settings
@@ -37,6 +40,11 @@ class Recommender(Doors, ABC, Generic[SettingsT]):
     builds_lists: ClassVar[bool] = False  # whether an item's place depends on the rest of its list
     top_n: ClassVar[bool] = False  # whether it is after what a user will like some day, and not their very next event
     needs_attributes: ClassVar[bool] = False  # whether it knows an item by nothing else
+    has_weights: ClassVar[bool] = False  # whether it can go on from an earlier model's, or is fitted anew
+
+    # While it is fitted with `start_from`: that model, and which events of the whole log it lacks.
+    earlier: Any = None
+    _fresh: np.ndarray | None = None
 
     def __init__(self, *, preset: str | None = None, **settings: Any) -> None:
         if preset is not None and preset not in self.presets:
@@ -55,6 +63,7 @@ class Recommender(Doors, ABC, Generic[SettingsT]):
         log: EventLog,
         seed: int = 0,
         *,
+        start_from: "Recommender[Any] | None" = None,
         time_limit: float | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
         resume: bool = False,
@@ -67,6 +76,7 @@ class Recommender(Doors, ABC, Generic[SettingsT]):
     ) -> Self:
         """Learns from the older events, steered by the newest, and then from all of them.
 
+        With `start_from`, a fitted model of the same kind, it goes on from that one's settings, weights and events.
         `on_trial` is called between the two, while the held-out events are still unknown to the model.
         With `validation`, those cases steer instead: nothing is held out, and they are never learned from.
         `on_epoch` hears the phase's name and the score after each epoch that is validated.
@@ -74,24 +84,41 @@ class Recommender(Doors, ABC, Generic[SettingsT]):
         """
         if not isinstance(log, EventLog):
             raise InputError(f"fit needs an event log, not a {type(log).__name__}. Make one with sparrec.read(events).")
-        if not log.in_state.any():
+        if start_from is None and not log.in_state.any():
             raise InputError(f"{log.report.source} has only events of value 0. Give one a value, with --value NAME=1.")
         path = None if checkpoint is None else Path(checkpoint)
         run = Run(seed, choose_device(device), precision, time_limit, path, resume, progress, on_epoch=on_epoch)
         before = dict(vars(self))
         try:
+            log = log if self.builds_lists else log.unserved()
+            if start_from is not None:
+                self.follow(start_from)
+                log, self._fresh = merged(start_from.log, log)
+                _check_merged(log, self._fresh)
             self.settings, self.record = self.adapt(log), []
             self.study(log, run, on_trial, validation)
+            self.earlier = self._fresh = None
+            if log.served is not None:  # a recorded list is no part of anyone's history
+                self._knowledge = Knowledge(log.unserved())
         except BaseException:
             self.__dict__ = before
             raise
         return self
 
+    def follow(self, earlier: "Recommender[Any]") -> None:
+        """Takes an earlier model as the start of the next learning."""
+        if not isinstance(earlier, Recommender):
+            raise InputError(f"start_from needs a model, not a {type(earlier).__name__}. Get one with sparrec.load.")
+        if earlier.name != self.name:
+            raise InputError(f"{self.name} cannot go on from a model of {earlier.name}. Leave out --model or --from.")
+        self.earlier = copy.copy(earlier)  # it may be this very model
+        self.requested = carried(self.requested, earlier, self.has_weights)
+
     def study(
         self, log: EventLog, run: Run, on_trial: Callable[[Self, Holdout], None] | None, validation: Cases | None
     ) -> None:
         """The course of `fit`: what is held out, and when it is learned."""
-        holdout = hold_out(log) if self.validates and validation is None else None
+        holdout = hold_out(log, self._fresh) if self.validates and validation is None else None
         steering = holdout.validation if holdout else validation if self.validates else None
         self._knowledge = Knowledge(holdout.split.train if holdout else log, log.repeat_share)
         self.learn(run, partial(self.validation_score, steering) if steering else None)
@@ -176,3 +203,10 @@ class Recommender(Doors, ABC, Generic[SettingsT]):
     @abstractmethod
     def restore(self, learned: dict[str, Any]) -> None:
         """The reverse of `learned`."""
+
+
+def _check_merged(log: EventLog, fresh: np.ndarray) -> None:
+    if not log.in_state.any():
+        raise InputError("Without the erased users, no event with a value is left to learn from.")
+    if not fresh.any():
+        notify(f"The model already has every event of {log.report.source}, so it only trains on those again.")

@@ -93,6 +93,8 @@ class Knowledge:
         rows, events = queries.events()
         items = queries.log.items[events]
         listed = items < len(self.known)
+        if queries.log.served is not None:
+            listed &= ~queries.log.served[events]
         return Pairs(rows[listed], items[listed])
 
     def states(self, queries: Queries) -> Queries:

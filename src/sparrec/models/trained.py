@@ -16,6 +16,7 @@ from sparrec.data import Attribute
 from sparrec.data.holdout import Holdout
 from sparrec.models.base import Recommender, SettingsT, Validate
 from sparrec.models.new_items import Placing
+from sparrec.models.warm import inherit
 from sparrec.nn.item_features import item_features
 from sparrec.nn.tower import ItemFeatures
 from sparrec.settings import Among, Between, Open, Settings, left_open
@@ -30,6 +31,8 @@ UNGUIDED_EPOCHS = 20  # for a log too small to hold anything out
 class Trained(Recommender[SettingsT]):
     """Goes through phases of the shared loop."""
 
+    has_weights = True
+
     def begin(self, run: Run) -> None:
         from sparrec.training.loop import Trainer  # Fabric takes a second to import, and answering needs none of it
 
@@ -43,6 +46,7 @@ class Trained(Recommender[SettingsT]):
         log = self.log
         digest = hashlib.sha256(f"{self.name} {run.seed} {log.event_types} {len(log.catalog)}".encode())
         digest.update(self.settings.model_dump_json(exclude={"epochs", "patience"}).encode())
+        digest.update(b"" if self.earlier is None else f"after {self.earlier.record}".encode())
         features = item_features(list(log.catalog.attributes.values()), len(log.catalog))
         for array in (log.offsets, log.items, log.kinds, log.visits, log.times, self.worth(log), *features):
             digest.update(b"" if array is None else array.tobytes())
@@ -148,6 +152,11 @@ class OneNetwork(Trained[NetworkSettingsT]):
         """The parts of `learned` that have a row for each item."""
         return {"features": placing.features(self.columns())._asdict(), "weights": placing.weights(self.network)}
 
+    def warm_up(self) -> None:
+        """Gives a new network the weights of the model that this one goes on from, if there is one."""
+        inherit(self.network, self.earlier and self.earlier.network)
+
     def _start(self) -> None:
         self.features = item_features(self.columns(), len(self.log.catalog))
         self.network = self.build(self.features)
+        self.warm_up()

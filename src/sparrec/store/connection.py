@@ -1,8 +1,9 @@
 """Reaching a database: its URL, short timeouts, and errors that give no password away."""
 
+import os
 import sqlite3
 import time
-from pathlib import Path
+from contextlib import closing
 from typing import Any
 
 from sqlalchemy import URL, Engine, create_engine, event, make_url
@@ -47,8 +48,22 @@ def reason(error: BaseException, url: URL) -> str:
 
 def require_file(url: URL) -> None:
     """SQLite would create a file for a mistyped path."""
-    if url.get_backend_name() == "sqlite" and not Path(url.database or "").is_file():
+    if url.get_backend_name() in ("sqlite", "duckdb") and not os.path.isfile(url.database or ""):  # noqa: PTH113
         raise InputError(f"{public_name(url)} does not exist. Check the path: one from the root needs four slashes.")
+
+
+def check_sqlite_file(url: URL) -> None:
+    """Tells a wrong path from a database that is away. It may be new."""
+    try:
+        with closing(sqlite3.connect(url.database or "", timeout=0)) as connection:
+            connection.execute("PRAGMA schema_version")
+    except ValueError:
+        raise InputError("The store's path holds a character that no path can.") from None
+    except sqlite3.Error as error:
+        if error.sqlite_errorname in ("SQLITE_NOTADB", "SQLITE_CANTOPEN"):
+            raise InputError(
+                f"{public_name(url)} is not a SQLite database, nor a place for one. Check the path."
+            ) from None
 
 
 def engine_for(url: URL, **options: Any) -> Engine:

@@ -1,6 +1,5 @@
 """What goes into the store and comes out. Ids are text, and times are whole microseconds since 1970, in UTC."""
 
-import hashlib
 import math
 import re
 import time
@@ -62,11 +61,6 @@ class Erasure(NamedTuple):
 
 def now() -> int:
     return time.time_ns() // 1000
-
-
-def fingerprint(user: object) -> str:
-    """What stands for an erased user, so that the id itself is gone."""
-    return hashlib.sha256(str(user).encode(errors="surrogatepass")).hexdigest()
 
 
 def storable(text: str) -> bool:

@@ -10,11 +10,13 @@ from typing import Any, Self
 from sqlalchemy import Connection, Row, Table, bindparam, delete, exc, func, select
 from sqlalchemy.dialects import postgresql, sqlite
 
+from sparrec.data.reading import fingerprint
 from sparrec.errors import InputError
 from sparrec.store import migrations, schema
 from sparrec.store.connection import (
     TIMEOUT,
     StoreUnavailable,
+    check_sqlite_file,
     parse_url,
     public_name,
     reason,
@@ -30,7 +32,6 @@ from sparrec.store.records import (
     Shares,
     checked_text,
     event_row,
-    fingerprint,
     now,
     storable,
 )
@@ -197,6 +198,8 @@ class Store:
     def _migrate(self, create: bool) -> None:
         if not create:
             require_file(self._url)
+        if self._is_sqlite:
+            check_sqlite_file(self._url)
         with self._connected() as connection:
             version = migrations.version_of(connection)
             if version is None and not create:

@@ -15,7 +15,7 @@ from sparrec.data.splits import Cases
 from sparrec.errors import InputError, TrainingError, notify
 from sparrec.models.auto.blend import DEPTH, Weights, best_blend, clearly_better, fused
 from sparrec.models.auto.field import shortlist
-from sparrec.models.auto.trials import Trials
+from sparrec.models.auto.trials import Trial, Trials
 from sparrec.models.base import Recommender, Validate
 from sparrec.models.baselines.rule import Rule
 from sparrec.models.knowledge import Knowledge
@@ -68,27 +68,30 @@ class Auto(Recommender[AutoSettings]):
         self, log: EventLog, run: Run, on_trial: Callable[[Self, Holdout], None] | None, validation: Cases | None
     ) -> None:
         run.time_limit = run.time_limit or TIME_LIMIT
-        holdout = hold_out(log) if validation is None else None
+        holdout = hold_out(log, self._fresh) if validation is None else None
         cases = holdout.validation if holdout else validation
         if not cases:
             self._knowledge = Knowledge(log)
-            self.learn(run, None)
+            (self._go_on_unguided if self.earlier else self.learn)(run, None)
             return
         most, rng = max(LEAST_CASES, int(CASES_A_SECOND * run.time_limit)), np.random.default_rng(0)
         self._knowledge = Knowledge(holdout.split.train if holdout else log, log.repeat_share)
         cases = cases.ahead(self.log.lengths) if self.settings.target == "future" else cases
         trials = Trials(self.knowledge, cases.sample(most, rng), run)
-        field, reasons = self._field(log, run.time_limit)
+        field, reasons = (self._heirs(), []) if self.earlier else self._field(log, run.time_limit)
         for name, model in field.items():
             model.settings = model.adapt(log)
             trials.hold(name, model)
-        self._choose(trials, reasons)
+        if self.earlier:
+            self._keep_choice({name: trial for name, trial in trials.held.items() if trial.score is not None})
+        else:
+            self._choose(trials, reasons)
         if holdout:
             if on_trial:
                 on_trial(self, replace(holdout, test=holdout.test.sample(most, rng)))
             self._knowledge = Knowledge(log)
             self._refit(trials, holdout)
-        self.record = [phase for member in self.parts for phase in member.record]
+        self._finish()
 
     def learn(self, run: Run, validate: Validate | None) -> None:
         """For a log with nothing to hold out."""
@@ -157,6 +160,47 @@ class Auto(Recommender[AutoSettings]):
             if s.epochs and "epochs" in model.settings_type.model_fields:
                 field[name] = type(model)(epochs=s.epochs)
         return field, reasons
+
+    def _heirs(self) -> dict[str, Recommender[Any]]:
+        """A model to go on from each member of the earlier one."""
+        heirs, epochs = {}, self.settings.epochs
+        for name, member in self.earlier.members.items():
+            limits = {"epochs": epochs} if epochs and "epochs" in member.settings_type.model_fields else {}
+            heirs[name] = type(member)(**limits)
+            heirs[name].follow(member)
+        return heirs
+
+    def _go_on_unguided(self, run: Run, validate: None) -> None:
+        """Where too few events are new to hold any out."""
+        trials, heirs = {}, self._heirs()
+        for at, (name, model) in enumerate(heirs.items()):
+            began, seconds = time.monotonic(), max(1e-3, run.seconds_left(LAST_SHARE) / (len(heirs) - at))
+            own = replace(run, started=began, time_limit=seconds, checkpoint=None, resume=False)
+            model.settings, model._knowledge = model.adapt(self.log), self.knowledge
+            model.learn(own, validate)
+            trials[name] = Trial(model, own, time.monotonic() - began)
+        self._keep_choice(trials)
+        self._finish()
+
+    def _keep_choice(self, trained: dict[str, Trial]) -> None:
+        """The new events alone are too few to choose by, and the others are no fair test any more."""
+        if not trained:
+            raise TrainingError("No member of the earlier model could be trained. Train afresh, without --from.")
+        total = sum(self.earlier.weights[name] for name in trained)
+        self.weights = {name: self.earlier.weights[name] / total for name in trained}
+        self.members = {name: trial.model for name, trial in trained.items()}
+        self._table = [
+            dict(zip(TRIAL_COLUMNS, (name, trial.score, trial.seconds, self.weights[name], "chosen"), strict=True))
+            for name, trial in trained.items()
+        ]
+        self.choice = f"auto went on with its earlier choice: {', '.join(trained)}."
+        if lost := [name for name in self.earlier.members if name not in trained]:
+            notify(f"auto left out what failed, fell far behind or found no time: {', '.join(lost)}.")
+
+    def _finish(self) -> None:
+        self.record = [phase for member in self.parts for phase in member.record]
+        for member in self.parts:
+            member.earlier = None
 
     def _choose(self, trials: Trials, reasons: list[str]) -> None:
         scores = {name: trial.score for name, trial in trials.held.items() if trial.score is not None}

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from sparrec.data import Attribute, Queries
-from sparrec.errors import InputError
+from sparrec.errors import InputError, notify
 from sparrec.models.base import SCORES_AT_ONCE, Validate
 from sparrec.models.cold.base import ForNewItems
 from sparrec.models.cold.design import Design
@@ -121,8 +121,24 @@ class LARA(ForNewItems[LARASettings], OneNetwork[LARASettings]):
         super().restore(learned)
 
     def _start(self) -> None:
-        self.vocabulary = None
+        self.vocabulary = self.earlier.vocabulary if self._described_as_before() else None
         super()._start()
+
+    def warm_up(self) -> None:
+        if self._described_as_before():
+            super().warm_up()
+        elif self.earlier and not self.record:
+            notify("The items are described by other values than before, so lara's weights start afresh.")
+
+    def _described_as_before(self) -> bool:
+        """Whether each of the earlier network's inputs and outputs can keep its meaning."""
+
+        def layout(model: "LARA") -> tuple[object, ...]:
+            s, catalog, fitted_on = model.settings, model.log.catalog, model.knowledge.fitted_on
+            description = Description(list(catalog.attributes.values()), len(catalog), fitted_on)
+            return list(description.label_ends), description.vector_widths, s.max_labels, s.pairs, s.users, s.similarity
+
+        return self.earlier is not None and layout(self.earlier) == layout(self)
 
     def _profiles(self, likes: sparse.csr_array) -> np.ndarray:
         """Kept likes may be from before items were added."""

@@ -13,6 +13,7 @@ from sparrec.models.base import SCORES_AT_ONCE, Validate
 from sparrec.models.lird.settings import AgentSettings
 from sparrec.models.new_items import Placing
 from sparrec.models.trained import Trained
+from sparrec.models.warm import aligned, inherit
 from sparrec.nn.lists import Actor, ItemCritic, slot_by_slot
 from sparrec.ranking.lists import Mask, Ranked
 from sparrec.ranking.top import take_turns, top_k
@@ -65,7 +66,7 @@ class Agent(Trained[AgentSettingsT]):
         s = self.settings
         simulator = Simulator(**s.model_dump(include=set(SimulatorSettings.model_fields)))
         simulator.learn(self.log, self.train)
-        self.network = self.build(simulator.vectors)
+        self.start(simulator.vectors)
         learner = self.learner(simulator.world)
 
         def validate() -> float:
@@ -76,6 +77,16 @@ class Agent(Trained[AgentSettingsT]):
 
         phase = Phase("play", learner, optimizers, lambda _: range(s.steps), s.epochs, patience=s.patience)
         self.train(replace(phase, validate=validate if s.early_stopping else None))
+
+    def start(self, table: Tensor) -> None:
+        """A network on these item vectors, with the weights of the model that this one goes on from, if any."""
+        if self.earlier is None:
+            self.network = self.build(table)
+            return
+        table = torch.from_numpy(aligned(table.numpy(), self.earlier.network.table.numpy()))
+        self.network = self.build(table.clone())
+        inherit(self.network, self.earlier.network)
+        self.network.table.data = table  # these are counted from all events, and are not trained
 
     @torch.no_grad()
     def act(self, visits: Visits) -> Tensor:

@@ -16,6 +16,7 @@ from sparrec.models.lird.imitation import Imitation
 from sparrec.models.lird.lookahead import Lookahead
 from sparrec.models.lird.settings import PAPER, LIRDSettings
 from sparrec.models.trained import UNGUIDED_EPOCHS
+from sparrec.models.warm import inherit
 from sparrec.nn.lists import Actor, Critic
 from sparrec.simulation.click_vectors import click_vectors
 from sparrec.simulation.visits import World
@@ -43,6 +44,11 @@ class LIRD(Agent[LIRDSettings], VectorAudience):
         s, width = self.settings, table.shape[1]
         self.critic = Critic(2 * width, s.slots * width, s.hidden) if s.partner and s.learner == "ddpg" else None
         return Actor(table, s.slots, s.hidden)
+
+    def start(self, table: Tensor) -> None:
+        super().start(table)
+        if self.critic is not None:
+            inherit(self.critic, self.earlier and self.earlier.critic)
 
     def learner(self, world: World) -> Learner:
         if self.critic is None:
@@ -73,7 +79,7 @@ class LIRD(Agent[LIRDSettings], VectorAudience):
 
     def _imitate(self) -> None:
         s, log = self.settings, self.log
-        self.network = self.build(click_vectors(log, s.dim, self.train))
+        self.start(click_vectors(log, s.dim, self.train))
         objective, clicks = Imitation(self.network), np.flatnonzero(np.diff(log.trail[1]))
 
         def batch(rows: np.ndarray, rng: np.random.Generator) -> tuple[Tensor, Tensor]:

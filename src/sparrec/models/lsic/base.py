@@ -25,6 +25,7 @@ from sparrec.models.lsic.settings import LongShortSettings
 from sparrec.models.lsic.timeline import KINDS, Timeline
 from sparrec.models.new_items import Placing
 from sparrec.models.trained import OneNetwork
+from sparrec.models.warm import aligned
 from sparrec.nn.item_features import item_features
 from sparrec.nn.long_short import LongShort
 from sparrec.nn.tower import ItemFeatures
@@ -90,8 +91,10 @@ class LongShortModel(OneNetwork[LongShortSettingsT], VectorAudience):
             state = self.knowledge.state
             rng = np.random.default_rng(int(torch.randint(2**62, ())))
             factors = factorise(Timeline(state, s).matrix(Queries.whole(state)), s.dim, rng)
+            known = self.earlier and self.earlier.timeline.item_factors
+            factors, first = (factors, 0) if known is None else (aligned(factors, known), len(known))
             with torch.no_grad():
-                self.network.factors.get_parameter("ids.weight")[:, :-1] = torch.from_numpy(factors)
+                self.network.factors.get_parameter("ids.weight")[first:, :-1] = torch.from_numpy(factors[first:])
         self._lay_out(factors)
 
         def settled(validate: Validate) -> float:
@@ -104,6 +107,14 @@ class LongShortModel(OneNetwork[LongShortSettingsT], VectorAudience):
         self.train(replace(first, time_share=0.7 * first.time_share))
         self.refine(generator, validate, again)
         self.settle()
+
+    def warm_up(self) -> None:
+        """Users' own vectors go by id, as erasing a user renumbers the others."""
+        raters = self.network.raters.detach().clone()
+        super().warm_up()
+        if self.earlier and len(raters) and len(self.earlier.network.raters):
+            rows = torch.from_numpy(self.earlier.log.users.find(self.log.users.keys))
+            self.network.raters.data = torch.where(rows[:, None] < 0, raters, self.earlier.network.raters.data[rows])
 
     def refine(self, generator: Supervised, validate: Validate | None, again: str) -> None:
         """A method's further phases."""

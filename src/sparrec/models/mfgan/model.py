@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 import polars as pl
 
-from sparrec.data import EventLog
+from sparrec.data import EventLog, Queries
 from sparrec.errors import InputError
 from sparrec.io.tables import Source
 from sparrec.models.base import Validate
@@ -19,6 +19,7 @@ from sparrec.models.mfgan.objective import Judging, Sparring, shared_places
 from sparrec.models.mfgan.settings import PAPER, MFGANSettings
 from sparrec.models.new_items import Placing
 from sparrec.models.sequential.model import Sequential
+from sparrec.models.warm import inherit
 from sparrec.nn.discriminators import Discriminators
 from sparrec.nn.item_features import item_features
 from sparrec.nn.tower import ItemTower
@@ -63,6 +64,10 @@ class MFGAN(Sequential[MFGANSettings]):
         lists = self.answer(queries, k, seen=seen, progress=progress)[0].items
         return explainer.table(states, user_ids, lists, progress)
 
+    def explain_lists(self, queries: Queries, user_ids: pl.Series, lists: np.ndarray) -> pl.DataFrame:
+        """`explain` on row numbers, for lists that were made with any filters."""
+        return self._explainer().table(self.knowledge.states(queries), user_ids, lists, False)
+
     def factor_shares(self, history: Source | EventLog | None = None, *, progress: bool = False) -> pl.DataFrame:
         """For each `factor`, the `steps` of the whole log, or of these events, that it dominates, and their `share`."""
         return self._explainer().shares(self.knowledge.states(self.ask(None, history)[0]), progress)
@@ -89,6 +94,8 @@ class MFGAN(Sequential[MFGANSettings]):
         objective, share = self._objective, 0.8 if validate else 1
         if settings.partner:
             self.discriminators = self._new_discriminators()
+            if self.earlier and self.earlier.settings.factors == settings.factors:
+                inherit(self.discriminators, self.earlier.discriminators)
             parts = self.policy, settings, self.discriminators, self._counts
             passes = math.ceil(JUDGING_STEPS * settings.batch_size / len(self.knowledge.state))
             passes = min(passes, settings.epochs) if settings.early_stopping else settings.epochs

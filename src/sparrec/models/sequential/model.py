@@ -22,6 +22,7 @@ from sparrec.models.sequential.neighbours import Neighbours
 from sparrec.models.sequential.objective import Likelihood
 from sparrec.models.sequential.settings import LARGE_FROM, SettingsT
 from sparrec.models.trained import UNGUIDED_EPOCHS, Trained
+from sparrec.models.warm import inherit
 from sparrec.nn.convolutional import Convolutional
 from sparrec.nn.encoder import Encoder
 from sparrec.nn.item_features import item_features
@@ -194,6 +195,7 @@ class Sequential(Trained[SettingsT], VectorAudience):
 
     def _start(self) -> None:
         self.policy = self._build(item_features(self._columns(), len(self.log.catalog)))
+        inherit(self.policy, self.earlier and self.earlier.policy)
         self._objective = self.objective()
 
     def _build(self, features: ItemFeatures) -> Policy:

@@ -11,6 +11,7 @@ from sparrec.data.event_types import STAGE_VALUES
 from sparrec.models.sequential.model import Sequential
 from sparrec.models.sequential.objective import Likelihood
 from sparrec.models.sequential.settings import SequentialSettings
+from sparrec.models.warm import inherit
 from sparrec.nn.matching import random_mix
 from sparrec.nn.policy import Outlook, Policy
 from sparrec.nn.products import full_precision
@@ -87,6 +88,7 @@ class QLearner(Sequential[QSettingsT]):
 
     def objective(self) -> Likelihood[QSettingsT]:
         self.twins = self._new_twins()
+        inherit(self.twins, self.earlier and self.earlier.twins)
         return self.objective_type(self.policy, self.settings, self.twins)
 
     def item_scores(self, outlook: Outlook, queries: Queries) -> Tensor:

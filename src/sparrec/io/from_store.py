@@ -1,0 +1,96 @@
+"""A store's events as a table, with or without the lists that the server recorded."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from sparrec.data.log import SECOND
+from sparrec.errors import InputError
+from sparrec.io.table import Table
+
+if TYPE_CHECKING:
+    from sparrec.store import Store
+
+_TYPES = {str: pl.String, int: pl.Int64, float: pl.Float64}
+_OF_EVENTS = ["user_id", "item_id", "event", "timestamp", "rating", "session_id", "order_id", "quantity", "price"]
+
+
+@dataclass(frozen=True, eq=False)
+class StoreTable(Table):
+    """The rows that have a propensity are those of recorded lists."""
+
+    added_items: list[dict[str, Any]] = field(default_factory=list)
+    erased: frozenset[str] = frozenset()  # users' fingerprints
+
+
+def read_store(url: str, impressions: bool, visit_gap: float) -> StoreTable:
+    from sparrec.store import Store
+
+    with Store(url, create=False) as store:
+        frame = stored(store, "events", _OF_EVENTS + ["list_id", "position"] * impressions)
+        if impressions:
+            lists = stored(store, "lists", ["list_id", "user_id", "timestamp", "items", "propensities"])
+            frame = _with_lists(frame, lists, visit_gap)
+        added = [{"item_id": i.item_id} | i.attributes for i in store.items_after() if i.attributes is not None]
+        erased = frozenset(erasure.fingerprint for erasure in store.erasures_after())
+    if not len(frame):
+        raise InputError(f"{store.name} has no events yet. They come in through the server's /v1/events.")
+    frame = frame.select(column for column in frame if column.count()).with_columns(
+        _numbers_if_all(frame["user_id"]),
+        _numbers_if_all(frame["item_id"]),
+        pl.col("timestamp").cast(pl.Datetime("us", "UTC")),
+    )
+    return StoreTable(store.name, frame, added_items=added, erased=erased)
+
+
+def stored(store: "Store", name: str, columns: Sequence[str]) -> pl.DataFrame:
+    """Those columns of the store's `events` or `lists`, in the order of storing."""
+    from sparrec.store import schema
+
+    table = getattr(schema, name)
+    types = {column: _TYPES[table.c[column].type.python_type] for column in columns}
+    query = table.select().with_only_columns(*(table.c[column] for column in columns)).order_by(table.c.id)
+    chunks = (pl.DataFrame(list(zip(*rows, strict=True)), types, orient="col") for rows in store.scan(query))
+    return pl.concat([pl.DataFrame(schema=types), *chunks])
+
+
+def _with_lists(events: pl.DataFrame, lists: pl.DataFrame, visit_gap: float) -> pl.DataFrame:
+    """An impression for each item of each list, ahead of the events that quote the list."""
+    reactions = events.group_by("list_id").agg(reactor=pl.col("user_id").first(), reacted=pl.col("timestamp").min())
+    lists = lists.join(reactions, on="list_id", how="left", maintain_order="left").with_columns(
+        user_id=pl.coalesce("user_id", "reactor", "anonymous-" + pl.col("list_id")),
+        timestamp=pl.min_horizontal("timestamp", "reacted"),  # a visitor's clock may be behind
+    )
+    # A list is part of the visit around it, or else each list would end one.
+    sessions = events.select("user_id", "timestamp", "session_id").sort("timestamp")
+    lists = lists.sort("timestamp", maintain_order=True).join_asof(
+        sessions,
+        on="timestamp",
+        by="user_id",
+        strategy="nearest",
+        tolerance=int(min(visit_gap * 60 * SECOND, 2**62)),
+        check_sortedness=False,
+    )
+    items = pl.col("items").str.json_decode(pl.List(pl.String))
+    shown = lists.filter(pl.col("items") != "[]").select(
+        "user_id",
+        "timestamp",
+        "session_id",
+        "list_id",
+        event=pl.lit("impression"),
+        item_id=items,
+        position=pl.int_ranges(1, items.list.len() + 1),
+        propensity=pl.col("propensities").str.json_decode(pl.List(pl.Float64)),
+    )
+    # The server knows where it put an item, so a reaction's own word on that is dropped.
+    recorded = pl.col("list_id").is_in(lists["list_id"].implode()).fill_null(False)
+    events = events.with_columns(position=pl.when(~recorded).then("position"))
+    return pl.concat([shown.explode("item_id", "position", "propensity"), events], how="diagonal")
+
+
+def _numbers_if_all(ids: pl.Series) -> pl.Series:
+    """As in a text file, ids are numbers if each of them reads back unchanged."""
+    numbers = ids.cast(pl.Int64, strict=False)
+    return numbers if numbers.cast(pl.String).equals(ids) else ids

@@ -1,0 +1,145 @@
+"""One log from a model's own events and later ones."""
+
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from sparrec.data import Attribute, Catalog, EventLog, Ids, Labels, Texts, Vectors
+from sparrec.data.log import REPEATS_MATTER_FROM, SECOND
+from sparrec.data.ragged import offsets_of, run_starts, spans
+from sparrec.data.reading import fingerprint
+from sparrec.errors import InputError, notify
+from sparrec.io.arrange import number_lists
+from sparrec.io.attributes import take
+from sparrec.io.event_names import event_type, word_of
+from sparrec.io.new_items import fitting_dtype, stacked
+
+
+def merged(past: EventLog, later: EventLog) -> tuple[EventLog, np.ndarray]:
+    """Each event once, and which of them `past` lacks. Its items and event types keep their rows."""
+    if past.times is not None and later.times is None:
+        raise InputError(
+            f"The model's events have times, but {later.report.source} has none, so they cannot be put in one order. "
+            "Name a column of times with --column timestamp=HEADER."
+        )
+    if later.erased:
+        past = past.of_users(np.array([fingerprint(key) not in later.erased for key in past.users.keys], dtype=bool))
+    users = _together(past.users, later.users)
+    offsets = np.pad(past.offsets, (0, len(users) - len(past.users)), mode="edge")
+    past = replace(past, users=users, offsets=offsets, catalog=_catalog(past.catalog, later.catalog))
+    later, rows = later.numbered_like(past), users.find(later.users.keys)
+
+    fresh = ~already_in(past, later, rows)
+    if past.times is not None and later.times is not None:  # the later copy stays, as its list may have come with it
+        past = past.select(~_found(_events(past, past.owners, True), _events(later, rows[later.owners], True)))
+    else:
+        fresh &= not _ends_with(past, later, rows)
+        if later.times is not None:
+            notify("The model's events have no times. They are taken to come just before the first of the new ones.")
+            past = replace(past, times=np.full(len(past), later.times.min() - SECOND))
+        later, fresh = later.select(fresh), fresh[fresh]
+    log, order = _interleaved(past, later, rows)
+    return log, np.append(np.zeros(len(past), dtype=bool), fresh)[order]
+
+
+def already_in(past: EventLog, later: EventLog, rows: np.ndarray) -> np.ndarray:
+    """Marks the events of `later` that `past` has too. `rows` gives each later user's number in `past`."""
+    timed = past.times is not None and later.times is not None
+    if timed or past.repeat_share < REPEATS_MATTER_FROM:
+        return _found(_events(later, rows[later.owners], timed), _events(past, past.owners, timed))
+    # Without times a repeat looks like a copy. Events count as copies if a user's two histories begin alike.
+    shared = np.minimum(past.lengths[rows], later.lengths)
+    owners, here = spans(later.offsets[:-1], later.offsets[:-1] + shared)
+    there = here + (past.offsets[rows] - later.offsets[:-1])[owners]
+    differs = (past.items[there] != later.items[here]) | (past.kinds[there] != later.kinds[here])
+    return np.isin(np.arange(len(later)), here[~np.isin(owners, owners[differs])])
+
+
+def _events(log: EventLog, owners: np.ndarray, timed: bool) -> pl.DataFrame:
+    columns = {"user": owners, "item": log.items, "kind": log.kinds} | ({"time": log.times} if timed else {})
+    return pl.DataFrame(columns).cast(pl.Int64).with_columns(nth=pl.int_range(pl.len()).over(list(columns)))
+
+
+def _found(asked: pl.DataFrame, known: pl.DataFrame) -> np.ndarray:
+    found = asked.with_row_index().join(known, on=known.columns, how="semi")
+    return np.isin(np.arange(len(asked)), found["index"].to_numpy())
+
+
+def _ends_with(past: EventLog, later: EventLog, rows: np.ndarray) -> bool:
+    """Whether these very events were the last to be merged."""
+    if (past.lengths[rows] < later.lengths).any():
+        return False
+    there = spans(past.offsets[rows + 1] - later.lengths, past.offsets[rows + 1])[1]
+    return bool((past.items[there] == later.items).all() and (past.kinds[there] == later.kinds).all())
+
+
+def _interleaved(past: EventLog, later: EventLog, rows: np.ndarray) -> tuple[EventLog, np.ndarray]:
+    """Also gives each event's place in the two logs laid end to end."""
+    columns: dict[str, Any] = {}
+    for name in (column.name for column in fields(past) if column.name != "offsets"):
+        arrays = [getattr(past, name), getattr(later, name)]
+        if (dtype := next((array.dtype for array in arrays if isinstance(array, np.ndarray)), None)) is not None:
+            blank = {"f": np.nan, "i": -1, "b": False}[dtype.kind]
+            parts = zip(arrays, (past, later), strict=True)
+            columns[name] = np.concatenate([np.full(len(log), blank, dtype) if a is None else a for a, log in parts])
+    owners = np.append(past.owners, rows[later.owners])
+    order = np.lexsort((columns["times"], owners)) if "times" in columns else np.argsort(owners, kind="stable")
+    owners, is_later, columns = owners[order], order >= len(past), {name: a[order] for name, a in columns.items()}
+
+    first, seam = run_starts(owners), run_starts(is_later)
+    if "times" in columns:
+        paused = np.diff(columns["times"], prepend=0) > later.options.visit_gap * 60 * SECOND
+    else:
+        paused = np.full(len(order), "session_id" in later.report.columns)
+    columns["visits"] = (first | np.where(seam, paused, run_starts(columns["visits"]))).cumsum(dtype=np.int32) - 1
+    columns["baskets"] = (first | seam | run_starts(columns["baskets"])).cumsum(dtype=np.int32) - 1
+    if (lists := columns.get("lists")) is not None:
+        columns["lists"] = number_lists(owners, np.where(lists < 0, -1, 2 * lists.astype(np.int64) + is_later))
+
+    options = replace(later.options, values=past.options.values | later.options.values)
+    revalued = set(map(word_of, later.options.values))
+    types = [
+        (word_of(kind.name) in revalued and event_type(kind.name, options.values)) or kind for kind in later.event_types
+    ]
+    report = replace(later.report, top_rating=past.report.top_rating or later.report.top_rating)
+    offsets = offsets_of(np.bincount(owners, minlength=len(past.users)))
+    return replace(past, offsets=offsets, event_types=types, options=options, report=report, **columns), order
+
+
+def _together(old: Ids, new: Ids) -> Ids:
+    keys = list(dict.fromkeys(old.keys + new.keys))
+    return Ids(keys, fitting_dtype(old, pl.Series(keys, dtype=pl.String)))
+
+
+def _catalog(old: Catalog, new: Catalog) -> Catalog:
+    """Where both describe an item, the new word holds."""
+    ids = _together(old.ids, new.ids)
+    in_old, in_new = old.ids.find(ids.keys), new.ids.find(ids.keys)
+    attributes = {}
+    for name in old.attributes | new.attributes:
+        before, after = old.attributes.get(name), new.attributes.get(name)
+        if before and after and _alike(before, after):
+            told = np.append(_filled(after), False)[in_new]
+            attributes[name] = take(stacked(before, after), np.where(told, len(old) + in_new, in_old))
+            continue
+        offers = [take(column, rows) for column, rows in ((after, in_new), (before, in_old)) if column]
+        attributes[name] = max(offers, key=lambda column: _filled(column).sum())
+        if len(offers) > 1:
+            notify(f"The items' column {name!r} is of another kind than the model's. The fuller of the two is kept.")
+    return Catalog(ids, np.append(old.listed, False)[in_old] | np.append(new.listed, False)[in_new], attributes)
+
+
+def _alike(old: Attribute, new: Attribute) -> bool:
+    if isinstance(old, Vectors) and isinstance(new, Vectors):
+        return (old.origin, old.values.shape[1]) == (new.origin, new.values.shape[1])
+    return type(old) is type(new)
+
+
+def _filled(column: Attribute) -> np.ndarray:
+    if isinstance(column, Labels):
+        return np.diff(column.offsets) > 0
+    if isinstance(column, Texts):
+        return np.array([text is not None for text in column.values], dtype=bool)
+    return np.isfinite(column.values).reshape(len(column.values), -1).all(axis=1)
