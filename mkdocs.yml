@@ -33,6 +33,7 @@ nav:
   - Use it:
       - shop.md
       - new-items.md
+      - store.md
       - export.md
   - The methods:
       - cog4rec.md

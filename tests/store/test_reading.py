@@ -78,7 +78,7 @@ def test_lists_join_the_reactions_that_quote_them_but_are_never_seen(store_url):
     model = sparrec.Popular().fit(log, progress=False)
     assert (len(model.log), model.log.users.keys) == (2, ["u"])
     hidden = model.knowledge.seen(Queries.whole(log), "hide")
-    assert sorted(log.catalog.ids.keys[item] for item in hidden[1]) == ["a", "b"]
+    assert sorted(log.catalog.ids.keys[item] for item in hidden.items) == ["a", "b"]
 
 
 def test_the_loop_from_a_store_to_the_next_model(store_url, tmp_path):
