@@ -105,10 +105,14 @@ def _parse_numbers(rows: Rows) -> None:
                 raise rows.table.error(header, wrong, f"is not {expected}. {remedy}")
 
 
+def top_rating_like(like: EventLog, options: ReadOptions) -> float:
+    """For later events. It never comes from those themselves, or one user's ratings would change another's."""
+    return max(_USUAL_TOP_RATING, options.liked) if like.report.top_rating is None else like.report.top_rating
+
+
 def _find_top_rating(rows: Rows, options: ReadOptions, like: EventLog | None) -> None:
-    if like is not None:  # never from the rows themselves, or one user's ratings would change another's
-        top = like.report.top_rating
-        rows.top_rating = max(_USUAL_TOP_RATING, options.liked) if top is None else top
+    if like is not None:
+        rows.top_rating = top_rating_like(like, options)
     elif "rating" in rows.numbers and not np.isnan(rows.numbers["rating"]).all():
         top = rows.top_rating = float(np.nanmax(rows.numbers["rating"]))
         if not options.liked <= top <= 1.5 * options.liked:

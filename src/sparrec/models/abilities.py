@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from datetime import date
 from typing import TYPE_CHECKING, Protocol, Self, runtime_checkable
 
+import numpy as np
 import polars as pl
 
 from sparrec.data import EventLog, Queries
@@ -28,6 +29,11 @@ class Explains(Protocol):
     ) -> pl.DataFrame: ...
 
     def factor_shares(self, history: Source | EventLog | None = None, *, progress: bool = False) -> pl.DataFrame: ...
+
+
+@runtime_checkable
+class ExplainsLists(Protocol):
+    def explain_lists(self, queries: Queries, user_ids: pl.Series, lists: np.ndarray) -> pl.DataFrame: ...
 
 
 @runtime_checkable

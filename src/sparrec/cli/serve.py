@@ -1,0 +1,55 @@
+"""`sparrec serve`."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from sparrec.cli.options import Images
+from sparrec.cli.output import tell
+from sparrec.features.extras import require_extra
+
+
+def serve(
+    models: Annotated[
+        list[Path], Argument(metavar="MODEL...", help="A file that `sparrec train` wrote. Several share the traffic.")
+    ],
+    *,
+    port: Annotated[int, Option(metavar="N", min=0, max=65535, help="0 takes any free one.")] = 8000,
+    host: Annotated[str, Option(metavar="ADDRESS", help="Any but loopback needs a key.")] = "127.0.0.1",
+    store: Annotated[
+        str, Option(metavar="URL", envvar="SPARREC_STORE", help="Where events and lists go: SQLite or PostgreSQL.")
+    ] = "sqlite:///sparrec-events.db",
+    share: Annotated[
+        list[float] | None, Option(metavar="WEIGHT", help="Each model's share of the users, in turn. Repeatable.")
+    ] = None,
+    explore: Annotated[
+        float, Option(metavar="SHARE", help="The share of lists in which one place goes to a random item.")
+    ] = 0.0,
+    images: Images = None,
+    no_key: Annotated[bool, Option("--no-key", help="Let anyone who reaches the address read and write.")] = False,
+) -> None:
+    """Serve live recommendations over HTTP, and store what visitors do.
+
+    Keys come from the environment: SPARREC_API_KEY may do everything, and SPARREC_READ_KEY may only read.
+    A model file that is replaced is taken up by itself.
+    """
+    require_extra("Serving", "serve", "fastapi", "fastapi_offline", "uvicorn", "prometheus_client", "sqlalchemy")
+    from sparrec.server import running
+    from sparrec.server.app import create_app
+    from sparrec.server.guard import READ_KEY, WRITE_KEY, Access
+    from sparrec.server.service import Service
+
+    access = Access(os.environ.get(WRITE_KEY), os.environ.get(READ_KEY), no_key)
+    access.check_address(host)
+    running.log_to_standard_error()
+    service = Service(models, store, shares=share or (), explore=explore, images=images)
+    try:
+        listener = running.listen(host, port)
+    except BaseException:
+        service.close()
+        raise
+    names = ", ".join(f"{arm.name} ({arm.served.model.name}, {arm.share:.0%})" for arm in service.lineup.arms)
+    tell(f"Serving {names} at {running.address(listener)} with the API's manual at /docs. Stop it with Ctrl-C.")
+    running.run(create_app(service, access), listener)

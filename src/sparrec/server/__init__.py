@@ -1,0 +1,1 @@
+"""Any model behind HTTP. It needs the extra `serve`."""

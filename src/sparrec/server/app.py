@@ -1,0 +1,186 @@
+"""The routes."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import FastAPI, Query, Response
+from fastapi.responses import FileResponse
+from fastapi.staticfiles import StaticFiles
+from fastapi_offline import FastAPIOffline
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from sparrec import __version__
+from sparrec.server import limits, questions, requests, responses
+from sparrec.server.faults import answer_faults
+from sparrec.server.guard import Access, Guard
+from sparrec.server.lists import check_names
+from sparrec.server.responses import reply
+from sparrec.server.service import Service
+from sparrec.store import LONGEST_TEXT
+
+PAGE = Path(__file__).with_name("page")
+PAGE_POLICY = "default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none'"
+NO_TELEMETRY = dict.fromkeys(("tracing", "metrics", "logs", "operation_spans", "auto_configure"), False)
+PROBLEMS = {
+    400: "The body cannot be read",
+    401: "The key is missing or wrong",
+    403: "The key may not do this",
+    408: "The body came too slowly",
+    413: "The body is too large",
+    422: "A field is wrong",
+    503: "The server is overloaded, or the store is away",
+}
+ANYONE = requests.Recommend()
+
+Limit = Annotated[int, Query(ge=1, le=limits.BATCH)]
+Search = Annotated[str, Query(max_length=LONGEST_TEXT)]
+
+
+def create_app(service: Service, access: Access | None = None) -> FastAPI:
+    """The app closes the service when it shuts down."""
+    access = access or Access()
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        yield
+        service.close()
+
+    app = FastAPIOffline(
+        title="sparrec",
+        summary="Live recommendations that follow the visitor.",
+        version=__version__,
+        redoc_url=None,
+        swagger_ui_parameters={"validatorUrl": None},
+        responses={status: {"model": responses.Problem, "description": why} for status, why in PROBLEMS.items()},
+        generate_unique_id_function=lambda route: route.name,
+        redirect_slashes=False,
+        lifespan=lifespan,
+        telemetry=NO_TELEMETRY,
+    )
+    app.add_middleware(Guard, access=access, metrics=service.metrics)
+    answer_faults(app)
+    for add_routes in (_asking, _telling, _looking_up, _operating):
+        add_routes(app, service)
+    app.mount("/page", StaticFiles(directory=PAGE))
+    if access.has_keys:
+        _document_keys(app.openapi())
+    return app
+
+
+def _asking(app: FastAPI, service: Service) -> None:
+    @app.post("/v1/recommend", response_model=responses.Recommendation, tags=["Ask"])
+    async def recommend(request: requests.Recommend = ANYONE) -> Response:
+        """A list for a user, for a history, for both, or for a stranger."""
+        return reply(await service.batcher.ask(request))
+
+    @app.post("/v1/similar", response_model=responses.Relatives, tags=["Ask"])
+    async def similar(request: requests.Related) -> Response:
+        """The items most like one item."""
+        return reply(await service.quick.run(questions.relatives, service, "similar", request))
+
+    @app.post("/v1/together", response_model=responses.Relatives, tags=["Ask"])
+    async def together(request: requests.Related) -> Response:
+        """The items that are bought with one item."""
+        return reply(await service.quick.run(questions.relatives, service, "together", request))
+
+    @app.post("/v1/audience", response_model=responses.People, tags=["Ask"])
+    async def audience(request: requests.Audience) -> Response:
+        """The people to tell about some items, new or known."""
+        return reply(await service.slow.run(questions.audience, service, request))
+
+    @app.post("/v1/explain", response_model=responses.Explanation, tags=["Ask"])
+    async def explain(request: requests.Explain) -> Response:
+        """Which attribute drove each step of a history, and each item of the list after it."""
+        return reply(await service.slow.run(questions.explanation, service, request))
+
+
+def _telling(app: FastAPI, service: Service) -> None:
+    @app.post("/v1/events", response_model=responses.Stored, tags=["Tell"])
+    async def add_events(request: requests.Events) -> Response:
+        """Stores a batch, whole or not at all. It is on disk when the answer comes."""
+        check_names("events", request.events, [arm.served for arm in service.lineup.arms])
+        stored = await service.write(service.link.add_events, [event.as_event() for event in request.events])
+        return reply({"stored": stored, "duplicates": len(request.events) - stored})
+
+    @app.post("/v1/items", response_model=responses.Changed, tags=["Tell"])
+    async def change_items(request: requests.Items) -> Response:
+        """Adds new items by their columns, and says which items are available."""
+        return reply(await service.slow.run(service.change_items, request.items))
+
+    @app.delete("/v1/users/{user_id:path}", response_model=responses.Erased, tags=["Tell"])
+    async def erase_user(user_id: requests.Name) -> Response:
+        """Deletes a user's events and lists, and stops using the history that the model's file holds."""
+        return reply(await service.write(service.link.erase, user_id))
+
+
+def _looking_up(app: FastAPI, service: Service) -> None:
+    @app.get("/v1/items", response_model=responses.Catalogue, tags=["Look up"])
+    async def find_items(
+        item_id: Annotated[list[str], Query(default_factory=list, max_length=limits.BATCH)],
+        q: Search = "",
+        limit: Limit = 24,
+    ) -> Response:
+        """The items with these ids, or else the most popular ones whose title or id holds `q`."""
+        return reply(await service.quick.run(questions.catalogue, service, item_id, q, limit))
+
+    @app.get("/v1/picture", response_class=Response, responses={204: {"description": "It has none"}}, tags=["Look up"])
+    async def picture(item_id: Search) -> Response:
+        """A small JPEG of an item, from the pictures that `--images` names."""
+        jpeg = await service.slow.run(questions.picture, service, item_id)
+        return Response(jpeg, media_type="image/jpeg") if jpeg else Response(status_code=204)
+
+    @app.get("/v1/users", response_model=responses.Users, tags=["Look up"])
+    async def find_users(q: Search = "", limit: Limit = 24) -> Response:
+        """Some users of the model's file, whose id starts with `q`."""
+        return reply(await service.quick.run(questions.users, service, q, limit))
+
+    @app.get("/v1/users/{user_id:path}", response_model=responses.History, tags=["Look up"])
+    async def history(user_id: requests.Name, limit: Limit = 24) -> Response:
+        """The latest events that a user's next list goes on from, oldest first."""
+        return reply(await service.quick.run(questions.history, service, user_id, limit))
+
+
+def _operating(app: FastAPI, service: Service) -> None:
+    @app.get("/v1/models", response_model=responses.Models, tags=["Operate"])
+    async def models() -> Response:
+        """The models at work."""
+        return reply(questions.models(service))
+
+    @app.post("/v1/reload", response_model=responses.Models, tags=["Operate"])
+    async def reload() -> Response:
+        """Takes up changed model files now, which would happen by itself within two seconds."""
+        await service.slow.run(service.lineup.watch, True)
+        return reply(questions.models(service))
+
+    @app.get("/v1/ab", response_model=responses.Readout, tags=["Operate"])
+    async def ab(test: Annotated[int | None, Query(ge=1, le=10**9)] = None) -> Response:
+        """Clicks, purchases and revenue per user for each model, in the latest A/B test or the one numbered."""
+        return reply(await service.slow.run(questions.readout, service, test))
+
+    @app.get("/health", response_model=responses.Health, tags=["Operate"])
+    async def health() -> Response:
+        """200 whenever lists can be served, even without the store."""
+        return reply({"status": "degraded" if service.link.degraded else "ok"})
+
+    @app.get("/ping", status_code=204, tags=["Operate"])
+    async def ping() -> Response:
+        """Does nothing, so its time is that of HTTP alone."""
+        return Response(status_code=204)
+
+    @app.get("/metrics", response_class=Response, tags=["Operate"])
+    async def metrics() -> Response:
+        """For Prometheus."""
+        return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/", include_in_schema=False)
+    async def page() -> Response:
+        return FileResponse(PAGE / "index.html", headers={"Content-Security-Policy": PAGE_POLICY})
+
+
+def _document_keys(document: dict[str, Any]) -> None:
+    document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    for path in document["paths"].keys() - {"/health", "/ping"}:
+        for operation in document["paths"][path].values():
+            operation["security"] = [{"key": []}]

@@ -1,0 +1,19 @@
+"""Every stated limit. The manual lists them."""
+
+BODY_BYTES = 2**20
+BODY_SECONDS = 10  # to send a body
+K = 1000
+HISTORY = 1000  # events in a request, and likewise of one user from the store
+BATCH = 1000  # events, items or ids in a request
+FILTER_COLUMNS = 20
+ITEM_COLUMNS = 200
+AUDIENCE_ITEMS = 100
+EXPLAINED = 100  # recommended items
+
+OPEN_REQUESTS = 256  # more are shed
+CONNECTIONS = 2048
+WAITING = 64  # for each of the slower kinds of work
+LISTS_AT_ONCE = 64
+UNRECORDED_ITEMS = 200_000  # of lists that wait for the store
+READ_SECONDS, WRITE_SECONDS = 2, 10  # after which the store counts as away
+SHUTDOWN_SECONDS = 30

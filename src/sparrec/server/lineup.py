@@ -1,0 +1,127 @@
+"""The models that share the traffic, kept in step with their files and with the store's items."""
+
+import hashlib
+import math
+import threading
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import accumulate
+from pathlib import Path
+
+import numpy as np
+
+from sparrec.data import Queries
+from sparrec.errors import InputError
+from sparrec.models.registry import load
+from sparrec.server.metrics import Metrics
+from sparrec.server.served import Row, Served
+from sparrec.server.work import logger
+from sparrec.store import Item
+
+Stamp = tuple[int, ...] | None
+
+
+class Arm:
+    """One model file, under the name by which its lists are recorded."""
+
+    def __init__(self, path: Path, share: float) -> None:
+        self.path, self.name, self.share, self.version = path, path.stem, share, 1
+        self.file_problem: str | None = None
+        self.items_problem: str | None = None
+        self.tried = self.noticed = self.stamp()
+        self.served = self.open()
+
+    def stamp(self) -> Stamp:
+        try:
+            status = self.path.stat()
+        except OSError:
+            return None
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+    def open(self) -> Served:
+        """A model counts as whole once it has made a list."""
+        model = load(self.path)
+        busiest = Queries.whole(model.log, model.knowledge.state.lengths.argmax(keepdims=True))
+        if not np.isfinite(model.answer(busiest, 1, seen="keep")[0].scores).all():
+            raise InputError(f"{self.path} gives no list, so its weights are damaged. Copy it again, or train anew.")
+        return Served(self.name, model, model.log.catalog.ids.dtype)
+
+
+class Lineup:
+    def __init__(self, paths: Sequence[Path], shares: Sequence[float], images: Path | None, metrics: Metrics) -> None:
+        shares = shares or [1.0] * len(paths)
+        if len(shares) != len(paths) or not all(0 <= share < math.inf for share in shares) or not sum(shares):
+            raise InputError(f"Give one --share for each of the {len(paths)} models, from 0 upwards and not all 0.")
+        names = [path.stem for path in paths]
+        if len(set(names)) < len(names):
+            raise InputError("Lists are recorded under their model's file name. Give each file a name of its own.")
+        self.arms = [Arm(path, share / sum(shares)) for path, share in zip(paths, shares, strict=True)]
+        self.shares = {arm.name: arm.share for arm in self.arms}
+        self._by_name = sorted(self.arms, key=lambda arm: arm.name)
+        self._bounds = list(accumulate(arm.share for arm in self._by_name))[:-1]
+        self._salt = "/".join(sorted(names))  # so that another test divides the users anew
+        self._images, self._metrics = images, metrics
+        self.described: dict[str, Row] = {}
+        self._unavailable: frozenset[str] = frozenset()
+        self._changing = threading.Lock()
+
+    def serving(self, user: str | None = None) -> Served:
+        """The same model for one user, on every server and after every restart. Without a user, the first."""
+        if user is None or len(self.arms) == 1:
+            return self.arms[0].served
+        digest = hashlib.sha256(f"{self._salt}/{user}".encode(errors="surrogatepass")).digest()
+        return self._by_name[bisect_right(self._bounds, int.from_bytes(digest[:6]) / 2**48)].served
+
+    def watch(self, at_once: bool = False) -> None:
+        """Takes up each file that has changed, and has then stayed as it is since the last call."""
+        for arm in self.arms:
+            with self._changing:
+                stamp, before = arm.stamp(), arm.noticed
+                arm.noticed = stamp
+                if stamp != arm.tried and (at_once or stamp == before):
+                    arm.tried = stamp
+                    self._take_up(arm)
+
+    def check_items(self, rows: Sequence[Row]) -> None:
+        """Refuses items that none of the models can take."""
+        errors = []
+        for arm in self.arms:
+            try:
+                arm.served.model.with_items(arm.served.table(rows), images=self._images)
+                return
+            except InputError as error:
+                errors.append(error)
+        raise errors[0]
+
+    def change_items(self, items: Sequence[Item]) -> None:
+        with self._changing:
+            rows = [{"item_id": item.item_id} | item.attributes for item in items if item.attributes is not None]
+            rows = [row for row in rows if row != self.described.get(row["item_id"])]
+            self.described |= {row["item_id"]: row for row in rows}
+            self._unavailable -= {item.item_id for item in items}
+            self._unavailable |= {item.item_id for item in items if not item.available}
+            for arm in self.arms:
+                arm.served = self._stocked(arm, arm.served, rows)
+
+    def _take_up(self, arm: Arm) -> None:
+        try:
+            served = arm.open()
+        except Exception as error:  # whatever is wrong with the file, the model at work stays
+            arm.file_problem = str(error) or repr(error)
+            logger.warning("Refused the new %s, and kept the old one: %s", arm.path, arm.file_problem)
+        else:
+            arm.file_problem = arm.items_problem = None
+            arm.served = self._stocked(arm, served, list(self.described.values()))
+            arm.version += 1
+            logger.info("Took up the new %s.", arm.path)
+        self._metrics.files.labels(arm.name, "refused" if arm.file_problem else "taken").inc()
+
+    def _stocked(self, arm: Arm, served: Served, rows: Sequence[Row]) -> Served:
+        model = served.model
+        try:
+            model = model.with_items(served.table(rows, lenient=True), images=self._images) if rows else model
+        except InputError as error:
+            arm.items_problem = f"It goes without some added items: {error}"
+            logger.warning("%s: %s", arm.name, arm.items_problem)
+        return replace(served, model=model, unavailable=self._unavailable)

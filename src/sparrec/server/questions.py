@@ -1,0 +1,166 @@
+"""The questions that are answered one at a time, by the library's own doors."""
+
+import warnings
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from sparrec.data import Labels
+from sparrec.errors import InputError, Notice
+from sparrec.evaluation.ab import ab
+from sparrec.io.keys import key_of
+from sparrec.models.abilities import ExplainsLists, FindsAudience
+from sparrec.models.related import Kind, related
+from sparrec.ranking.lists import EMPTY
+from sparrec.server.faults import FieldError, about
+from sparrec.server.histories import Past
+from sparrec.server.lists import Answer
+from sparrec.server.requests import Audience, Explain, Related, Visitor
+from sparrec.server.served import Served, typed
+from sparrec.server.service import Service
+from sparrec.store import StoreUnavailable
+
+
+def relatives(service: Service, kind: Kind, request: Related) -> Answer:
+    served = service.lineup.serving()
+    asked, allowed = served.items.find([request.item_id]), served.allowed(request)
+    ranked, (basis,) = related(served.model, kind, asked, request.k, allowed, request.at_most, False)
+    pairs = zip(ranked.items[0].tolist(), ranked.scores[0].tolist(), strict=True)
+    items = [{"item_id": served.item_id(served.items.keys[at]), "score": score} for at, score in pairs if at != EMPTY]
+    return _from(served, service.link.degraded, items=items, fallback=basis == "popularity", basis=basis)
+
+
+def audience(service: Service, request: Audience) -> Answer:
+    """From the first model that can find one, and the histories in its file."""
+    if not service.link.was_reached:
+        raise StoreUnavailable
+    models = [arm.served for arm in service.lineup.arms]
+    served = next((one for one in models if one.model.part_with(FindsAudience)), models[0])
+    model, added = served.model, service.lineup.described
+    with about("items"):
+        rows = [added.get(item.item_id, item.row) if len(item.row) == 1 else item.row for item in request.items]
+        table = served.table(rows, lenient=all(row["item_id"] in added for row in rows))
+    options = request.model_dump(include={"cap", "reasons", "seen"}) | {"images": service.images}
+    depth = request.k
+    while True:  # until the erased have been made up for
+        with about("items"):
+            frame = model.audience(table, depth, **options)
+        kept = frame.filter(pl.Series([service.link.may_recall(key_of(u)) for u in frame["user_id"]], dtype=pl.Boolean))
+        erased = frame["user_id"].n_unique() - kept["user_id"].n_unique()
+        if request.k + erased <= depth:
+            break
+        depth = request.k + 2 * erased
+    kept = kept.with_columns(rank=pl.int_range(1, pl.len() + 1).over("item_id")).filter(pl.col("rank") <= request.k)
+    people = [row | {"item_id": served.item_id(row["item_id"])} for row in kept.iter_rows(named=True)]
+    return _from(served, service.link.degraded, users=people)
+
+
+def explanation(service: Service, request: Explain) -> Answer:
+    served, past, degraded = _visitor(service, request)
+    model = served.model
+    if (explainer := model.part_with(ExplainsLists)) is None:
+        raise InputError(f"A {model.name} model gives no reasons. Train one that does, with --model mfgan.")
+    log, allowed = served.histories.joined([past]), served.allowed(request)
+    if not (log.in_state & model.knowledge.knows(log.items)).any():
+        raise FieldError("history", "No event of this visitor is on an item that the model knows. Give one, or a user.")
+    queries = served.histories.queries([past])
+    lists = model.answer(queries, request.k, seen=request.seen or "auto", allowed=allowed, at_most=request.at_most)[0]
+    parts: dict[str, list[Answer]] = {"history": [], "items": []}
+    frame = explainer.explain_lists(queries, pl.Series("user_id", [0]), lists.items)
+    for step in frame.group_by("step", "item_id", "rank", "reason", maintain_order=True).all().iter_rows(named=True):
+        parts["history" if step["rank"] is None else "items"].append(
+            {
+                "item_id": served.item_id(step["item_id"]),
+                "step": step["step"],
+                "factor": step["factor"][step["dominant"].index(True)] if any(step["dominant"]) else None,
+                "scores": dict(zip(step["factor"], step["score"], strict=True)),
+                "reason": step["reason"],
+            }
+        )
+    return _from(served, degraded, **parts)
+
+
+def history(service: Service, user: str, limit: int) -> Answer:
+    """The latest events that the user's next list will go on from."""
+    served, past, degraded = _visitor(service, Visitor(user_id=user))
+    log = served.histories.joined([past])
+    events = [
+        {"item_id": served.item_id(served.items.keys[log.items[at]]), "event": log.event_types[log.kinds[at]].name}
+        for at in np.flatnonzero(log.in_state & served.model.knowledge.knows(log.items))[-limit:]
+    ]
+    return _from(served, degraded, events=events)
+
+
+def users(service: Service, text: str, limit: int) -> Answer:
+    ids = service.lineup.serving().model.log.users
+    found = (key for key in ids.keys if key.startswith(text) and service.link.may_recall(key))
+    return {"users": [typed(key, ids.dtype) for key in islice(found, limit)]}
+
+
+def catalogue(service: Service, keys: list[str], text: str, limit: int) -> Answer:
+    """The items with these ids, or else the most popular ones whose title or id holds the text."""
+    served = service.lineup.serving()
+    catalog, knowledge, wanted = served.model.log.catalog, served.model.knowledge, text.casefold()
+    titles = catalog.titles or [None] * len(catalog)
+    order = knowledge.fallback.order[knowledge.known[knowledge.fallback.order]]
+    found = (row for row in order if wanted in f"{titles[row] or ''}\n{catalog.ids.keys[row]}".casefold())
+    rows = [row for row in catalog.ids.find(keys) if row >= 0] if keys else islice(found, limit)
+    columns = {name: column for name, column in catalog.attributes.items() if isinstance(column, Labels)}
+    items = [
+        {
+            "item_id": served.item_id(catalog.ids.keys[row]),
+            "title": titles[row],
+            "labels": {name: _labels(column, row) for name, column in columns.items()},
+            "available": bool(served.available[row]),
+        }
+        for row in rows
+    ]
+    return {"items": items}
+
+
+def picture(service: Service, item: str) -> bytes | None:
+    catalog = service.lineup.serving().model.log.catalog
+    row = int(catalog.ids.find([item])[0])
+    return service.pictures.thumbnail(catalog, row, 320) if service.pictures and row >= 0 else None
+
+
+def models(service: Service) -> Answer:
+    rows = [
+        {
+            "name": arm.name,
+            "method": arm.served.model.name,
+            "share": arm.share,
+            "version": arm.version,
+            "items": int((arm.served.model.knowledge.known & arm.served.available).sum()),
+            "explains": arm.served.model.part_with(ExplainsLists) is not None,
+            "problem": arm.file_problem or arm.items_problem,
+        }
+        for arm in service.lineup.arms
+    ]
+    return {"models": rows, "pictures": service.pictures is not None}
+
+
+def readout(service: Service, test: int | None) -> Answer:
+    service.link.flush()
+    service.link.store.ping()
+    values = service.lineup.serving().model.log.options.values
+    with warnings.catch_warnings(record=True, action="always", category=Notice) as caught:
+        rows = ab(service.link.url, test=test, values=values).to_dicts()
+    own = [notice for notice in caught if notice.filename == ab.__code__.co_filename]  # other threads warn too
+    return {"rows": rows, "warnings": [str(notice.message) for notice in own]}
+
+
+def _visitor(service: Service, visitor: Visitor) -> tuple[Served, Past, bool]:
+    served = service.lineup.serving(visitor.user_id)
+    stored, degraded = service.link.recent([visitor.user_id] if visitor.user_id else [])
+    return served, service.lists.past(served, visitor, stored), degraded
+
+
+def _labels(column: Labels, row: int) -> list[str]:
+    return [column.names[code] for code in column.codes[column.offsets[row] : column.offsets[row + 1]]]
+
+
+def _from(served: Served, degraded: bool, **parts: Any) -> Answer:
+    return parts | {"model": served.name, "degraded": degraded}

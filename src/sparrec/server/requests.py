@@ -1,0 +1,207 @@
+"""What may be sent."""
+
+import math
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, PlainValidator, TypeAdapter, ValidationError, model_validator
+from pydantic_core import PydanticCustomError
+
+from sparrec.errors import unknown
+from sparrec.io.keys import key_of
+from sparrec.server import limits
+from sparrec.store import LONGEST_TEXT, Event, storable
+
+_TIMES = TypeAdapter(datetime)
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_LARGEST = 1e29
+
+
+def _key(value: Any) -> str:
+    usable = type(value) in (str, int) or (type(value) is float and math.isfinite(value))
+    if not usable or not (key := key_of(value)).strip() or not storable(key):
+        raise ValueError(f"This must be a number, or text of 1 to {LONGEST_TEXT} characters without NUL")
+    return key
+
+
+def _microseconds(value: Any) -> int:
+    try:
+        time = _TIMES.validate_python(value)
+    except ValidationError:
+        time = None
+    if time is None or not 1970 <= time.year < 2199:
+        raise ValueError("This must be a time from 1970 on: ISO 8601 text, or Unix seconds or milliseconds")
+    return max(0, (time.replace(tzinfo=time.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1))
+
+
+def _values(value: Any) -> tuple[str, ...]:
+    values = value if isinstance(value, list) else [value]
+    if len(values) > limits.BATCH:
+        raise ValueError(f"This may have at most {limits.BATCH} values")
+    return tuple(str(one).lower() if isinstance(one, bool) else _key(one) for one in values)
+
+
+def _cell(value: Any) -> Any:
+    for one in value if isinstance(value, list) else [value]:
+        if isinstance(one, str):
+            one.encode()  # refuses half of a surrogate pair
+        elif one is not None and not (isinstance(one, int | float) and abs(one) < _LARGEST):
+            raise ValueError("This must be text, a number or a list of them")
+    return value
+
+
+_Text = Annotated[str, Field(min_length=1, max_length=LONGEST_TEXT)]
+_Plain = _Text | float | bool
+Key = Annotated[str, PlainValidator(_key, json_schema_input_type=_Text | float)]  # 42 and "42" are one id
+Name = Annotated[str, PlainValidator(_key, json_schema_input_type=_Text)]
+Time = Annotated[int, PlainValidator(_microseconds, json_schema_input_type=datetime | float)]
+Values = Annotated[tuple[str, ...], PlainValidator(_values, json_schema_input_type=_Plain | list[_Plain])]
+Cell = Annotated[Any, PlainValidator(_cell, json_schema_input_type=str | float | bool | list[str | float] | None)]
+Number = Annotated[float, Field(gt=-_LARGEST, lt=_LARGEST)]
+Count = Annotated[int, Field(ge=1, le=limits.K)]
+Keys = Annotated[list[Key], Field(max_length=limits.BATCH)]
+Columns = Annotated[dict[Name, Values], Field(max_length=limits.FILTER_COLUMNS)]
+Seen = Literal["auto", "hide", "keep"]
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_fields(cls, given: Any) -> Any:
+        """Null stands for a field's default, and a misspelt field gets the nearest name."""
+        if not isinstance(given, dict) or cls.model_config["extra"] == "allow":
+            return given
+        fields = cls.__pydantic_fields__
+        for name in given:
+            if name not in fields:
+                name = ascii(name[:80])[1:-1]
+                context = {"field": name, "message": str(unknown("field", name, fields))}
+                raise PydanticCustomError("unknown_field", "{message}", context)
+        return {name: value for name, value in given.items() if value is not None}
+
+
+class Step(Body):
+    """An event in a request's history. It is not stored."""
+
+    item_id: Key
+    user_id: Key | None = None
+    event: Key | None = None
+    """Such as view, cart or purchase. Without one, it is a purchase if it has an order, and else a click."""
+    timestamp: Time | None = None
+    """ISO 8601, or Unix seconds or milliseconds."""
+    rating: Number | None = None
+    session_id: Key | None = None
+    order_id: Key | None = None
+    quantity: Number | None = None
+    price: Number | None = None
+    list_id: Key | None = None
+    """That of the list which led to it."""
+    position: Annotated[int, Field(ge=0, le=10**6)] | None = None
+    event_id: Key | None = None
+    """An event that is sent again with the same one counts once."""
+
+    def as_event(self) -> Event:
+        return Event(**vars(self))
+
+
+class NewEvent(Step):
+    user_id: Key
+
+
+class Events(Body):
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"events": [{"user_id": "anna", "item_id": "P001", "event": "cart"}]}]}
+    )
+
+    events: Annotated[list[NewEvent], Field(max_length=limits.BATCH)]
+
+
+class Filters(Body):
+    k: Count = 10
+    where: Columns = {}
+    """Item columns, each with the value or the values that an item may have."""
+    block: Keys = []
+    """Items to leave out."""
+    at_most: Annotated[dict[Name, Count], Field(max_length=limits.FILTER_COLUMNS)] = {}
+    """The most items for each value of a column, as in {"brand": 2}."""
+
+
+class Visitor(Filters):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"user_id": "anna", "k": 10}]})
+
+    user_id: Key | None = None
+    history: Annotated[list[Step], Field(max_length=limits.HISTORY)] = []
+    """Events to go on from, oldest first. They come after what is known of the user."""
+    seen: Seen | None = None
+    """By default `auto`, or `keep` among candidates."""
+
+
+class Recommend(Visitor):
+    candidates: Annotated[Keys, Field(min_length=1)] | None = None
+    """Put just these items in order: all of them, unless k is given."""
+    preferences: Columns | None = None
+    """Values of item columns that a newcomer likes. They stand in until something else is known."""
+    record: bool = True
+    """False for a preview, which is neither recorded nor explored."""
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if self.candidates and self.preferences:
+            raise ValueError("Give either candidates or preferences")
+        return self
+
+
+class Explain(Visitor):
+    k: Annotated[int, Field(ge=1, le=limits.EXPLAINED)] = 10
+
+
+class Related(Filters):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"item_id": "P001", "k": 10}]})
+
+    item_id: Key
+
+
+class NewItem(Body):
+    """An item, with any of the columns that the model's items have."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, Cell] = Field(init=False)
+
+    item_id: Key
+    available: bool | None = None
+    """False keeps it out of every list."""
+
+    @model_validator(mode="after")
+    def _few_columns(self) -> Self:
+        if len(self.__pydantic_extra__) > limits.ITEM_COLUMNS or not all(map(storable, self.__pydantic_extra__)):
+            raise ValueError(f"An item may have {limits.ITEM_COLUMNS} columns, with names of {LONGEST_TEXT} characters")
+        return self
+
+    @property
+    def row(self) -> dict[str, Any]:
+        return {"item_id": self.item_id} | self.__pydantic_extra__
+
+    @property
+    def is_described(self) -> bool:
+        """Whether it says more than that the item is on sale or not."""
+        return bool(self.__pydantic_extra__) or self.available is None
+
+
+class Items(Body):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"items": [{"item_id": "P001", "available": False}]}]})
+
+    items: Annotated[list[NewItem], Field(max_length=limits.BATCH)]
+
+
+class Audience(Body):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"items": [{"item_id": "P001"}], "k": 10}]})
+
+    items: Annotated[list[NewItem], Field(min_length=1, max_length=limits.AUDIENCE_ITEMS)]
+    """Known items need only their id. New ones are not added."""
+    k: Count = 10
+    cap: Count | None = None
+    """The most items for one person."""
+    reasons: bool = False
+    seen: Seen = "auto"

@@ -1,0 +1,140 @@
+"""What comes back. These shapes make the OpenAPI document; the routes write their JSON directly, which is faster."""
+
+from typing import Any, Literal
+
+from fastapi import Response
+from pydantic import BaseModel, ConfigDict
+from pydantic_core import to_json
+
+Id = str | int | float  # in the type that the model has it
+
+
+def reply(content: Any) -> Response:
+    return Response(to_json(content, inf_nan_mode="null"), media_type="application/json")
+
+
+class Shape(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+
+class Problem(Shape):
+    detail: str
+    field: str | None = None
+
+
+class Listed(Shape):
+    item_id: Id
+    score: float | None
+    """Null for an item that exploration chose, or that the model does not know."""
+
+
+class Answer(Shape):
+    model: str
+    degraded: bool
+    """The store is away, so the newest events and changes to items may be missing."""
+
+
+class Recommendation(Answer):
+    items: list[Listed]
+    list_id: str | None
+    """For events to quote. Null if the list was not recorded."""
+    fallback: bool
+    """Nothing is known of this visitor, so these are popular items."""
+
+
+class Relatives(Answer):
+    items: list[Listed]
+    fallback: bool
+    basis: str | None
+
+
+class Person(Shape):
+    item_id: Id
+    user_id: Id
+    rank: int
+    score: float | None
+    fallback: bool
+    matched: str | None = None
+
+
+class People(Answer):
+    users: list[Person]
+
+
+class Reason(Shape):
+    item_id: Id
+    step: int
+    factor: str | None
+    """The one that dominates, if any does."""
+    scores: dict[str, float | None]
+    reason: str | None
+
+
+class Explanation(Answer):
+    history: list[Reason]
+    items: list[Reason]
+
+
+class Stored(Shape):
+    stored: int
+    duplicates: int
+
+
+class Changed(Shape):
+    described: int
+    switched: int
+
+
+class Erased(Shape):
+    events: int
+    lists: int
+
+
+class Described(Shape):
+    item_id: Id
+    title: str | None
+    labels: dict[str, list[str]]
+    available: bool
+
+
+class Catalogue(Shape):
+    items: list[Described]
+
+
+class Users(Shape):
+    users: list[Id]
+
+
+class Done(Shape):
+    item_id: Id
+    event: str
+
+
+class History(Answer):
+    events: list[Done]
+
+
+class Model(Shape):
+    name: str
+    method: str
+    share: float
+    version: int
+    """Rises with each file that is taken up."""
+    items: int
+    explains: bool
+    problem: str | None
+    """Why the newest file, or the added items, were not taken up."""
+
+
+class Models(Shape):
+    models: list[Model]
+    pictures: bool
+
+
+class Health(Shape):
+    status: Literal["ok", "degraded"]
+
+
+class Readout(Shape):
+    rows: list[dict[str, Any]]
+    warnings: list[str]
