@@ -106,6 +106,14 @@ def test_events_are_merged_by_time_and_never_doubled():
     assert histories(again) == histories(log) and not fresh.any()
 
 
+def test_an_event_that_is_read_in_another_way_is_still_the_same_event():
+    rows = [(1, "a", 1_700_000_000, "buy"), (1, "b", 1_700_000_001, None)]
+    past = log_of((2, "a", 1_700_000_000, "purchase"))
+    for values in ({}, {"buy": 7}, {"purchase": 9}):
+        past = merged(past, log_of(*rows, values=values))[0]
+    assert histories(past) == {"2": "a", "1": "ab"} and past.values[0] == 9
+
+
 def test_merging_without_times():
     past, later = log_of((1, "a"), (1, "b"), (1, "a")), log_of((1, "b"), (1, "c"))
     log = merged(past, later)[0]

@@ -82,7 +82,7 @@ def read_after(
     impressions: bool = False,
     **overrides: Any,
 ) -> EventLog:
-    """As `read`, with a catalogue of its own, but with the options and event types of `like`."""
+    """As `read`, with a catalogue of its own, but with the options and the top rating of `like`."""
     table, options, columns = _table_like(events, like, query, impressions, overrides)
     return _read(table, items, options, columns, like)
 
@@ -120,7 +120,7 @@ def _read(
     if added and items is None and like is not None:  # so that their columns are read as the model's were
         blank = np.full(len(catalog), -1)
         catalog = replace(catalog, attributes={name: take(a, blank) for name, a in like.catalog.attributes.items()})
-    log = _assemble(rows, encode(rows.users), met.codes, with_added(catalog, added), options, like)
+    log = _assemble(rows, encode(rows.users), met.codes, with_added(catalog, added), options, None)
     rows.notes += about_items.notes + doubts_about(log.users, "users") + doubts_about(catalog.ids, "items")
     report = _report(table, rows, log)
     report = replace(report, columns=report.columns | about_items.columns, unused=report.unused + about_items.unused)

@@ -1,12 +1,12 @@
 """One log from a model's own events and later ones."""
 
 from dataclasses import fields, replace
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import polars as pl
 
-from sparrec.data import Attribute, Catalog, EventLog, Ids, Labels, Texts, Vectors
+from sparrec.data import Attribute, Catalog, EventLog, Ids, Labels, Stage, Texts, Vectors
 from sparrec.data.log import REPEATS_MATTER_FROM, SECOND
 from sparrec.data.ragged import offsets_of, run_starts, spans
 from sparrec.data.reading import fingerprint
@@ -58,7 +58,9 @@ def already_in(past: EventLog, later: EventLog, rows: np.ndarray) -> np.ndarray:
 
 
 def _events(log: EventLog, owners: np.ndarray, timed: bool) -> pl.DataFrame:
-    columns = {"user": owners, "item": log.items, "kind": log.kinds} | ({"time": log.times} if timed else {})
+    """By stage, as another reading of the same event may give it another name or value."""
+    stages = np.array([get_args(Stage).index(kind.stage) for kind in log.event_types], dtype=np.int8)[log.kinds]
+    columns = {"user": owners, "item": log.items, "stage": stages} | ({"time": log.times} if timed else {})
     return pl.DataFrame(columns).cast(pl.Int64).with_columns(nth=pl.int_range(pl.len()).over(list(columns)))
 
 

@@ -92,9 +92,9 @@ class LongShortModel(OneNetwork[LongShortSettingsT], VectorAudience):
             rng = np.random.default_rng(int(torch.randint(2**62, ())))
             factors = factorise(Timeline(state, s).matrix(Queries.whole(state)), s.dim, rng)
             known = self.earlier and self.earlier.timeline.item_factors
-            factors, first = (factors, 0) if known is None else (aligned(factors, known), len(known))
+            factors, new = (factors, 0) if known is None else (aligned(factors, known), len(known))
             with torch.no_grad():
-                self.network.factors.get_parameter("ids.weight")[first:, :-1] = torch.from_numpy(factors[first:])
+                self.network.factors.get_parameter("ids.weight")[new:, :-1] = torch.from_numpy(factors[new:])
         self._lay_out(factors)
 
         def settled(validate: Validate) -> float:
