@@ -146,7 +146,7 @@ def train(
         )
         tell(f"Went on from {start_from}, which had {before}. There are now {after}.")
     tell(f"Saved {recommender.name} to {out}.")
-    if any(phase.stopped_by == "time" for phase in recommender.record):
+    if not isinstance(recommender, Auto) and any(phase.stopped_by == "time" for phase in recommender.record):
         tell(f"The time limit cut training short. The same command with --resume goes on from {checkpoint}.")
     else:
         checkpoint.unlink(missing_ok=True)
