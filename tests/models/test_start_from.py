@@ -79,10 +79,12 @@ def test_one_epoch_from_a_model_beats_one_from_nothing():
 
 def test_the_members_of_auto_go_on_from_their_weights(logs):
     old = sparrec.Auto(models="bpr", epochs=2).fit(logs[0], **QUIET)
+    old.members["ease"], old.weights = sparrec.EASE().fit(logs[0], **QUIET), {"bpr": 0.75, "ease": 0.25}
     model = sparrec.Auto().fit(logs[1], seed=1, start_from=old, **QUIET)
+    assert list(model.weights.items()) == [("bpr", 0.75), ("ease", 0.25)]
     before, after = (auto.members["bpr"].item_vectors()[:20] for auto in (old, model))
     assert 0.8 < torch.cosine_similarity(before, after).mean() < 1
-    assert len(model.members["bpr"].log) == 240 and model.trials["validation"].count() == 1
+    assert len(model.members["bpr"].log) == 240 and model.trials["validation"].count() == 2
 
 
 def test_a_known_item_starts_where_it_was_when_labels_are_renumbered(logs):

@@ -162,9 +162,9 @@ class Auto(Recommender[AutoSettings]):
         return field, reasons
 
     def _heirs(self) -> dict[str, Recommender[Any]]:
-        """A model to go on from each member of the earlier one."""
+        """A model to go on from each member of the earlier one. Those without a network come first, as in any trial."""
         heirs, epochs = {}, self.settings.epochs
-        for name, member in self.earlier.members.items():
+        for name, member in sorted(self.earlier.members.items(), key=lambda named: named[1].has_weights):
             limits = {"epochs": epochs} if epochs and "epochs" in member.settings_type.model_fields else {}
             heirs[name] = type(member)(**limits)
             heirs[name].follow(member)
@@ -186,6 +186,7 @@ class Auto(Recommender[AutoSettings]):
         """The new events alone are too few to choose by, and the others are no fair test any more."""
         if not trained:
             raise TrainingError("No member of the earlier model could be trained. Train afresh, without --from.")
+        trained = {name: trained[name] for name in self.earlier.members if name in trained}  # the leader first
         total = sum(self.earlier.weights[name] for name in trained)
         self.weights = {name: self.earlier.weights[name] / total for name in trained}
         self.members = {name: trial.model for name, trial in trained.items()}
