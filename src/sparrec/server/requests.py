@@ -120,11 +120,11 @@ class Events(Body):
 
 class Filters(Body):
     k: Count = 10
-    where: Columns = {}
+    where: Columns = Field(default_factory=dict)
     """Item columns, each with the value or the values that an item may have."""
-    block: Keys = []
+    block: Keys = Field(default_factory=list)
     """Items to leave out."""
-    at_most: Annotated[dict[Name, Count], Field(max_length=limits.FILTER_COLUMNS)] = {}
+    at_most: dict[Name, Count] = Field(default_factory=dict, max_length=limits.FILTER_COLUMNS)
     """The most items for each value of a column, as in {"brand": 2}."""
 
 
@@ -132,7 +132,7 @@ class Visitor(Filters):
     model_config = ConfigDict(json_schema_extra={"examples": [{"user_id": "anna", "k": 10}]})
 
     user_id: Key | None = None
-    history: Annotated[list[Step], Field(max_length=limits.HISTORY)] = []
+    history: list[Step] = Field(default_factory=list, max_length=limits.HISTORY)
     """Events to go on from, oldest first. They come after what is known of the user."""
     seen: Seen | None = None
     """By default `auto`, or `keep` among candidates."""

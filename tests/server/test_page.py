@@ -1,0 +1,78 @@
+"""The page at / and the API's manual, in Chromium."""
+
+import polars as pl
+from browser import PHONE, chromium, overflows, visit  # noqa: F401
+from pictures import draw
+from playwright.sync_api import expect
+from serving import serving
+
+import sparrec
+from sparrec.server.guard import Access
+from sparrec.store import Store
+
+HOSTILE = "<img src=x onerror=alert(1)><script>alert(2)</script>"
+expect.set_options(timeout=30_000)
+
+
+def outside(page, client):
+    loaded = page.evaluate("performance.getEntriesByType('resource').map(entry => entry.name)")
+    return [url for url in loaded if not url.startswith(client.url)]
+
+
+def test_the_list_and_its_reasons_follow_the_visitor(chromium, client, model, shop, sqlite):  # noqa: F811
+    titles = dict(shop[1].select("item_id", "title").rows())
+
+    def shows(frame):
+        expect(page.locator("#list .title")).to_have_text([titles[item] for item in frame["item_id"]])
+
+    with visit(chromium, client.url) as page:
+        shows(model.recommend(["stranger"], 12))
+        page.get_by_label("Search items").fill("alder tent")
+        expect(page.locator("#catalogue .title")).to_have_text(["Alder tent"])
+        page.get_by_label("A click counts as").select_option("purchase")
+        page.locator("#catalogue button").click()
+        history = [{"item_id": "P051", "event": "purchase"}]
+        shows(model.recommend(history=history, k=12))
+        reasons = model.explain(history=history, k=12).drop_nulls("rank").unique("rank", maintain_order=True)["reason"]
+        expect(page.locator("#list .reason")).to_have_text(reasons.to_list())
+
+        page.get_by_label("User id").fill("visitor-2")
+        page.get_by_role("button", name="Show").click()
+        shows(model.recommend(["visitor-2"], 12))
+        latest = shop[0].filter(user_id="visitor-2")["item_id"][-1]
+        expect(page.locator("#history .title").first).to_have_text(titles[latest])
+        assert outside(page, client) == []
+    client.service.link.flush()
+    with Store(sqlite) as store:
+        assert (list(store.lists()), store.events_after()) == ([], [])
+
+
+def test_titles_stay_text_and_pictures_show_on_a_phone(chromium, tmp_path, sqlite):  # noqa: F811
+    items = pl.DataFrame({"item_id": [2**53 + 1, 2, 3], "title": [HOSTILE, "x" * 300, None], "tag": HOSTILE})
+    events = pl.DataFrame({"user_id": [1, 2, 3], "item_id": [2**53 + 1, 2**53 + 1, 2]})
+    sparrec.Popular().fit(sparrec.read(events, items)).save(tmp_path / "m.sparrec")
+    (tmp_path / "pictures").mkdir()
+    draw("discs", 0).save(tmp_path / "pictures" / "2.png")
+    with (
+        serving(tmp_path / "m.sparrec", sqlite, images=tmp_path / "pictures") as client,
+        visit(chromium, client.url, PHONE) as page,
+    ):
+        expect(page.locator("#list .title")).to_have_text([HOSTILE, "x" * 300, "Item 3"])
+        expect(page.locator("#list img")).to_have_count(1)
+        expect(page.locator("#list img")).not_to_have_js_property("naturalWidth", 0)
+        page.locator("#list button").first.click()
+        expect(page.locator("#list .reason")).to_have_text([f"Shares {HOSTILE} with {HOSTILE}"] * 2)
+        assert not overflows(page)
+
+
+def test_the_page_asks_for_a_key_and_the_manual_works_offline(chromium, model_file, sqlite):  # noqa: F811
+    key = "read-0123456789abcdef"
+    with serving(model_file, sqlite, Access(read_key=key)) as client:
+        with chromium.new_page() as page:
+            page.goto(client.url)
+            page.get_by_label("API key").fill(key)
+            page.get_by_role("button", name="Unlock").click()
+            expect(page.locator("#list li")).to_have_count(12)
+        with visit(chromium, f"{client.url}/docs") as page:
+            expect(page.get_by_text("/v1/recommend").first).to_be_visible()
+            assert outside(page, client) == []
