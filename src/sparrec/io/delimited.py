@@ -12,6 +12,7 @@ import polars as pl
 
 from sparrec.errors import InputError
 from sparrec.io.formulas import unescape
+from sparrec.io.limits import LINE_BYTES, check_columns, check_lines, long_line
 from sparrec.io.table import HEAD_ROWS, Table, find_header, text_table
 
 SEPARATORS = (",", ";", "\t", "|")
@@ -48,7 +49,9 @@ def movielens_layout(content: bytes) -> Layout | None:
 
 
 def read_delimited(name: str, text: str, known: Collection[str], layout: Layout | None = None) -> Table:
+    check_lines(name, text)
     layout = layout or _find_layout(name, text, known)
+    check_columns(name, len(layout.headers))
     body = "".join(text.split("\n", layout.skipped_lines)[layout.skipped_lines :])
     # A row of nothing but padding becomes an empty line, so that its width does not matter.
     body = re.sub(rf"\n[ \t\xa0\x1a{re.escape(layout.separator)}]+(?=\n|\Z)", "\n", f"\n{body}")[1:]
@@ -115,6 +118,7 @@ def _cells(name: str, body: str, layout: Layout) -> pl.DataFrame:
 def _records(name: str, text: str, layout: Layout, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
     """Each row with its first line. Slow: only for the top of a file, and for pointing at a mistake."""
     delimiter = layout.separator if len(layout.separator) == 1 else UNIT_SEPARATOR
+    csv.field_size_limit(max(csv.field_size_limit(), LINE_BYTES))
     reader = csv.reader(
         (line[0].replace(layout.separator, delimiter) for line in re.finditer(r".*\n|.+", text)),
         delimiter=delimiter,
@@ -138,6 +142,8 @@ def _records(name: str, text: str, layout: Layout, strict: bool = False) -> Iter
 def _broken_row(name: str, body: str, layout: Layout, reason: str) -> InputError:
     width = len(layout.headers)
     for line, cells in _records(name, body, layout, strict=True):
+        if len(layout.separator.join(cells).encode()) >= LINE_BYTES:
+            return long_line(name, line + layout.skipped_lines)
         if 0 < len(cells) < width or any(cells[width:]):
             remedy = "Complete or remove the line"
             if len(cells) > width:

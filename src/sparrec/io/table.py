@@ -1,6 +1,7 @@
 """A table as it arrived, which can say where each of its rows came from."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -10,6 +11,7 @@ import polars as pl
 
 from sparrec.errors import InputError
 from sparrec.io.columns import plain
+from sparrec.io.limits import check_columns
 
 HEAD_ROWS = 100  # how far down a header is looked for
 
@@ -74,22 +76,23 @@ def find_header(rows: Sequence[Sequence[str | None]], known: Collection[str]) ->
 
 def distinct_headers(cells: Iterable[object]) -> list[str]:
     """A name for every column. One without a header is `(column 3)`, and the second `price` is `price (2)`."""
-    headers: list[str] = []
+    headers: dict[str, None] = {}
+    copies: Counter[str] = Counter()
     for number, cell in enumerate(cells, 1):
         name = str("" if cell is None else cell).strip()
         if re.fullmatch(r"|\*|\^.*\$", name):  # Polars takes the last two for patterns
             name = f"(column {number})"
         header = name
-        copies = 1
         while header in headers:
-            copies += 1
-            header = f"{name} ({copies})"
-        headers.append(header)
-    return headers
+            copies[name] += 1
+            header = f"{name} ({copies[name] + 1})"
+        headers[header] = None
+    return list(headers)
 
 
 def text_table(name: str, cells: pl.DataFrame, headers: Iterable[object], locate: Callable[[int], str]) -> Table:
     """Text cells without their padding, their empty rows, and the headers that joined files repeat."""
+    check_columns(name, cells.width)
     frame = cells.select(pl.all().str.strip_chars().replace("", None))
     frame.columns = distinct_headers(headers)
     empty = pl.all_horizontal(pl.all().is_null())

@@ -16,6 +16,7 @@ from typing import Any, Protocol
 import polars as pl
 
 from sparrec.errors import InputError
+from sparrec.io import limits
 from sparrec.io.columns import listing
 from sparrec.io.delimited import movielens_layout, read_delimited
 from sparrec.io.keys import key_of
@@ -42,6 +43,7 @@ def read_table(source: Source, what: str, known: Collection[str], encoding: str 
     name, content = os.fspath(source), _read_bytes(source)
     if content.startswith(_PARQUET):
         with _refusing(name, "Parquet. It may be cut short or damaged"):
+            limits.check_parquet(name, BytesIO(content), len(content))
             return _typed_table(name, pl.read_parquet(BytesIO(content)))
     if content.startswith(_WORKBOOKS):
         return _read_workbook(name, content, known)
@@ -61,7 +63,12 @@ def _read_bytes(path: str | os.PathLike[str]) -> bytes:
         raise InputError(f"{name} is a folder. Name a file in it.")
     try:
         content = Path(name).expanduser().read_bytes()
-        return gzip.decompress(content) if content.startswith(_GZIP) else content
+        if not content.startswith(_GZIP):
+            return content
+        packed = BytesIO(content)
+        return b"".join(limits.unpacking(name, gzip.GzipFile(fileobj=packed), packed.tell))
+    except InputError:
+        raise
     except FileNotFoundError:
         raise InputError(f"{name} does not exist. Check the path.") from None
     except (EOFError, zlib.error, gzip.BadGzipFile):
@@ -102,6 +109,7 @@ def _refusing(name: str, kind: str) -> Iterator[None]:
 
 
 def _typed_table(name: str, frame: pl.DataFrame) -> Table:
+    limits.check_columns(name, frame.width)
     headers = distinct_headers(frame.columns)
     return Table(
         name, frame if headers == frame.columns else frame.rename(dict(zip(frame.columns, headers, strict=True)))
@@ -139,6 +147,7 @@ def _frame_of_pandas(frame: Any) -> pl.DataFrame:
 
 def _frame_of_records(records: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
     keys = dict.fromkeys(key for record in records for key in record)
+    limits.check_columns("The table", len(keys))
     return pl.DataFrame([column_of(str(key), [record.get(key) for record in records]) for key in keys])
 
 
@@ -163,23 +172,35 @@ def _read_json(name: str, text: str) -> Table:
 
     if not text.strip():
         raise InputError(f"{name} is empty.")
+    limits.check_json(name, text.encode())
     if text.lstrip().startswith("["):
         with _refusing(name, "JSON"):
             return _typed_table(name, _frame_of(json.loads(text), f"content of {name}"))
+    limits.check_lines(name, text)
     with _refusing(name, "JSON Lines"):
-        frame = _read_ndjson_exactly(text)
+        frame = _read_ndjson_exactly(name, text)
         if frame is None:  # Python's parser is slower, but it names the line, and takes NaN and mixed types
             frame = _frame_of_records([_json_record(name, number, line) for number, line in lines()])
     return replace(_typed_table(name, frame), locate=lambda row: f"line {next(islice(lines(), row, None))[0]}")
 
 
-def _read_ndjson_exactly(text: str) -> pl.DataFrame | None:
+def _read_ndjson_exactly(name: str, text: str) -> pl.DataFrame | None:
     """None where Polars fails, or may have rounded a long id to a float."""
     try:
-        frame = pl.read_ndjson(BytesIO(text.encode()), infer_schema_length=None)
+        content = text.encode()
+        schema = pl.scan_ndjson(content, infer_schema_length=None).collect_schema()
+        limits.check_columns(name, sum(map(_leaves, schema.dtypes())))
+        frame = pl.read_ndjson(content, schema=schema)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
         return None
     return None if any(column.dtype.is_float() and (column.abs() >= 2**53).any() for column in frame) else frame
+
+
+def _leaves(dtype: Any) -> int:
+    """Each field of a nested record is a column of its own in memory."""
+    if isinstance(dtype, pl.Struct):
+        return sum(_leaves(field.dtype) for field in dtype.fields)
+    return _leaves(dtype.inner) if isinstance(dtype, pl.List) else 1
 
 
 def _json_record(name: str, number: int, line: str) -> dict[str, Any]:
@@ -197,6 +218,8 @@ def _read_workbook(name: str, content: bytes, known: Collection[str]) -> Table:
     import fastexcel
 
     with _refusing(name, "an Excel workbook. If it is a zip archive, unpack it first"):
+        if content.startswith(_WORKBOOKS[0]):
+            limits.check_workbook(name, BytesIO(content), len(content))
         book = fastexcel.read_excel(content)
         sheets = {
             sheet: book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes="string").to_polars()
