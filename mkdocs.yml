@@ -35,6 +35,8 @@ nav:
       - new-items.md
       - store.md
       - export.md
+      - serving.md
+      - deployment.md
   - The methods:
       - cog4rec.md
       - mfgan.md

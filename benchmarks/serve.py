@@ -31,7 +31,7 @@ from sparrec.store import Store
 
 CLIENTS, ROUNDS, ROUND = 32, 10, 100  # the lone calls take turns in rounds, so that a busy moment hits them all
 STRETCHES = 10
-PEER_SECONDS, START_SECONDS = 15, 180
+PEER_SECONDS, START_SECONDS = 10, 180
 FLAT = 0.05  # the growth that still counts as none
 WEB = ["fastapi", "uvicorn", "uvloop", "httptools"]  # the peer gets the same HTTP stack
 
@@ -89,10 +89,10 @@ def ours(model_file: Path, users: list[int], count: int) -> tuple[dict[str, floa
                 stretches.append(send(port, asking, CLIENTS, count // STRETCHES))
                 sizes.append(_resident(pid))
                 print(f"{done * count // STRETCHES:,} of {count:,} requests", file=sys.stderr, flush=True)
-            items = cycle(model.log.catalog.ids.keys)
-            events = ([{"user_id": user, "item_id": item} for item in islice(items, 5)] for user in users)
-            send(port, (request("/v1/events", json.dumps({"events": batch})) for batch in events), 4, len(users))
-            fresh = send(port, asking, CLIENTS, count // 20)
+            items, active = cycle(model.log.catalog.ids.keys), users[:1000]
+            events = ([{"user_id": user, "item_id": item} for item in islice(items, 5)] for user in active)
+            send(port, (request("/v1/events", json.dumps({"events": batch})) for batch in events), 4, len(active))
+            fresh = send(port, lists("/v1/recommend", active, seen="hide"), CLIENTS, count // 20)
         whole = Load(np.concatenate([part.seconds for part in stretches]), sum(part.elapsed for part in stretches))
         served = (ROUNDS + 1) * ROUND + len(whole.seconds) + len(fresh.seconds)
         with Store(url) as store:
@@ -152,7 +152,8 @@ def main() -> None:
     options.runs.mkdir(parents=True, exist_ok=True)
     model_file, events = options.runs.resolve() / "served-ml-1m.sparrec", options.data / "ml-1m" / "events.parquet"
     if not model_file.exists():  # the weights do not change the time
-        sparrec.SASRec(epochs=1, early_stopping=False).fit(read(options.data, "ml-1m"), device="cpu").save(model_file)
+        untrained = sparrec.SASRec(epochs=1, early_stopping=False)
+        untrained.fit(read(options.data, "ml-1m"), device="cpu", time_limit=15).save(model_file)
     model = sparrec.load(model_file)
     users = np.random.default_rng(0).permutation(list(map(int, model.log.users.keys))).tolist()
     environments = (options.peers or options.runs / "peers").resolve()

@@ -55,7 +55,8 @@ def command(*arguments, **variables):
     ) as process:
         try:
             said = process.stderr.readline()
-            assert (url := re.search(r"http://127\.0\.0\.1:\d+", said)), said
+            url = re.search(r"http://127\.0\.0\.1:\d+", said)
+            assert url, said
             with Client(url[0]) as client:
                 yield process, client
         finally:

@@ -32,6 +32,12 @@ def model_file(saved, tmp_path):
 
 
 @pytest.fixture
+def popular(shop, tmp_path):
+    sparrec.Popular().fit(sparrec.read(*shop)).save(tmp_path / "popular.sparrec")
+    return tmp_path / "popular.sparrec"
+
+
+@pytest.fixture
 def sqlite(tmp_path):
     return f"sqlite:///{tmp_path / 'events.db'}"
 

@@ -1,5 +1,7 @@
 """What is told to the server, on both stores."""
 
+from urllib.parse import quote
+
 import polars as pl
 import pytest
 from serving import serving, until
@@ -75,6 +77,12 @@ def test_an_erased_user_is_a_stranger_on_every_server(client, store, model_file,
     assert client.post("/v1/explain", json={"user_id": user}).status_code == 422
     client.ok("events", events=[CLICK | {"user_id": user}])
     assert client.get(f"/v1/users/{user}").json()["events"] == [{"item_id": "P300", "event": "view"}]
+
+
+def test_any_id_can_be_erased(client):
+    users = ["anna", "anna\n", "a/b?c", "0"]
+    client.ok("events", events=[{"user_id": user, "item_id": "P001"} for user in users])
+    assert [client.delete(f"/v1/users/{quote(user, safe='')}").json()["events"] for user in users[::-1]] == [1] * 4
 
 
 def test_new_items_and_availability_hold_at_once_and_after_a_restart(client, model, shop, model_file, store_url):

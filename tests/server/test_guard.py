@@ -45,6 +45,7 @@ EVENT = {"user_id": "anna", "item_id": "P001"}
         ("recommend", '{"k": 1', "body", "not valid JSON"),
         ("recommend", "[]", "body", "JSON object"),
         ("events", {"events": [EVENT] * (limits.BATCH + 1)}, "events", "at most 1000"),
+        ("events", {"events": [EVENT | {"user_id": "null"}]}, "events[0].user_id", "missing id"),
         ("events", {"events": [{"item_id": 1}]}, "events[0].user_id", "required"),
         ("events", {"events": [EVENT, EVENT | {"timestamp": "today"}]}, "events[1].timestamp", "ISO 8601"),
         ("events", {"events": [EVENT | {"price": float("inf")}]}, "events[0].price", "finite"),
@@ -79,7 +80,8 @@ def test_a_body_that_is_too_large_or_too_slow_is_not_waited_for(reader, monkeypa
             assert raw.recv(12).endswith(status)
 
 
-def test_no_request_from_the_spec_gets_a_server_error(client):
+@pytest.mark.parametrize("examples", [10, pytest.param(100, marks=pytest.mark.slow)])
+def test_no_request_from_the_spec_gets_a_server_error(client, examples):
     schema = schemathesis.openapi.from_dict(client.get("/openapi.json").json())
     checks = [not_a_server_error, status_code_conformance, response_schema_conformance]
     operations = [result.ok() for result in schema.get_all_operations()]
@@ -90,7 +92,7 @@ def test_no_request_from_the_spec_gets_a_server_error(client):
 
         @seed(0)
         @settings(
-            max_examples=25,
+            max_examples=examples,
             deadline=None,
             database=None,
             phases=[Phase.generate],

@@ -18,7 +18,8 @@ from sparrec.server.service import Service
 from sparrec.store import Store
 
 SMALL = {"dim": 8, "layers": 1, "max_length": 10, "epochs": 1, "early_stopping": False}
-SLOW = ("auto", "lird", "dqn", "lara")
+# One of each way to read a history. The others are slow tests.
+QUICK = ("cog4rec", "gru4rec", "lsic", "ease", "itemknn", "als", "fm", "ridge", "habit", "repeat", "popular")
 ITEMS = pl.DataFrame({"item_id": range(30), "colour": ["red", "blue", "green"] * 10})
 
 
@@ -50,7 +51,9 @@ def assert_same(answer, frame):
 
 
 @pytest.mark.filterwarnings("ignore::sparrec.Notice")
-@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in MODELS])
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in MODELS]
+)
 def test_every_model_gives_the_librarys_lists_in_one_batch(name, events, tmp_path, sqlite):
     kind = model_class(name)
     model = kind(**{key: value for key, value in SMALL.items() if key in kind.settings_type.model_fields})

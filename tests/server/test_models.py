@@ -17,12 +17,6 @@ from sparrec.store import Store
 USER = "visitor-1"
 
 
-@pytest.fixture
-def popular(shop, tmp_path):
-    sparrec.Popular().fit(sparrec.read(*shop)).save(tmp_path / "popular.sparrec")
-    return tmp_path / "popular.sparrec"
-
-
 def state(client):
     return client.get("/v1/models").json()["models"][0]
 

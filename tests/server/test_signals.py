@@ -12,16 +12,9 @@ import httpx
 import pytest
 from serving import command, until
 
-import sparrec
 from sparrec.store import Store
 
 BATCH, WRITERS, KEY = 5, 3, "key-0123456789abcdef"
-
-
-@pytest.fixture
-def popular(shop, tmp_path):
-    sparrec.Popular().fit(sparrec.read(*shop)).save(tmp_path / "popular.sparrec")
-    return tmp_path / "popular.sparrec"
 
 
 def batch(number):
@@ -49,7 +42,7 @@ def test_sigkill_during_writes_loses_and_doubles_nothing(popular, store_url, kil
             acknowledged += unsure
             enough = len(acknowledged) + rng.randint(3, 20)
             writers = [pool.submit(write_until_killed, client, numbers, acknowledged) for _ in range(WRITERS)]
-            until(lambda enough=enough: len(acknowledged) >= enough)
+            until(lambda done=acknowledged, enough=enough: len(done) >= enough)
             time.sleep(rng.random() / 50)
             process.kill()
             unsure = [writer.result() for writer in writers]

@@ -9,7 +9,7 @@ import polars as pl
 from sparrec.data import Ids
 from sparrec.io.table import Table, blank_out
 
-_NULLS = ["null", "NULL", "Null", "\\N", "#N/A", "(not set)"]
+NULLS = ["null", "NULL", "Null", "\\N", "#N/A", "(not set)"]
 _NULLS_AMONG_NUMBERS = ["NA", "N/A", "n/a", "NaN", "nan", "None", "<NA>", "undefined", "-"]
 
 
@@ -37,7 +37,7 @@ def key_column(table: Table, header: str) -> pl.Series:
         whole = column.cast(pl.Int128, strict=False)
         return whole.cast(pl.String).zip_with((whole == column).fill_null(False), column.cast(pl.String))
     keys = table.text(header)
-    return blank_out(keys, keys.is_in(_NULLS))
+    return blank_out(keys, keys.is_in(NULLS))
 
 
 def group_column(table: Table, header: str) -> pl.Series:

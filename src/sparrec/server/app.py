@@ -10,6 +10,7 @@ from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.convertors import PathConvertor, register_url_convertor
 
 from sparrec import __version__
 from sparrec.server import limits, questions, requests, responses
@@ -36,6 +37,13 @@ ANYONE = requests.Recommend()
 
 Limit = Annotated[int, Query(ge=1, le=limits.BATCH)]
 Search = Annotated[str, Query(max_length=LONGEST_TEXT)]
+
+
+class AnyId(PathConvertor):
+    regex = "(?s:.*)"  # an id may hold slashes and line breaks, and that user too must be erasable
+
+
+register_url_convertor("any_id", AnyId())
 
 
 def create_app(service: Service, access: Access | None = None) -> FastAPI:
@@ -109,7 +117,7 @@ def _telling(app: FastAPI, service: Service) -> None:
         """Adds new items by their columns, and says which items are available."""
         return reply(await service.slow.run(service.change_items, request.items))
 
-    @app.delete("/v1/users/{user_id:path}", response_model=responses.Erased, tags=["Tell"])
+    @app.delete("/v1/users/{user_id:any_id}", response_model=responses.Erased, tags=["Tell"])
     async def erase_user(user_id: requests.Name) -> Response:
         """Deletes a user's events and lists, and stops using the history that the model's file holds."""
         return reply(await service.write(service.link.erase, user_id))
@@ -136,7 +144,7 @@ def _looking_up(app: FastAPI, service: Service) -> None:
         """Some users of the model's file, whose id starts with `q`."""
         return reply(await service.quick.run(questions.users, service, q, limit))
 
-    @app.get("/v1/users/{user_id:path}", response_model=responses.History, tags=["Look up"])
+    @app.get("/v1/users/{user_id:any_id}", response_model=responses.History, tags=["Look up"])
     async def history(user_id: requests.Name, limit: Limit = 24) -> Response:
         """The latest events that a user's next list goes on from, oldest first."""
         return reply(await service.quick.run(questions.history, service, user_id, limit))

@@ -6,7 +6,7 @@ read than the model takes to answer.
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -35,7 +35,7 @@ class Histories:
         self.log = log
         self._ignored_events = {word_of(name) for name in log.options.ignore_events}
         self._ignored_items = set(log.options.ignore_items)
-        self._type_of = lru_cache(1024)(self._find_type)
+        self._type_of = lru_cache(1024)(partial(_find_type, log, self._ignored_events))
 
     def understands(self, name: str | None) -> bool:
         return self.type_of(Event("", "", name)) is not None or word_of(name or "") in self._ignored_events
@@ -135,17 +135,17 @@ class Histories:
                 new.append(event)
         return new
 
-    def _find_type(self, name: str | None, rating: float | None, ordered: bool, returned: bool) -> EventType | None:
-        written = UNTYPED if name is None else name.strip().lower()
-        names, options = Names([written], np.zeros(1, dtype=np.int32)), self.log.options
-        numbers = {"quantity": np.array([-1 if returned else 1])}
-        if rating is not None or word_of(written) in RATING_WORDS:
-            numbers["rating"] = np.array([rating], dtype=float)
-        complete_names(names, numbers, np.array([ordered]), options.liked, top_rating_like(self.log, options))
-        completed = names.names[names.codes[0]]
-        if {word_of(written), word_of(completed)} & self._ignored_events:
-            return None
-        return type_like(completed, options.values, self.log)
+
+def _find_type(
+    log: EventLog, ignored: set[str], name: str | None, rating: float | None, ordered: bool, returned: bool
+) -> EventType | None:
+    written = UNTYPED if name is None else name.strip().lower()
+    names, numbers = Names([written], np.zeros(1, dtype=np.int32)), {"quantity": np.array([-1 if returned else 1])}
+    if rating is not None or word_of(written) in RATING_WORDS:
+        numbers["rating"] = np.array([rating], dtype=float)
+    complete_names(names, numbers, np.array([ordered]), log.options.liked, top_rating_like(log, log.options))
+    completed = names.names[names.codes[0]]
+    return None if {word_of(written), word_of(completed)} & ignored else type_like(completed, log.options.values, log)
 
 
 def _numbered(groups: Iterable[object]) -> list[int]:

@@ -16,7 +16,7 @@ from sparrec.errors import InputError
 from sparrec.models.registry import load
 from sparrec.server.metrics import Metrics
 from sparrec.server.served import Row, Served
-from sparrec.server.work import logger
+from sparrec.server.work import ANY_FAULT, logger
 from sparrec.store import Item
 
 Stamp = tuple[int, ...] | None
@@ -107,7 +107,7 @@ class Lineup:
     def _take_up(self, arm: Arm) -> None:
         try:
             served = arm.open()
-        except Exception as error:  # whatever is wrong with the file, the model at work stays
+        except ANY_FAULT as error:  # whatever is wrong with the file, the model at work stays
             arm.file_problem = str(error) or repr(error)
             logger.warning("Refused the new %s, and kept the old one: %s", arm.path, arm.file_problem)
         else:

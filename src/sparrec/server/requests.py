@@ -4,11 +4,20 @@ import math
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PlainValidator, TypeAdapter, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    TypeAdapter,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 from pydantic_core import PydanticCustomError
 
 from sparrec.errors import unknown
-from sparrec.io.keys import key_of
+from sparrec.io.keys import NULLS, key_of
 from sparrec.server import limits
 from sparrec.store import LONGEST_TEXT, Event, storable
 
@@ -108,6 +117,13 @@ class Step(Body):
 
 class NewEvent(Step):
     user_id: Key
+
+    @field_validator("user_id", "item_id")
+    @classmethod
+    def _present(cls, key: str) -> str:
+        if key in NULLS:  # or all guests would be one person
+            raise ValueError(f"{key!r} stands for a missing id. Give a real one; for a guest, the session's will do")
+        return key
 
 
 class Events(Body):

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -58,15 +59,22 @@ class Served:
 
     def table(self, rows: Sequence[Row], *, lenient: bool = False) -> pl.DataFrame:
         """Items from JSON, as a table of text and vectors. If `lenient`, a column that all of them lack is empty."""
-        columns = {plain(name): column for name, column in self.model.log.catalog.attributes.items()}
-        names = list(dict.fromkeys(name for row in rows for name in row))
+        columns = self.model.log.catalog.attributes
+        # Rows from different requests may spell one column in several ways.
+        spellings = {plain(name): name for name in columns}
+        spelled = {
+            name: name if name in columns else spellings.get(plain(name), name)
+            for name in dict.fromkeys(chain.from_iterable(rows))
+        }
+        rows = [{spelled[name]: cell for name, cell in row.items()} for row in rows]
+        names = list(dict.fromkeys(spelled.values()))
         if lenient:
             needed = (name for name, column in columns.items() if isinstance(column, Labels | Numbers))
-            names += [name for name in needed if name not in map(plain, names)]
+            names += [name for name in needed if name not in names]
         series = []
         for name in names:
             cells = [row.get(name) for row in rows]
-            if not isinstance(columns.get(plain(name)), Vectors):
+            if not isinstance(columns.get(name), Vectors):
                 series.append(pl.Series(name, list(map(_text, cells)), pl.String))
             elif all(cell is None or _is_vector(cell) for cell in cells):
                 series.append(pl.Series(name, [cell and list(map(float, cell)) for cell in cells], pl.List(pl.Float32)))

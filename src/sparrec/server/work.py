@@ -8,10 +8,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
+from polars.exceptions import PanicException
+
 from sparrec.server import limits
 from sparrec.server.faults import Overloaded
 
 Q, T = TypeVar("Q"), TypeVar("T")
+ANY_FAULT = (Exception, PanicException)  # none may end a thread that the server needs
 logger = logging.getLogger("sparrec.server")
 
 
@@ -64,8 +67,8 @@ class Batcher(Generic[Q, T]):
                 questions, futures = zip(*batch, strict=True)
                 try:
                     results = self._answer(list(questions))
-                except Exception as error:
-                    results = [error] * len(batch)
+                except ANY_FAULT as error:
+                    results = [RuntimeError(f"A batch failed: {error!r}")] * len(batch)
                 if not (loop := futures[0].get_loop()).is_closed():
                     loop.call_soon_threadsafe(_settle, futures, results)
             if len(batch) < len(taken):
@@ -89,7 +92,7 @@ def repeat(work: Callable[[], object], seconds: float, stopped: threading.Event)
         while not stopped.wait(seconds):
             try:
                 work()
-            except Exception:
+            except ANY_FAULT:
                 logger.exception("A background task failed, and will be tried again.")
 
     thread = threading.Thread(target=keep_on, name=work.__name__, daemon=True)
