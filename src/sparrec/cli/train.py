@@ -25,6 +25,7 @@ from sparrec.cli.options import (
     refuse_overwriting,
 )
 from sparrec.cli.output import tell, tell_reading
+from sparrec.cli.ranks import heard_at_rank_zero, in_processes
 from sparrec.cli.scores import report
 from sparrec.errors import InputError, unknown
 from sparrec.io.urls import shown
@@ -37,6 +38,7 @@ START_AND_END = 1.0  # seconds, for Python to start, and to save the model
 
 
 @reads_events
+@heard_at_rank_zero()
 def train(
     events: Events,
     *,
@@ -67,6 +69,9 @@ def train(
         Path | None, Option("--from", metavar="MODEL", help="Go on from this model, its weights and its events.")
     ] = None,
     device: Device = "auto",
+    devices: Annotated[
+        int | None, Option(metavar="COUNT", min=1, help="Train a network on this many GPUs, or CPU processes.")
+    ] = None,
     precision: Annotated[str, Option(metavar="auto|bf16|fp32", help="auto takes bf16 where it is faster.")] = "auto",
     as_json: AsJson = False,
     reading: Reading,
@@ -75,6 +80,7 @@ def train(
 
     The newest events are held out for the comparison. The saved model has then learned from them too.
     """
+    arguments = dict(locals())
     began = time.monotonic()
     from sparrec.evaluation import fit_and_compare
     from sparrec.features.graph import with_graph
@@ -82,8 +88,9 @@ def train(
     from sparrec.io.events import read, read_after
     from sparrec.io.settings_file import read_settings
     from sparrec.models.auto.model import TIME_LIMIT, Auto
-    from sparrec.training.devices import choose_device, choose_precision
+    from sparrec.training.devices import check_count, choose_device, choose_precision
     from sparrec.training.run import Run
+    from sparrec.training.team import launched
 
     # Every mistake that can be found without the events is found before they are read.
     check_writable(out)
@@ -114,6 +121,16 @@ def train(
     Run(seed, device, choose_precision(precision, choose_device(device)), time_limit)
     if links and not graph:
         raise InputError("--links ties items to a knowledge graph. Name that too, with --graph FILE.")
+    if launched().size == 1 and devices and devices > 1:
+        check_count(choose_device(device), devices)
+        if kind.has_weights:
+            in_processes(train, arguments, devices)
+            return
+        tell(f"{kind.name} trains in one process. --devices is for a named model with a network, such as cog4rec.")
+        devices = 1
+    leads = launched(devices).rank == 0
+    if not leads and not kind.has_weights:
+        return
     with_content = content_adder(images, image_model, text, text_model, device)
     if resume and not checkpoint.exists():
         tell(f"There is no checkpoint at {checkpoint}, so training starts afresh.")
@@ -134,9 +151,16 @@ def train(
         checkpoint=checkpoint,
         resume=resume,
         device=device,
+        devices=devices,
         precision=precision,
     )
-    recommender.save(out)
+    if not leads:
+        return
+    try:
+        recommender.save(out)
+    except InputError as error:
+        kept = f" Once that is mended, --resume takes the training from {checkpoint}." if checkpoint.exists() else ""
+        raise InputError(f"{error}{kept}") from error
     if isinstance(recommender, Auto):
         tell_choice(recommender)
     if earlier:

@@ -2,7 +2,7 @@
 
 import json
 import os
-import secrets
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +13,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from sparrec.errors import InputError
+from sparrec.io.scratch import scratch_in
 
 FORMAT_VERSION = 1
 _TREE = "tree"  # kept as an array of bytes, as safetensors limits the size of its header
@@ -35,19 +36,27 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """A temporary path to write to. It replaces `path` in one step, and only if all went well."""
     check_writable(path)
     target = Path(path).resolve()
-    temporary = target.with_name(f".sparrec-{secrets.token_hex(6)}{target.suffix}")
     try:
-        temporary.touch()
-        mode = (target if target.exists() else temporary).stat().st_mode
-        yield temporary
-        with temporary.open("r+b") as written:
-            os.fsync(written.fileno())
-        temporary.chmod(mode)
-        temporary.replace(target)
+        with scratch_in(target.parent) as scratch:
+            temporary = scratch / f"new{target.suffix}"
+            temporary.touch()
+            mode = (target if target.exists() else temporary).stat().st_mode
+            yield temporary
+            with temporary.open("r+b") as written:
+                os.fsync(written.fileno())
+            temporary.chmod(mode)
+            temporary.replace(target)
     except (OSError, SafetensorError) as error:
         raise InputError(f"Cannot write {path}: {error}. Any earlier file is unchanged.") from error
-    finally:
-        temporary.unlink(missing_ok=True)
+
+
+def _checksum(arrays: dict[str, np.ndarray]) -> str:
+    """Against damage, not forgery. It covers types and shapes too, as one wrong bit can turn a type into another."""
+    total = 0
+    for name, array in sorted(arrays.items()):
+        total = zlib.crc32(f"{name} {array.dtype.name} {array.shape}".encode(), total)
+        total = zlib.crc32(array.reshape(-1).view(np.uint8).data, total)
+    return f"{total:08x}"
 
 
 def write_archive(path: str | os.PathLike[str], kind: str, tree: dict[str, Any]) -> None:
@@ -63,7 +72,7 @@ def write_archive(path: str | os.PathLike[str], kind: str, tree: dict[str, Any])
     text = json.dumps(tree, default=set_aside)
     arrays[_TREE] = np.frombuffer(text.encode(), dtype=np.uint8)
     with replacing(path) as temporary:
-        save_file(arrays, temporary, metadata={"sparrec": f"{kind} {FORMAT_VERSION}"})
+        save_file(arrays, temporary, metadata={"sparrec": f"{kind} {FORMAT_VERSION}", "crc32": _checksum(arrays)})
 
 
 def read_archive(path: str | os.PathLike[str], kind: str) -> dict[str, Any]:
@@ -71,7 +80,8 @@ def read_archive(path: str | os.PathLike[str], kind: str) -> dict[str, Any]:
         raise InputError(f"There is no {kind} file at {path}. Check the name, or make one with `sparrec train`.")
     try:
         with safe_open(path, framework="numpy") as file:
-            found, _, version = (file.metadata() or {}).get("sparrec", "").rpartition(" ")
+            metadata = file.metadata() or {}
+            found, _, version = metadata.get("sparrec", "").rpartition(" ")
             if found != kind:
                 raise InputError(f"{path} is not a sparrec {kind}. Give a file that `sparrec train` wrote as one.")
             if int(version) > FORMAT_VERSION:
@@ -79,13 +89,15 @@ def read_archive(path: str | os.PathLike[str], kind: str) -> dict[str, Any]:
                     f"{path} is in format {version}, and this sparrec reads formats up to {FORMAT_VERSION}. "
                     "It comes from a newer release: upgrade sparrec to open it."
                 )
-            return json.loads(
-                file.get_tensor(_TREE).tobytes(),
-                object_hook=lambda node: file.get_tensor(node[_ARRAY]) if _ARRAY in node else node,
-            )
+            arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
+        if "crc32" in metadata and metadata["crc32"] != _checksum(arrays):  # the first files have none
+            raise ValueError("its checksum does not match")
+        return json.loads(
+            arrays[_TREE].tobytes(), object_hook=lambda node: arrays[node[_ARRAY]] if _ARRAY in node else node
+        )
     except InputError:
         raise
-    except (SafetensorError, OSError, ValueError) as error:
+    except (SafetensorError, OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(
             f"{path} is cut short, damaged or not a sparrec {kind} ({error}). Copy it again, or train anew."
         ) from error

@@ -27,6 +27,7 @@ from sparrec.ranking.metrics import Hits, ndcg
 from sparrec.settings import Settings
 from sparrec.training.devices import choose_device
 from sparrec.training.run import PhaseRecord, Run
+from sparrec.training.team import ALONE, launched, team_at
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
 Validate = Callable[[], float]
@@ -45,6 +46,7 @@ class Recommender(Doors, ABC, Generic[SettingsT]):
     # While it is fitted with `start_from`: that model, and which events of the whole log it lacks.
     earlier: Any = None
     _fresh: np.ndarray | None = None
+    _rank = 0  # of the process that fitted it
 
     def __init__(self, *, preset: str | None = None, **settings: Any) -> None:
         if preset is not None and preset not in self.presets:
@@ -68,6 +70,7 @@ class Recommender(Doors, ABC, Generic[SettingsT]):
         checkpoint: str | os.PathLike[str] | None = None,
         resume: bool = False,
         device: str = "auto",
+        devices: int | None = None,
         precision: str = "auto",
         progress: bool = True,
         on_trial: Callable[[Self, Holdout], None] | None = None,
@@ -80,16 +83,22 @@ class Recommender(Doors, ABC, Generic[SettingsT]):
         `on_trial` is called between the two, while the held-out events are still unknown to the model.
         With `validation`, those cases steer instead: nothing is held out, and they are never learned from.
         `on_epoch` hears the phase's name and the score after each epoch that is validated.
+        Under torchrun or srun the processes train one model together, unless `devices` is 1.
         If fitting fails, the model stays as it was.
         """
         if not isinstance(log, EventLog):
             raise InputError(f"fit needs an event log, not a {type(log).__name__}. Make one with sparrec.read(events).")
         if start_from is None and not log.in_state.any():
             raise InputError(f"{log.report.source} has only events of value 0. Give one a value, with --value NAME=1.")
-        path = None if checkpoint is None else Path(checkpoint)
+        path, place = None if checkpoint is None else Path(checkpoint), launched(devices)
         run = Run(seed, choose_device(device), precision, time_limit, path, resume, progress, on_epoch=on_epoch)
+        run.team = team_at(place if self.has_weights else ALONE, run.device)
+        if place.rank:
+            run.progress, run.checkpoint = False, path if self.has_weights else None
+            run.resume = False  # the leader decides that
         before = dict(vars(self))
         try:
+            self._rank = place.rank
             log = log if self.builds_lists else log.unserved()
             if start_from is not None:
                 self.follow(start_from)
@@ -147,7 +156,12 @@ class Recommender(Doors, ABC, Generic[SettingsT]):
         self.adopt(max(candidates, key=score) if len(candidates) > 1 else candidates[0])
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes one file, which holds the users' histories too. An earlier file is replaced whole or not at all."""
+        """Writes one file, which holds the users' histories too. An earlier file is replaced whole or not at all.
+
+        Of several processes that fitted the model, only rank 0 writes.
+        """
+        if self._rank:
+            return
         tree = {
             "model": self.name,
             "requested": self.requested.model_dump(),

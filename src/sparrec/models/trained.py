@@ -2,7 +2,7 @@
 
 import hashlib
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, TypeVar
 
@@ -14,6 +14,7 @@ from torch.optim import Optimizer
 
 from sparrec.data import Attribute
 from sparrec.data.holdout import Holdout
+from sparrec.errors import InputError
 from sparrec.models.base import Recommender, SettingsT, Validate
 from sparrec.models.new_items import Placing
 from sparrec.models.warm import inherit
@@ -36,21 +37,31 @@ class Trained(Recommender[SettingsT]):
     def begin(self, run: Run) -> None:
         from sparrec.training.loop import Trainer  # Fabric takes a second to import, and answering needs none of it
 
-        self._trainer = Trainer(run, self._fingerprint(run))
+        fingerprint = self._fingerprint(run)
+        tasks = run.team.gathered((fingerprint, repr(self), run.time_limit is None, run.checkpoint is None))
+        if strays := [rank for rank, task in enumerate(tasks) if task != tasks[0]]:
+            raise InputError(
+                f"The process of rank {strays[0]} has other events, settings or seed than rank 0. Give all the same "
+                "files and options. For each to train a model of its own, use --devices 1, or fit(..., devices=1)."
+            )
+        self._trainer = Trainer(run, fingerprint)
 
     def train(self, phase: Phase) -> None:
         self.record.append(self._trainer.train(phase))
+
+    def choose(self, setting: str, options: Iterable[object], validate: Validate | None) -> None:
+        super().choose(setting, options, validate and (lambda: self._trainer.run.team.agreed(validate())))
 
     def _fingerprint(self, run: Run) -> str:
         """Of all that a resumed run must share with the first. It may go on for longer."""
         log = self.log
         digest = hashlib.sha256(f"{self.name} {run.seed} {log.event_types} {len(log.catalog)}".encode())
-        digest.update(self.settings.model_dump_json(exclude={"epochs", "patience"}).encode())
         digest.update(b"" if self.earlier is None else f"after {self.earlier.record}".encode())
         features = item_features(list(log.catalog.attributes.values()), len(log.catalog))
         for array in (log.offsets, log.items, log.kinds, log.visits, log.times, self.worth(log), *features):
             digest.update(b"" if array is None else array.tobytes())
-        return digest.hexdigest()
+        settings = self.settings.model_dump(mode="json", exclude={"epochs", "patience"})
+        return "\n".join([digest.hexdigest(), *(f"{name}={value!r}" for name, value in settings.items())])
 
 
 class NetworkSettings(Settings):

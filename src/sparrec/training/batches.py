@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from sparrec.training.team import ALONE, Place
+
 
 class Shuffled:
     """Deals `count` rows into batches of about `size`. `build` makes one from its rows and its own random numbers."""
@@ -19,4 +21,8 @@ class Shuffled:
         return len(self.parts)
 
     def __getitem__(self, step: int) -> Any:
-        return self.build(self.parts[step], np.random.default_rng([self.seed, step]))
+        return self.part(step, ALONE)
+
+    def part(self, step: int, place: Place) -> Any:
+        rows = self.parts[step]
+        return self.build(rows[place.rows(len(rows))], place.rng(self.seed, step))

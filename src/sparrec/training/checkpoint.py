@@ -1,6 +1,7 @@
 """The file from which an interrupted run goes on."""
 
 import time
+from pathlib import Path
 from typing import Any
 
 from sparrec.errors import InputError
@@ -11,25 +12,35 @@ COST_SHARE = 0.03  # of the training time, at most, goes into checkpoints
 
 
 class Checkpoint:
-    """Holds each finished phase's result, then the whole state of the phase that was under way."""
+    """Holds each finished phase's result, then the whole state of the phase that was under way.
+
+    Only the team's leader touches the file, so several machines need share no disk.
+    """
 
     def __init__(self, run: Run, fingerprint: str) -> None:
-        self.path = run.checkpoint
+        self.path, self.team = run.checkpoint, run.team
         self.fingerprint = fingerprint
         self.finished: list[dict[str, Any]] = []
         self._saved: list[dict[str, Any]] = []
         self._next_save = 0.0
-        if self.path is None:
-            return
-        check_writable(self.path)
-        if run.resume and self.path.exists():
-            tree = read_archive(self.path, "checkpoint")
-            if tree["fingerprint"] != fingerprint:
-                raise InputError(
-                    f"{self.path} comes from a run with other events, settings or seed. "
-                    "Repeat that run's command, or leave out --resume to start afresh."
-                )
-            self._saved = tree["phases"]
+        if (path := self.path) is not None:
+            self._saved = self.team.led(lambda: self._read(path, run.resume))
+
+    def _read(self, path: Path, resume: bool) -> list[dict[str, Any]]:
+        check_writable(path)
+        if not (resume and path.exists()):
+            return []
+        try:
+            tree = read_archive(path, "checkpoint")
+        except InputError as error:
+            raise InputError(f"{error} Without --resume, training starts afresh.") from error
+        # A line for each setting, so that a later release may add settings and still go on from this file.
+        if not set(tree["fingerprint"].split("\n")) <= set(self.fingerprint.split("\n")):
+            raise InputError(
+                f"{path} comes from a run with other events, settings or seed. "
+                "Repeat that run's command, or leave out --resume to start afresh."
+            )
+        return tree["phases"]
 
     def take(self, name: str) -> dict[str, Any] | None:
         """What the earlier run left of its next phase, if that is the phase with this name."""
@@ -40,15 +51,16 @@ class Checkpoint:
 
     @property
     def due(self) -> bool:
-        return self.path is not None and time.monotonic() >= self._next_save
+        return self.path is not None and self.team.agreed(time.monotonic() >= self._next_save)
 
     def save(self, *under_way: dict[str, Any]) -> None:
-        if self.path is None:
+        if (path := self.path) is None:
             return
-        began = time.monotonic()
-        write_archive(
-            self.path, "checkpoint", {"fingerprint": self.fingerprint, "phases": [*self.finished, *under_way]}
-        )
+        began, tree = time.monotonic(), {"fingerprint": self.fingerprint, "phases": [*self.finished, *under_way]}
+        try:
+            self.team.led(lambda: write_archive(path, "checkpoint", tree))
+        except InputError as error:
+            raise InputError(f"{error} Once that is mended, go on with --resume.") from error
         self._next_save = began + (time.monotonic() - began) / COST_SHARE
 
     def close(self) -> None:

@@ -1,5 +1,6 @@
 """Where to train, and in which precision."""
 
+import os
 from collections.abc import Callable
 
 import torch
@@ -24,6 +25,13 @@ def choose_device(name: str) -> str:
             f"Use --device cpu, or install a build of PyTorch and a driver with {name} support."
         )
     return name
+
+
+def check_count(device: str, count: int) -> None:
+    """Refuses more processes on this machine than it has devices for."""
+    most = {"cuda": torch.cuda.device_count, "mps": lambda: 1, "cpu": lambda: max(2, os.cpu_count() or 1)}[device]()
+    if not 1 <= count <= most:
+        raise InputError(f"On this machine's {device}, --devices must be from 1 to {most}. It is {count}.")
 
 
 def choose_precision(name: str, device: str) -> str:

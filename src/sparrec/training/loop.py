@@ -3,22 +3,23 @@
 import math
 import time
 import zlib
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from lightning_fabric import Fabric
 
 from sparrec.errors import TrainingError
 from sparrec.progress import Advance, showing
 from sparrec.training.checkpoint import Checkpoint
 from sparrec.training.devices import choose_device, choose_precision
 from sparrec.training.memory import reuse_freed_memory
-from sparrec.training.phase import Phase
+from sparrec.training.phase import Divisible, Phase
 from sparrec.training.run import PhaseRecord, Run
-from sparrec.training.weights import RunningAverage, load_moments, load_weights, moments_of, weights_of
+from sparrec.training.weights import RunningAverage, buffers_of, load_moments, load_weights, moments_of, weights_of
 
 WARM_UP_STEPS = 20
 READ_EVERY = 32  # steps between looks at the losses: each look makes a GPU wait
@@ -35,13 +36,14 @@ class Trainer:
         device = choose_device(run.device)
         # Fabric's own mixed precision would also round a batch's values, and search every batch for them.
         self.autocast = torch.autocast(device, torch.bfloat16, choose_precision(run.precision, device) == "bf16")
-        self.fabric = Fabric(accelerator=device, devices=1)
+        self.fabric = run.team.fabric(device)
         self.checkpoint = Checkpoint(run, fingerprint)
 
     def train(self, phase: Phase) -> PhaseRecord:
         saved = self.checkpoint.take(phase.name)
         if saved and "under_way" not in saved:
             load_weights(phase.objective, saved["weights"])
+            _restore_randomness(saved)
             phase.objective.eval()
             self.checkpoint.finished.append(saved)
             return PhaseRecord(**saved["record"])
@@ -54,16 +56,28 @@ class Trainer:
             self.checkpoint.close()  # a resumed run goes on with this phase, not with a later one
         elif self.checkpoint.path is not None:
             weights = {name: array.copy() for name, array in weights_of(phase.objective).items()}
-            self.checkpoint.finished.append({"record": asdict(record), "weights": weights})
+            self.checkpoint.finished.append({"record": asdict(record), "weights": weights, "random": _randomness()})
             self.checkpoint.save()
         return record
+
+
+def _randomness() -> np.ndarray:
+    """The first weights of the next phase's networks are drawn from wherever this phase's last step left off."""
+    return torch.get_rng_state().numpy()
+
+
+def _restore_randomness(saved: dict[str, Any]) -> None:
+    if "random" in saved:  # the first release's checkpoints lack it
+        torch.set_rng_state(torch.tensor(saved["random"]))
 
 
 class _PhaseLoop:
     def __init__(self, trainer: Trainer, phase: Phase) -> None:
         self.run, self.fabric, self.checkpoint, self.phase = trainer.run, trainer.fabric, trainer.checkpoint, phase
-        self.autocast = trainer.autocast
-        self.objective = self.fabric.setup_module(phase.objective)
+        self.autocast, self.team = trainer.autocast, trainer.run.team
+        self.objective = self.fabric.to_device(phase.objective)
+        self.team.copy_from_leader(self.objective.state_dict().values())
+        self.parameters = list(self.objective.parameters())
         self.optimizers = phase.optimizers()
         self.rates = [(group, group["lr"]) for optimizer in self.optimizers for group in optimizer.param_groups]
         self.average = RunningAverage(phase.objective) if phase.average else None
@@ -78,7 +92,7 @@ class _PhaseLoop:
         phase, record = self.phase, self.record
         if phase.must_gain and phase.validate and record.before is None:
             phase.objective.eval()
-            record.before = phase.validate()
+            record.before = self._validated(phase.validate)
             self._keep_weights()
         while len(record.epochs) < phase.epochs:
             if len(record.epochs) >= phase.least_epochs and self._stalled():
@@ -98,6 +112,9 @@ class _PhaseLoop:
         elif self.average:
             self.average.swap()
         self._check_weights()
+        # From here on the processes are alike again, in what each played and in what each will draw.
+        self.team.copy_from_leader(phase.objective.state_dict().values())
+        _restore_randomness({"random": self.team.agreed(_randomness())})
         phase.objective.zero_grad()
         phase.objective.eval().cpu()
         return record
@@ -108,23 +125,25 @@ class _PhaseLoop:
         # Every random number follows from the seed and the place in the run, so resuming changes none of them.
         rng = np.random.default_rng([self.run.seed, zlib.crc32(phase.name.encode()), len(record.epochs)])
         batches = phase.batches(rng)
-        seeds = rng.integers(2**62, size=len(batches)).tolist()
+        place = self.team.place
+        seeds = (rng.integers(2**62, size=len(batches)) + place.rank).tolist()
+        batch = partial(batches.part, place=place) if isinstance(batches, Divisible) else batches.__getitem__
         status = self._status()
         phase.objective.train()
         began = saved = time.monotonic()
         while self.step < len(batches) and (self.idle or self.run.seconds_left(phase.time_share) > 0):
             torch.manual_seed(seeds[self.step])
-            self._update(batches[self.step], (len(record.epochs) + self.step / len(batches)) / phase.epochs)
+            self._update(batch(self.step), (len(record.epochs) + self.step / len(batches)) / phase.epochs)
             if self.average:
                 self.average.update(record.steps, self.step == len(batches))
             if len(self.unread) == READ_EVERY:
                 self._read_figures()
-            if time.monotonic() - saved > SAVE_EVERY_SECONDS and self.step < len(batches):
-                self._save()
-                saved = time.monotonic()
+                if self.step < len(batches) and self.team.agreed(time.monotonic() - saved > SAVE_EVERY_SECONDS):
+                    self._save()
+                    saved = time.monotonic()
             advance(self.step / len(batches), status)
         self._read_figures()
-        self.sums["seconds"] = self.sums.get("seconds", 0.0) + time.monotonic() - began
+        self.sums["seconds"] = self.sums.get("seconds", 0.0) + self.team.agreed(time.monotonic() - began)
         return self.step == len(batches)
 
     def _update(self, batch: Any, done: float) -> None:
@@ -136,18 +155,25 @@ class _PhaseLoop:
         with self.autocast:
             figures = self.objective(self.fabric.to_device(batch))
         self.fabric.backward(figures["loss"])
+        self.team.average_gradients(self.parameters)
         for optimizer in self.optimizers:
             optimizer.step()
             optimizer.zero_grad()
         self.unread.append({name: figure.detach() for name, figure in figures.items()})
 
     def _read_figures(self) -> None:
-        for step, figures in enumerate(self.unread, start=self.record.steps - len(self.unread) + 1):
-            if not math.isfinite(figures["loss"]):
-                raise self._diverged(f"The loss became {float(figures['loss'])}", step)
-            for name, figure in figures.items():
-                self.sums[name] = self.sums.get(name, 0.0) + float(figure)
+        own = [{name: float(figure) for name, figure in figures.items()} for figures in self.unread]
+        for step, parts in enumerate(zip(*self.team.gathered(own), strict=True), self.record.steps - len(own) + 1):
+            for figures in parts:
+                if not math.isfinite(figures["loss"]):
+                    raise self._diverged(f"The loss became {figures['loss']}", step)
+                for name, figure in figures.items():
+                    self.sums[name] = self.sums.get(name, 0.0) + figure / len(parts)
         self.unread = []
+
+    def _validated(self, validate: Callable[[], float]) -> float:
+        """All run it, as it may leave the model ready to answer. The leader's score counts."""
+        return self.team.agreed(validate())
 
     def _end_epoch(self) -> None:
         record = self.record
@@ -160,7 +186,7 @@ class _PhaseLoop:
             return
         self.phase.objective.eval()
         with self.average.applied() if self.average else nullcontext():
-            figures["validation"] = self.phase.validate()
+            figures["validation"] = self._validated(self.phase.validate)
             # Of equal scores the later wins, as a small validation set cannot see a model grow surer.
             if figures["validation"] == max(self._scores()):
                 record.best_epoch = len(record.epochs)
@@ -209,6 +235,8 @@ class _PhaseLoop:
             "best": self.best,
             "moments": [moments_of(optimizer) for optimizer in self.optimizers],
             "average": [mean.cpu().numpy() for mean in self.average.means] if self.average else [],
+            "ranks": self.team.gathered({} if self.team.leads else buffers_of(self.objective)),
+            "random": _randomness(),
         }
         weights = weights_of(self.phase.objective)
         self.checkpoint.save({"record": asdict(self.record), "weights": weights, "under_way": under_way})
@@ -217,7 +245,9 @@ class _PhaseLoop:
         state = saved.pop("under_way")
         self.record = PhaseRecord(**saved["record"])
         self.step, self.sums, self.best = state["step"], state["sums"], state["best"]
-        load_weights(self.phase.objective, saved.pop("weights"))
+        ranks = state.get("ranks", [{}])  # there may now be more of them, or fewer
+        load_weights(self.phase.objective, saved.pop("weights") | ranks[self.team.place.rank % len(ranks)])
+        _restore_randomness(state)
         for optimizer, moments in zip(self.optimizers, state["moments"], strict=True):
             load_moments(optimizer, moments)
         groups = [group for optimizer in self.optimizers for group in optimizer.param_groups]

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from torch import nn
 from torch.optim import Optimizer
+
+from sparrec.training.team import Place
 
 
 class Batches(Protocol):
@@ -15,6 +17,13 @@ class Batches(Protocol):
     def __len__(self) -> int: ...
 
     def __getitem__(self, step: int, /) -> Any: ...
+
+
+@runtime_checkable
+class Divisible(Protocol):
+    """Batches that several processes share out. Any others, each takes whole, with random numbers of its own."""
+
+    def part(self, step: int, place: Place) -> Any: ...
 
 
 @dataclass(frozen=True)

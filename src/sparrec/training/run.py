@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from sparrec.errors import InputError
+from sparrec.training.team import Team
 
 
 @dataclass
@@ -31,6 +32,7 @@ class Run:
     progress: bool = True
     started: float = field(default_factory=time.monotonic)
     on_epoch: Callable[[str, float], None] | None = None  # hears the phase and its validation score; may raise to stop
+    team: Team = field(default_factory=Team)
 
     def __post_init__(self) -> None:
         if not 0 <= self.seed < 2**63:
@@ -41,5 +43,7 @@ class Run:
             raise InputError("To resume, name the earlier run's file with checkpoint=.")
 
     def seconds_left(self, share: float = 1.0) -> float:
-        """Until this share of the time limit is used up."""
-        return math.inf if self.time_limit is None else self.started + share * self.time_limit - time.monotonic()
+        """Until this share of the time limit is used up, by the clock of the team's leader."""
+        if self.time_limit is None:
+            return math.inf
+        return self.team.agreed(self.started + share * self.time_limit - time.monotonic())

@@ -19,6 +19,12 @@ def load_weights(module: nn.Module, weights: dict[str, np.ndarray]) -> None:
     module.load_state_dict({name: torch.from_numpy(array) for name, array in weights.items()})
 
 
+def buffers_of(module: nn.Module) -> dict[str, np.ndarray]:
+    """What is stored with the weights but not trained, such as a replay memory."""
+    names = {name for name, _ in module.named_buffers(remove_duplicate=False)}
+    return {name: tensor.cpu().numpy() for name, tensor in module.state_dict().items() if name in names}
+
+
 def moments_of(optimizer: Optimizer) -> dict[str, dict[str, Any]]:
     return {
         str(index): {name: value.cpu().numpy() if torch.is_tensor(value) else value for name, value in state.items()}

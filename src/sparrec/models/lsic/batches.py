@@ -10,6 +10,7 @@ from sparrec.data import Queries
 from sparrec.data.ragged import run_starts, spans
 from sparrec.models.lsic.timeline import Timeline
 from sparrec.nn.long_short import Histories, Trends
+from sparrec.training.team import ALONE, Place
 
 EVENT_SHARE, LEAST_EXAMPLES = 1 / 16, 2500  # an epoch asks before this share of the events, and before each visit
 LAG = 2.0  # in windows. A model answers for some time after its log has ended, so it learns from stale trends too.
@@ -50,12 +51,16 @@ class Epoch:
         return len(self.parts)
 
     def __getitem__(self, step: int) -> Batch:
+        return self.part(step, ALONE)
+
+    def part(self, step: int, place: Place) -> Batch:
         timeline, log, (ends, moment) = self.timeline, self.timeline.log, self.parts[step]
+        ends = ends[place.rows(len(ends))]
         queries = Queries(log, log.owners[ends], ends)
         first, last = np.searchsorted(self.wanted, ends), np.searchsorted(self.wanted, log.offsets[queries.users + 1])
         rows, places = spans(first, np.minimum(last, first + timeline.settings.horizon))
         events, weights = self.wanted[places], np.bincount(rows)[rows] ** -0.5
-        items, drawn = self._items(log.items[events], np.random.default_rng([self.seed, step]))
+        items, drawn = self._items(log.items[events], place.rng(self.seed, step))
         targets = np.searchsorted(items, log.items[events])
 
         hidden = np.zeros((len(ends), len(items)), dtype=bool)

@@ -11,6 +11,7 @@ from sparrec.data.log import SECOND
 from sparrec.data.ragged import offsets_of, spans
 from sparrec.models.sequential.negatives import NegativeSampler
 from sparrec.nn.windows import Batch, Windows
+from sparrec.training.team import ALONE, Place
 
 SEEN_BEFORE = 400  # events before a window that still count as seen, which bounds a step's cost
 TIMELESS_SHARE = 0.05  # of rows are shown without their times, as a request may come without any
@@ -58,17 +59,21 @@ class Epoch:
         order = np.argsort(rows, kind="stable")
         self.starts, self.ends, self.rows, self.columns = starts[order], ends[order], rows[order], columns[order]
         self.first_rows = np.arange(self.steps + 1) * count // max(1, self.steps)
-        self.first_windows = np.searchsorted(self.rows, self.first_rows)
         self.seed = int(rng.integers(2**62))
 
     def __len__(self) -> int:
         return self.steps
 
     def __getitem__(self, step: int) -> Batch:
+        return self.part(step, ALONE)
+
+    def part(self, step: int, place: Place) -> Batch:
         log, sampler = self.batching.log, self.batching.sampler
-        rng = np.random.default_rng([self.seed, step])
-        own = slice(self.first_windows[step], self.first_windows[step + 1])
-        first, last = self.first_rows[step : step + 2]
+        rng = place.rng(self.seed, step)
+        rows = range(*self.first_rows[step : step + 2])
+        rows = rows[place.rows(len(rows))]
+        first, last = rows.start, rows.stop
+        own = slice(*np.searchsorted(self.rows, [first, last]))
         window, events = spans(self.starts[own], self.ends[own])
         positions = events - self.starts[own][window]
         places = ((self.rows[own] - first) * self.width + self.columns[own])[window] + positions

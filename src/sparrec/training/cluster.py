@@ -1,0 +1,138 @@
+"""A team of several processes, which Fabric connects."""
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import torch
+from lightning_fabric import Fabric
+from lightning_fabric.plugins.environments import SLURMEnvironment, TorchElasticEnvironment
+from lightning_fabric.strategies import DDPStrategy
+from torch import Tensor, distributed
+
+from sparrec.errors import InputError, SparrecError, TrainingError
+from sparrec.training.devices import check_count
+from sparrec.training.team import Place, T, Team, launched
+
+_ABSENT, _DENSE = -2, -1  # a gradient that is neither is sparse, and is described by its number of rows
+
+
+class PartnerLostError(TrainingError):
+    """What the others see when one process fails."""
+
+
+@cache
+def joined(device: str) -> "Cluster":
+    """A process connects once, however many models it fits."""
+    place, elastic = launched(), TorchElasticEnvironment.detect()
+    here = os.environ.get("LOCAL_WORLD_SIZE" if elastic else "SLURM_NTASKS_PER_NODE", "")
+    if not here.isdigit() or place.size % int(here):
+        raise InputError("Every machine must run as many processes. With Slurm, set that by --ntasks-per-node.")
+    check_count(device, int(here))
+    logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
+    fabric = Fabric(
+        accelerator=device,
+        devices=int(here),
+        num_nodes=place.size // int(here),
+        # Small messages go by the CPU, so that they never make a GPU wait.
+        strategy=DDPStrategy(process_group_backend="cpu:gloo,cuda:nccl" if device == "cuda" else "gloo"),
+        plugins=TorchElasticEnvironment() if elastic else SLURMEnvironment(),
+    )
+    with _in_touch():
+        fabric.launch()
+    return Cluster(fabric)
+
+
+class Cluster(Team):
+    """Networks are not wrapped in DistributedDataParallel. That would overwrite each process's replay memory, needs
+    to know beforehand which weights a step uses, and cannot send sparse gradients between GPUs."""
+
+    def __init__(self, fabric: Fabric) -> None:
+        self._fabric, self.place = fabric, Place(fabric.global_rank, fabric.world_size)
+
+    def fabric(self, device: str) -> Fabric:
+        return self._fabric
+
+    def agreed(self, value: T) -> T:
+        with _in_touch():
+            return self._fabric.broadcast(value)
+
+    def led(self, work: Callable[[], T]) -> T:
+        outcome: Any = None
+        if self.leads:
+            try:
+                outcome = work()
+            except SparrecError as error:
+                outcome = error
+        if isinstance(outcome := self.agreed(outcome), SparrecError):
+            raise outcome
+        return outcome
+
+    def gathered(self, value: T) -> list[T]:
+        values = [value] * self.place.size
+        with _in_touch():
+            distributed.all_gather_object(values, value)
+        return values
+
+    def copy_from_leader(self, tensors: Iterable[Tensor]) -> None:
+        for tensor in tensors:
+            sent = tensor.contiguous()
+            with _in_touch():
+                distributed.broadcast(sent, 0)
+            tensor.copy_(sent)
+
+    def average_gradients(self, parameters: Iterable[Tensor]) -> None:
+        """A weight that no process used keeps no gradient, so that its optimiser skips it, as in one process."""
+        parameters, dense = list(parameters), []
+        for weights in parameters:
+            if weights.grad is not None and weights.grad.is_sparse:
+                weights.grad = weights.grad.coalesce()
+        kinds = self._stacked(torch.tensor([_kind(weights.grad) for weights in parameters]))
+        for weights, counts in zip(parameters, kinds.T.tolist(), strict=True):
+            if _DENSE in counts:
+                weights.grad = torch.zeros_like(weights) if weights.grad is None else weights.grad.to_dense()
+                dense.append(weights.grad)
+            elif max(counts) != _ABSENT:
+                weights.grad = self._sparse_mean(weights, counts)
+        if dense:
+            sums = torch.cat([gradient.flatten() for gradient in dense])
+            with _in_touch():
+                distributed.all_reduce(sums)
+            for gradient, mean in zip(dense, sums.div_(self.place.size).split([*map(torch.numel, dense)]), strict=True):
+                gradient.copy_(mean.view_as(gradient))
+
+    def _sparse_mean(self, table: Tensor, counts: list[int]) -> Tensor:
+        """Only the rows that were used travel, so a step's cost does not grow with the catalogue."""
+        rows = table.new_full((max(1, *counts),), -1, dtype=torch.int64)
+        values = table.new_zeros(len(rows), *table.shape[1:])
+        if table.grad is not None:
+            own = counts[self.place.rank]
+            rows[:own], values[:own] = table.grad.indices()[0], table.grad.values()
+        rows, values = self._stacked(rows), self._stacked(values)
+        used = rows >= 0
+        means = values[used] / self.place.size
+        return torch.sparse_coo_tensor(rows[used][None], means, table.shape, check_invariants=False).coalesce()
+
+    def _stacked(self, tensor: Tensor) -> Tensor:
+        parts = tensor.new_empty(self.place.size, *tensor.shape)
+        with _in_touch():
+            distributed.all_gather(list(parts), tensor)
+        return parts
+
+
+def _kind(gradient: Tensor | None) -> int:
+    return _ABSENT if gradient is None else len(gradient.values()) if gradient.is_sparse else _DENSE
+
+
+@contextmanager
+def _in_touch() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise PartnerLostError(
+            "Another process of this job failed or cannot be reached, so training stopped. "
+            f"The same command with --resume goes on from the last checkpoint. ({error})"
+        ) from error

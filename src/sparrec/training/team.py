@@ -1,0 +1,91 @@
+"""The processes that train one model together. `Team` is the usual case, of one; `cluster.py` has that of several."""
+
+import os
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+import numpy as np
+
+from sparrec.errors import InputError
+
+if TYPE_CHECKING:
+    from lightning_fabric import Fabric
+    from torch import Tensor
+
+T = TypeVar("T")
+
+
+class Place(NamedTuple):
+    """A process's place among `size` of them."""
+
+    rank: int = 0
+    size: int = 1
+
+    def rows(self, count: int) -> slice:
+        """Its part of a batch. None goes empty: in a batch too small to go round, some take the same row."""
+        first = count * self.rank // self.size
+        return slice(first, max(first + 1, count * (self.rank + 1) // self.size))
+
+    def rng(self, seed: int, step: int) -> np.random.Generator:
+        return np.random.default_rng([seed, step, self.rank] if self.rank else [seed, step])
+
+
+ALONE = Place()
+
+
+def launched(devices: int | None = None) -> Place:
+    """The place that torchrun or srun gave this process. With `devices` of 1 it stays alone all the same."""
+    place = ALONE
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        place = Place(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
+    elif "SLURM_STEP_NUM_TASKS" in os.environ:  # unlike SLURM_NTASKS, set only where the tasks really run
+        place = Place(int(os.environ["SLURM_PROCID"]), int(os.environ["SLURM_STEP_NUM_TASKS"]))
+    if devices not in (None, 1, place.size):
+        raise InputError(
+            f"{devices} devices need {devices} processes, and {place.size} of them run. "
+            f"Leave the count out, or start them with `torchrun --nproc-per-node {devices}`."
+        )
+    return ALONE if devices == 1 else place
+
+
+class Team:
+    """Each method waits for all members, so all must call the same ones in the same order. Rank 0 leads."""
+
+    place = ALONE
+
+    @property
+    def leads(self) -> bool:
+        return self.place.rank == 0
+
+    def fabric(self, device: str) -> "Fabric":
+        # Fabric takes a second to import, and answering needs none of it.
+        from lightning_fabric import Fabric
+        from lightning_fabric.plugins.environments import LightningEnvironment
+
+        return Fabric(accelerator=device, devices=1, plugins=LightningEnvironment())
+
+    def agreed(self, value: T) -> T:
+        """The leader's value. Whatever decides the course of training goes through here."""
+        return value
+
+    def led(self, work: Callable[[], T]) -> T:
+        """Only the leader does the work. All get its result, or its error."""
+        return work()
+
+    def gathered(self, value: T) -> list[T]:
+        """Each member's value, by rank."""
+        return [value]
+
+    def copy_from_leader(self, tensors: Iterable["Tensor"]) -> None:
+        """In place."""
+
+    def average_gradients(self, parameters: Iterable["Tensor"]) -> None:
+        """Leaves every member with the same gradients, so that their weights stay the same."""
+
+
+def team_at(place: Place, device: str) -> Team:
+    if place.size == 1:
+        return Team()
+    from sparrec.training.cluster import joined
+
+    return joined(device)
