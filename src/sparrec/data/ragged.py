@@ -1,6 +1,10 @@
 """Rows of different lengths, kept as one flat array. Row i is `flat[offsets[i]:offsets[i + 1]]`."""
 
+from itertools import pairwise
+
 import numpy as np
+
+BLOCK = 2**20  # entries that are worked on at once
 
 
 def offsets_of(lengths: np.ndarray) -> np.ndarray:
@@ -21,3 +25,33 @@ def run_starts(values: np.ndarray) -> np.ndarray:
     starts = np.ones(len(values), dtype=bool)
     starts[1:] = values[1:] != values[:-1]
     return starts
+
+
+def blocks(length: int) -> list[slice]:
+    """Parts of a long array, so that what is worked out along the way stays small."""
+    return [slice(start, start + BLOCK) for start in range(0, max(1, length), BLOCK)]
+
+
+def row_blocks(offsets: np.ndarray) -> list[tuple[int, int]]:
+    """Likewise in whole rows: the first of each block, and the one after its last."""
+    cuts = np.unique(np.searchsorted(offsets, np.arange(BLOCK, offsets[-1], BLOCK)))
+    return list(pairwise([0, *cuts[cuts < len(offsets) - 1].tolist(), len(offsets) - 1]))
+
+
+def count_before(marks: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """`offsets_of(marks)[positions]`, for positions in rising order."""
+    counts, total = np.zeros(len(positions), dtype=np.int64), 0
+    for block in blocks(len(marks)):
+        within = slice(*np.searchsorted(positions, [block.start, block.stop], side="right"))
+        running = offsets_of(marks[block])
+        counts[within] = total + running[positions[within] - block.start]
+        total += running[-1]
+    return counts
+
+
+def tally(rows: np.ndarray, size: int, marks: np.ndarray | None = None) -> np.ndarray:
+    """How often each of `size` rows is named, or named and marked. `np.bincount` would copy `rows` at 8 bytes each."""
+    counts = np.zeros(size, dtype=np.int64)
+    for block in blocks(len(rows)):
+        counts += np.bincount(rows[block] if marks is None else rows[block][marks[block]], minlength=size)
+    return counts

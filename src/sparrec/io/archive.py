@@ -97,7 +97,7 @@ def read_archive(path: str | os.PathLike[str], kind: str) -> dict[str, Any]:
         )
     except InputError:
         raise
-    except (SafetensorError, OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+    except (SafetensorError, OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(
             f"{path} is cut short, damaged or not a sparrec {kind} ({error}). Copy it again, or train anew."
         ) from error

@@ -33,8 +33,13 @@ def read_items(source: Source, *, columns: Mapping[str, str] | None = None, enco
     return Catalog(ids, np.ones(len(ids), dtype=bool), _attributes(table, report))
 
 
-def build_catalog(rows: Rows, met: Coded, source: Source | None, options: ReadOptions) -> tuple[Catalog, ItemsReport]:
-    """The items `met` in the events, in that order, and then those that only the items file has."""
+def build_catalog(
+    rows: Rows, met: Coded, source: Source | None, options: ReadOptions, events: np.ndarray | None = None
+) -> tuple[Catalog, ItemsReport]:
+    """The items `met` in the events, in that order, and then those that only the items file has.
+
+    `events` says how many events each row stands for, if not for one.
+    """
     keys, report = met.keys, ItemsReport()
     places = np.full(len(keys), -1)  # each item's row in the items file
     attributes: dict[str, Attribute] = {}
@@ -54,7 +59,7 @@ def build_catalog(rows: Rows, met: Coded, source: Source | None, options: ReadOp
         if "title" in attributes or rows.table.frame[rows.roles["title"]].dtype.is_nested():
             del rows.roles["title"]
         else:
-            attributes["title"] = _commonest_titles(rows.table.text(rows.roles["title"]), met.codes, len(keys))
+            attributes["title"] = _commonest_titles(rows.table.text(rows.roles["title"]), met.codes, events, len(keys))
     ids = Ids(keys.to_list(), dtype_name(rows.table, rows.roles["item_id"], keys))
     return Catalog(ids, places >= 0, attributes), report
 
@@ -105,11 +110,13 @@ def _attributes(table: Table, report: ItemsReport) -> dict[str, Attribute]:
     return attributes
 
 
-def _commonest_titles(titles: pl.Series, items: np.ndarray, count: int) -> Texts:
+def _commonest_titles(titles: pl.Series, items: np.ndarray, events: np.ndarray | None, count: int) -> Texts:
     """Invoice lines also carry remarks such as "damaged" where the title should be."""
-    lines = pl.DataFrame({"item": items, "title": titles}).drop_nulls()
+    lines = (
+        pl.DataFrame({"item": items, "title": titles}).with_columns(len=1 if events is None else events).drop_nulls()
+    )
     counts = (
-        lines.group_by("item", "title", maintain_order=True).len().sort("len", descending=True, maintain_order=True)
+        lines.group_by("item", "title", maintain_order=True).sum().sort("len", descending=True, maintain_order=True)
     )
     commonest = dict(counts.unique("item", keep="first").select("item", "title").iter_rows())
     return Texts([commonest.get(item) for item in range(count)])

@@ -45,8 +45,12 @@ def group_column(table: Table, header: str) -> pl.Series:
     keys = key_column(table, header)
     if table.frame[header].dtype.is_numeric() or not (unsure := keys.is_in(_NULLS_AMONG_NUMBERS)).any():
         return keys
-    others = blank_out(keys, unsure)
-    return others if others.str.contains(r"^(0|[1-9]\d*)(\.0)?$").all() else keys
+    return keys if header in table.habits.worded or has_words(keys) else blank_out(keys, unsure)
+
+
+def has_words(keys: pl.Series) -> bool:
+    """Whether any id is neither a number nor a way to write none."""
+    return not (keys.str.contains(r"^(0|[1-9]\d*)(\.0)?$") | keys.is_in(_NULLS_AMONG_NUMBERS)).all()
 
 
 def encode(keys: pl.Series, distinct: pl.Series | None = None) -> Coded:

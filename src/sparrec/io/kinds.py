@@ -33,7 +33,7 @@ def written_names(table: Table, roles: dict[str, str]) -> Names:
     """The names as the file has them, in lower case and with one spelling for each."""
     if "event" in roles:
         coded = encode(key_column(table, roles["event"]))
-        spellings: dict[str, str] = {}
+        spellings = table.habits.spellings
         names = [name.strip().lower() for name in coded.keys]
         return Names([UNTYPED, *(spellings.setdefault(word_of(name), name) for name in names)], coded.codes + 1)
     if "click" not in roles:

@@ -40,7 +40,8 @@ def try_numbers(table: Table, header: str) -> tuple[np.ndarray, np.ndarray]:
         return numbers, np.isinf(numbers)
     text = present_text(table, header)
     parsed = text.cast(pl.Float64, strict=False)
-    if parsed.null_count() > text.null_count() or text.str.contains(_MAYBE_THOUSANDS).any():
+    unusual = parsed.null_count() > text.null_count() or table.habits.marks.get(header) == ","
+    if unusual or text.str.contains(_MAYBE_THOUSANDS).any():
         parsed = _parse_written(table, header, text)
     numbers = parsed.to_numpy()
     return numbers, text.is_not_null().to_numpy() & ~np.isfinite(numbers)
@@ -49,7 +50,7 @@ def try_numbers(table: Table, header: str) -> tuple[np.ndarray, np.ndarray]:
 def _parse_written(table: Table, header: str, text: pl.Series) -> pl.Series:
     bare = _undecorated(text)
     point, comma = bare.str.contains(_WITH_POINT), bare.str.contains(_WITH_COMMA)
-    mark = _decimal_mark(bare) or _decimal_mark(_other_cells(table))
+    mark = table.habits.marks.get(header) or mark_of(_lead(bare)) or mark_of(_lead(_other_cells(table)))
     if mark is None and (point | comma).all() and (unsure := bare.str.contains(",", literal=True)).any():
         raise table.error(
             header, unsure, "may have a decimal comma or a thousands separator. Write it as 1234 or as 1.234 instead."
@@ -66,11 +67,19 @@ def _undecorated(text: pl.Series) -> pl.Series:
     return bare.str.replace(r"^\((.+)\)$|^([^-]+)-$", "-${1}${2}")  # accountants' ways to write a minus
 
 
-def _decimal_mark(bare: pl.Series) -> str | None:
-    """The mark that more of these numbers can only be read with."""
-    point, comma = bare.str.contains(_WITH_POINT), bare.str.contains(_WITH_COMMA)
-    lead = int(point.sum()) - int(comma.sum())
+def point_lead(table: Table, header: str) -> int:
+    """How many more of a column's numbers can be read with a decimal point than with a comma."""
+    counted = present_text(table, header).alias("text").value_counts()
+    return _lead(_undecorated(counted["text"]), counted["count"].cast(pl.Int64))
+
+
+def mark_of(lead: int) -> str | None:
     return None if lead == 0 else "." if lead > 0 else ","
+
+
+def _lead(bare: pl.Series, counts: pl.Series | int = 1) -> int:
+    point, comma = (bare.str.contains(mark).cast(pl.Int64) for mark in (_WITH_POINT, _WITH_COMMA))
+    return int(((point - comma) * counts).sum())
 
 
 def _other_cells(table: Table) -> pl.Series:

@@ -1,6 +1,6 @@
 """The rows of an events table that can be used, with their columns parsed."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
@@ -15,6 +15,8 @@ from sparrec.io.table import Table
 from sparrec.io.times import read_times
 
 ANONYMOUS = "anonymous"
+GROUP_ROLES = ("session_id", "order_id", "list_id")
+NUMBER_ROLES = ("rating", "quantity", "price", "position", "propensity")
 _USUAL_TOP_RATING = 5.0
 
 
@@ -32,7 +34,21 @@ class Rows:
     time_format: str | None = None
     top_rating: float | None = None
     left_out: dict[str, int] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
+    time_notes: list[str] = field(default_factory=list)
+    rating_notes: list[str] = field(default_factory=list)
+    unmet_items: list[str] = field(default_factory=list)  # of those that are to be ignored, as are the next
+    unmet_events: list[str] = field(default_factory=list)
+
+    @property
+    def notes(self) -> list[str]:
+        items, events = self.unmet_items, self.unmet_events
+        return [
+            *self.table.notes,
+            *([f"No event is on {listing(items)}, which --ignore-item names."] if items else []),
+            *self.time_notes,
+            *self.rating_notes,
+            *([f"No event is called {listing(events)}, which --ignore-event names."] if events else []),
+        ]
 
     def leave_out(self, reason: str, marked: pl.Series | np.ndarray) -> None:
         keep = ~np.asarray(marked)
@@ -45,6 +61,20 @@ class Rows:
         self.numbers = {role: column[keep] for role, column in self.numbers.items()}
         self.times = None if self.times is None else self.times.filter(keep)
 
+    def without_rows(self) -> "Rows":
+        table = replace(self.table, frame=pl.DataFrame(schema=self.table.frame.schema), origins=None)
+        none, times = pl.Series(dtype=pl.String), None if self.times is None else pl.Series(dtype=pl.Int64)
+        return replace(self, table=table, users=none, items=none, numbers={}, times=times)
+
+    def take_note_of(self, later: "Rows") -> None:
+        """Adds what is to be said of a later piece of the same log."""
+        for reason, count in later.left_out.items():
+            self.left_out[reason] = self.left_out.get(reason, 0) + count
+        self.unmet_items = [key for key in self.unmet_items if key in later.unmet_items]
+        self.unmet_events = [name for name in self.unmet_events if name in later.unmet_events]
+        if later.time_format and (not self.time_format or (self.time_notes and not later.time_notes)):
+            self.time_format, self.time_notes = later.time_format, later.time_notes
+
     def groups(self, role: str) -> np.ndarray:
         return self.numbers[role] if role in self.numbers else np.full(len(self.table), -1, dtype=np.int32)
 
@@ -54,15 +84,15 @@ def parse_rows(
 ) -> Rows:
     """Rows are left out as early as can be, so that nothing in a row that is not wanted can stop the reading."""
     items = key_column(table, roles["item_id"]) if "item_id" in roles else users.clear(len(users))
-    rows = Rows(table, roles, users, items, written_names(table, roles), notes=list(table.notes))
+    rows = Rows(table, roles, users, items, written_names(table, roles))
     ignored = {word_of(name) for name in options.ignore_events}
     rows.leave_out("ignored event", rows.names.among(ignored))
     rows.leave_out("no user", rows.users.is_null())
     rows.leave_out("no item", rows.items.is_null())
     if options.ignore_items:
         rows.leave_out("ignored item", rows.items.is_in(options.ignore_items))
-        if like is None and (absent := [key for key in options.ignore_items if key not in items]):
-            rows.notes.append(f"No event is on {listing(absent)}, which --ignore-item names.")
+        if like is None:
+            rows.unmet_items = [key for key in options.ignore_items if key not in items]
     if "timestamp" in roles:
         _parse_times(rows, options, like)
     _parse_numbers(rows)
@@ -71,18 +101,19 @@ def parse_rows(
     complete_names(rows.names, rows.numbers, rows.groups("order_id") >= 0, options.liked, rows.top_rating)
     rows.leave_out("ignored event", rows.names.among(ignored))
     words = {word_of(name) for name in rows.names.names}
-    if like is None and (absent := [name for name in options.ignore_events if word_of(name) not in words]):
-        rows.notes.append(f"No event is called {listing(absent)}, which --ignore-event names.")
+    if like is None:
+        rows.unmet_events = [name for name in options.ignore_events if word_of(name) not in words]
     return rows
 
 
 def _parse_times(rows: Rows, options: ReadOptions, like: EventLog | None) -> None:
     earlier = None if like is None else like.options.time_format or like.report.time_format
-    times = read_times(rows.table, rows.roles["timestamp"], options.time_format, earlier)
-    if not times.values.count():
+    times = read_times(
+        rows.table, rows.roles["timestamp"], options.time_format, rows.table.habits.time_format or earlier
+    )
+    if not times.values.count() and not rows.table.habits.timed:
         return
-    rows.times, rows.time_format = times.values, times.format
-    rows.notes += times.notes
+    rows.times, rows.time_format, rows.time_notes = times.values, times.format, times.notes
     if like is not None and rows.times.has_nulls():  # a history may be told partly with times, and all of it counts
         frame = pl.DataFrame({"user": rows.users, "time": rows.times})
         rows.times = frame.select(pl.col("time").forward_fill().backward_fill().over("user").fill_null(0)).to_series()
@@ -91,9 +122,9 @@ def _parse_times(rows: Rows, options: ReadOptions, like: EventLog | None) -> Non
 
 def _parse_numbers(rows: Rows) -> None:
     for role, header in rows.roles.items():
-        if role in ("session_id", "order_id", "list_id"):
+        if role in GROUP_ROLES:
             rows.numbers[role] = encode(group_column(rows.table, header)).codes
-        elif role in ("rating", "quantity", "price", "position", "propensity"):
+        elif role in NUMBER_ROLES:
             numbers = rows.numbers[role] = read_numbers(rows.table, header, role)
             wrong, expected = np.abs(numbers) > np.finfo(np.float32).max, f"a possible {role}"
             if role == "position":
@@ -113,9 +144,12 @@ def top_rating_like(like: EventLog, options: ReadOptions) -> float:
 def _find_top_rating(rows: Rows, options: ReadOptions, like: EventLog | None) -> None:
     if like is not None:
         rows.top_rating = top_rating_like(like, options)
-    elif "rating" in rows.numbers and not np.isnan(rows.numbers["rating"]).all():
-        top = rows.top_rating = float(np.nanmax(rows.numbers["rating"]))
-        if not options.liked <= top <= 1.5 * options.liked:
-            rows.notes.append(
-                f"The top rating is {top:g}, and ratings count as liked from {options.liked:g}; --liked changes that."
-            )
+        return
+    top = rows.table.habits.top_rating
+    if top is None and "rating" in rows.numbers and not np.isnan(rows.numbers["rating"]).all():
+        top = float(np.nanmax(rows.numbers["rating"]))
+    rows.top_rating = top
+    if top is not None and not options.liked <= top <= 1.5 * options.liked:
+        rows.rating_notes = [
+            f"The top rating is {top:g}, and ratings count as liked from {options.liked:g}; --liked changes that."
+        ]

@@ -3,6 +3,9 @@
 from dataclasses import asdict, fields
 from typing import Any
 
+import numpy as np
+import polars as pl
+
 from sparrec.data import (
     Attribute,
     Catalog,
@@ -17,9 +20,11 @@ from sparrec.data import (
     Texts,
     Vectors,
 )
+from sparrec.errors import InputError
 
 _ATTRIBUTES = {"labels": Labels, "numbers": Numbers, "vectors": Vectors, "texts": Texts}
 _NAMES = {kind: name for name, kind in _ATTRIBUTES.items()}
+_NO_COLUMNS = ("users", "catalog", "event_types", "offsets", "erased", "options", "report")
 
 
 def log_to_tree(log: EventLog) -> dict[str, Any]:
@@ -44,7 +49,53 @@ def log_from_tree(tree: dict[str, Any]) -> EventLog:
         "options": ReadOptions(**tree["options"]),
         "report": ReadReport(**tree["report"]),
     }
-    return EventLog(**tree | parts)
+    log = EventLog(**tree | parts)
+    _check_events(log)
+    _check_catalog(log.catalog)
+    return log
+
+
+def _check_events(log: EventLog) -> None:
+    """Sizes and positions decide what is allocated and read, so none is believed unless the others bear it out."""
+    for name, array in _fields(log).items():
+        if name not in _NO_COLUMNS and array is not None:
+            _require(array.shape == (len(log),), name)
+    _require(_are_ids(log.users) and _are_offsets(log.offsets, len(log.users), len(log)), "users")
+    _require(_are_below(log.items, len(log.catalog)), "items")
+    _require(_are_below(log.kinds, len(log.event_types)), "event types")
+
+
+def _check_catalog(catalog: Catalog) -> None:
+    count = len(catalog)
+    _require(_are_ids(catalog.ids) and catalog.listed.shape == (count,) and catalog.listed.dtype == bool, "item ids")
+    for name, column in catalog.attributes.items():
+        if isinstance(column, Labels):
+            whole = _are_offsets(column.offsets, count, len(column.codes))
+            _require(whole and _are_below(column.codes, len(column.names)), name)
+        elif isinstance(column, Texts):
+            _require(len(column.values) == count, name)
+        else:
+            _require(len(column.values) == count and column.values.ndim == 1 + isinstance(column, Vectors), name)
+
+
+def _are_ids(ids: Ids) -> bool:
+    is_type = isinstance(getattr(pl, ids.dtype), type) and issubclass(getattr(pl, ids.dtype), pl.DataType)
+    return is_type and isinstance(ids.keys, list) and set(map(type, ids.keys)) <= {str}
+
+
+def _are_offsets(offsets: np.ndarray, rows: int, total: int) -> bool:
+    if offsets.shape != (rows + 1,) or not _are_below(offsets, total + 1):
+        return False
+    return offsets[0] == 0 and offsets[-1] == total and bool((offsets[:-1] <= offsets[1:]).all())
+
+
+def _are_below(rows: np.ndarray, count: int) -> bool:
+    return rows.dtype.kind in "iu" and rows.ndim == 1 and (not len(rows) or 0 <= rows.min() <= rows.max() < count)
+
+
+def _require(holds: bool, part: str) -> None:
+    if not holds:
+        raise InputError(f"its {part} disagree with the rest of its log")
 
 
 def _stored(column: Attribute) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from io import BytesIO
 from typing import Self
 
 import numpy as np
@@ -16,6 +17,18 @@ from sparrec.io.limits import check_columns
 HEAD_ROWS = 100  # how far down a header is looked for
 
 
+@dataclass
+class Habits:
+    """What a piece of a large log is told about the others, so that it is parsed as they are."""
+
+    worded: set[str] = field(default_factory=set)  # headers of ids that are not all numbers
+    marks: dict[str, str] = field(default_factory=dict)  # header → decimal mark
+    spellings: dict[str, str] = field(default_factory=dict)  # event word → how it was first written
+    timed: bool = False
+    time_format: str | None = None
+    top_rating: float | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Table:
     name: str
@@ -24,6 +37,7 @@ class Table:
     locate: Callable[[int], str] = lambda row: f"row {row + 1}"
     origins: np.ndarray | None = None  # the row in the source of each row here, once some are gone
     notes: list[str] = field(default_factory=list)
+    habits: Habits = field(default_factory=Habits)
 
     def __len__(self) -> int:
         return self.frame.height
@@ -33,6 +47,11 @@ class Table:
             return self
         origins = np.flatnonzero(keep) if self.origins is None else self.origins[keep]
         return replace(self, frame=self.frame.filter(keep), origins=origins)
+
+    def row(self, row: int) -> Self:
+        """That row alone, as a copy that keeps no other alive."""
+        frame = pl.DataFrame.deserialize(BytesIO(self.frame[row].serialize()))
+        return replace(self, frame=frame, origins=np.array([row if self.origins is None else self.origins[row]]))
 
     def place(self, row: int) -> str:
         return self.locate(row if self.origins is None else int(self.origins[row]))

@@ -31,24 +31,24 @@ class ArrowStream(Protocol):
 
 Source = str | os.PathLike[str] | ArrowStream | pl.LazyFrame | Sequence[Mapping[str, Any]]
 
-_PARQUET, _GZIP, _WORKBOOKS = b"PAR1", b"\x1f\x8b", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+PARQUET, GZIP, WORKBOOKS = b"PAR1", b"\x1f\x8b", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 def read_table(source: Source, what: str, known: Collection[str], encoding: str | None = None) -> Table:
     """`what` names a table that has no path. A row with `known` names is the header, whatever stands above it."""
     if not isinstance(source, str | os.PathLike):
         name = f"the {what} table"
-        with _refusing(name, "a table"):
-            return _typed_table(name, _frame_of(source, what))
+        with refusing(name, "a table"):
+            return typed_table(name, _frame_of(source, what))
     name, content = os.fspath(source), _read_bytes(source)
-    if content.startswith(_PARQUET):
-        with _refusing(name, "Parquet. It may be cut short or damaged"):
+    if content.startswith(PARQUET):
+        with refusing(name, "Parquet. It may be cut short or damaged"):
             limits.check_parquet(name, BytesIO(content), len(content))
-            return _typed_table(name, pl.read_parquet(BytesIO(content)))
-    if content.startswith(_WORKBOOKS):
+            return typed_table(name, pl.read_parquet(BytesIO(content)))
+    if content.startswith(WORKBOOKS):
         return _read_workbook(name, content, known)
     layout = movielens_layout(content)
-    text = _decode(name, content, encoding or ("latin-1" if layout else "utf-8"))
+    text = decode(name, content, encoding or ("latin-1" if layout else "utf-8"))
     del content
     if Path(name).suffix.lower() in (".jsonl", ".ndjson") or re.match(r'\s*(\[\s*)?\{\s*["}]|\s*\[\s*\]\s*$', text):
         return _read_json(name, text)
@@ -63,7 +63,7 @@ def _read_bytes(path: str | os.PathLike[str]) -> bytes:
         raise InputError(f"{name} is a folder. Name a file in it.")
     try:
         content = Path(name).expanduser().read_bytes()
-        if not content.startswith(_GZIP):
+        if not content.startswith(GZIP):
             return content
         packed = BytesIO(content)
         return b"".join(limits.unpacking(name, gzip.GzipFile(fileobj=packed), packed.tell))
@@ -77,7 +77,7 @@ def _read_bytes(path: str | os.PathLike[str]) -> bytes:
         raise InputError(f"{name} cannot be opened: {getattr(error, 'strerror', None) or error}.") from None
 
 
-def _decode(name: str, content: bytes, encoding: str) -> str:
+def decode(name: str, content: bytes, encoding: str) -> str:
     """The text of a file, without a byte-order mark and with one kind of line end."""
     remedy = (
         "Name the file's encoding, such as --encoding cp1252 or --encoding utf-16. "
@@ -97,7 +97,7 @@ def _decode(name: str, content: bytes, encoding: str) -> str:
 
 
 @contextmanager
-def _refusing(name: str, kind: str) -> Iterator[None]:
+def refusing(name: str, kind: str) -> Iterator[None]:
     """Libraries raise all sorts of errors for a damaged file, and their native code may panic."""
     try:
         yield
@@ -108,7 +108,7 @@ def _refusing(name: str, kind: str) -> Iterator[None]:
         raise InputError(f"{name} cannot be read as {kind} ({reason}).") from error
 
 
-def _typed_table(name: str, frame: pl.DataFrame) -> Table:
+def typed_table(name: str, frame: pl.DataFrame) -> Table:
     limits.check_columns(name, frame.width)
     headers = distinct_headers(frame.columns)
     return Table(
@@ -174,14 +174,14 @@ def _read_json(name: str, text: str) -> Table:
         raise InputError(f"{name} is empty.")
     limits.check_json(name, text.encode())
     if text.lstrip().startswith("["):
-        with _refusing(name, "JSON"):
-            return _typed_table(name, _frame_of(json.loads(text), f"content of {name}"))
+        with refusing(name, "JSON"):
+            return typed_table(name, _frame_of(json.loads(text), f"content of {name}"))
     limits.check_lines(name, text)
-    with _refusing(name, "JSON Lines"):
+    with refusing(name, "JSON Lines"):
         frame = _read_ndjson_exactly(name, text)
         if frame is None:  # Python's parser is slower, but it names the line, and takes NaN and mixed types
             frame = _frame_of_records([_json_record(name, number, line) for number, line in lines()])
-    return replace(_typed_table(name, frame), locate=lambda row: f"line {next(islice(lines(), row, None))[0]}")
+    return replace(typed_table(name, frame), locate=lambda row: f"line {next(islice(lines(), row, None))[0]}")
 
 
 def _read_ndjson_exactly(name: str, text: str) -> pl.DataFrame | None:
@@ -217,8 +217,8 @@ def _read_workbook(name: str, content: bytes, known: Collection[str]) -> Table:
     """The first sheet whose header has the most known names."""
     import fastexcel
 
-    with _refusing(name, "an Excel workbook. If it is a zip archive, unpack it first"):
-        if content.startswith(_WORKBOOKS[0]):
+    with refusing(name, "an Excel workbook. If it is a zip archive, unpack it first"):
+        if content.startswith(WORKBOOKS[0]):
             limits.check_workbook(name, BytesIO(content), len(content))
         book = fastexcel.read_excel(content)
         sheets = {

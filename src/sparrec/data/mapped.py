@@ -1,0 +1,43 @@
+"""Arrays that lie on disk. The system keeps in memory what there is room for."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from tempfile import TemporaryFile, gettempdir
+
+import numpy as np
+
+from sparrec.errors import InputError
+
+
+class Spool:
+    """An array that is written in parts. Its file has no name, so it goes with the array, even after a crash."""
+
+    def __init__(self, dtype: np.dtype) -> None:
+        self.dtype = dtype
+        with temporary_space():
+            self._file = TemporaryFile(prefix="sparrec-", buffering=0)  # noqa: SIM115 (closed by `array`)
+
+    def add(self, part: np.ndarray) -> None:
+        rest = np.ascontiguousarray(part, self.dtype).view(np.uint8)
+        with temporary_space():
+            while len(rest):
+                rest = rest[self._file.write(rest.data) :]
+
+    def array(self) -> np.ndarray:
+        with self._file as file:
+            return np.asarray(np.memmap(file, self.dtype, mode="r+")) if file.tell() else np.zeros(0, self.dtype)
+
+    def __del__(self) -> None:
+        if hasattr(self, "_file"):
+            self._file.close()
+
+
+@contextmanager
+def temporary_space() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"A large log needs temporary files, and {gettempdir()} cannot take them: {error.strerror or error}. "
+            "Set the environment variable TMPDIR to a folder with about 70 bytes of room for each event."
+        ) from error

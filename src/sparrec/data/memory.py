@@ -1,0 +1,33 @@
+"""Refusing work that cannot fit in memory, before the system ends it without a word."""
+
+import os
+from pathlib import Path
+
+from sparrec.errors import InputError
+
+VARIABLE = "SPARREC_MEMORY_GB"
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def capacity() -> float:
+    """The bytes that the machine or the container has, whoever is using them now. Unlimited where that is unknown."""
+    if stated := os.environ.get(VARIABLE):
+        if not stated.replace(".", "", 1).isdecimal():
+            raise InputError(f"{VARIABLE} must be a number of gigabytes, such as 16. It is {stated!r}.")
+        return float(stated) * 1e9
+    limits = [float("inf")]
+    if hasattr(os, "sysconf"):
+        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    for path in map(Path, _CONTAINER_LIMITS):
+        if os.access(path, os.R_OK) and (limit := path.read_text().strip()).isdecimal():
+            limits.append(int(limit))
+    return min(limits)
+
+
+def require_memory(needed: float, work: str, remedy: str) -> None:
+    """`needed` is a lower bound in bytes, so that no work is refused that would fit."""
+    if needed > (limit := capacity()):
+        raise InputError(
+            f"{work} needs at least {needed / 1e9:,.2f} GB of memory, and there are {limit / 1e9:,.2f} GB. {remedy} "
+            f"If there is more, or enough swap, set the environment variable {VARIABLE} to that."
+        )

@@ -1,0 +1,192 @@
+"""The steps from a table to an `EventLog`, which are the same whether it is read whole or in pieces."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from sparrec.data import Catalog, EventLog, EventType, Ids, ReadOptions, ReadReport
+from sparrec.data.ragged import tally
+from sparrec.errors import InputError
+from sparrec.io.arrange import arrange, number_lists
+from sparrec.io.attributes import take
+from sparrec.io.columns import EVENT_ROLES, assign_roles, column_option, matching, missing_column
+from sparrec.io.from_store import StoreTable
+from sparrec.io.items import build_catalog
+from sparrec.io.keys import Coded, doubts_about, dtype_name, group_column
+from sparrec.io.kinds import resolve
+from sparrec.io.new_items import with_added
+from sparrec.io.rows import ANONYMOUS, Rows
+from sparrec.io.table import Table
+from sparrec.io.tables import Source
+from sparrec.io.times import join_date_and_time
+
+_FLOAT_FIELDS = {"rating": "ratings", "quantity": "quantities", "price": "prices", "propensity": "propensities"}
+
+Arranged = tuple[list[EventType], dict[str, np.ndarray]]
+
+
+def with_time(table: Table, options: ReadOptions) -> Table:
+    return table if matching(options.columns.get("timestamp", ""), table.frame.columns) else join_date_and_time(table)
+
+
+def checked_roles(table: Table, given: Mapping[str, str], rows: int) -> dict[str, str]:
+    if not table.frame.width:
+        raise InputError(f"{table.name} is empty.")
+    roles = roles_of(table, given)
+    _require_ids(table, roles)
+    if not rows:
+        raise InputError(f"{table.name} has a header but no events.")
+    return roles
+
+
+def roles_of(table: Table, given: Mapping[str, str]) -> dict[str, str]:
+    roles = assign_roles(table.name, table.frame.columns, EVENT_ROLES, given)
+    if "event" in roles and "click" in roles:
+        del roles["event" if given.get("click") and not given.get("event") else "click"]
+    return roles
+
+
+def is_impressions(roles: dict[str, str]) -> bool:
+    return "position" in roles or "propensity" in roles
+
+
+def _require_ids(table: Table, roles: dict[str, str]) -> None:
+    needed = ["item_id"] if is_impressions(roles) else ["user_id", "item_id"]
+    if missing := [role for role in needed if role not in roles]:
+        error = missing_column(table.name, table.frame.columns, missing)
+        stand_in = roles.get("session_id") or roles.get("order_id")
+        if "user_id" in missing and stand_in:
+            raise InputError(f"{error} If users are not known, {column_option('user_id', stand_in)} will do.")
+        raise error
+
+
+def users_of(table: Table, roles: dict[str, str], rows_before: int = 0) -> pl.Series:
+    """Without a user column, each list is a user of its own."""
+    if "user_id" in roles:
+        return group_column(table, roles["user_id"])
+    alone = f"{ANONYMOUS}-" + pl.int_range(rows_before + 1, rows_before + len(table) + 1, eager=True).cast(pl.String)
+    return group_column(table, roles["list_id"]).fill_null(alone) if "list_id" in roles else alone
+
+
+def check_rows(rows: Rows, left: int) -> None:
+    if not left:
+        reasons = ", ".join(f"{reason}: {count:,}" for reason, count in rows.left_out.items())
+        raise InputError(f"{rows.table.name} has no events left to use. Rows left out for {reasons}.")
+
+
+def event_arrays(
+    users: np.ndarray,
+    items: np.ndarray,
+    types: list[EventType],
+    kinds: np.ndarray,
+    times: np.ndarray | None,
+    numbers: Mapping[str, np.ndarray],
+    visit_gap: float,
+) -> dict[str, np.ndarray]:
+    """An `EventLog`'s arrays, from rows in the order of the file. `numbers` are by role."""
+    none = np.full(len(users), -1, dtype=np.int32)
+    # A return may quote the order that it undoes. It is a basket of its own, at its own time.
+    returned = np.array([kind.stage == "return" for kind in types], dtype=bool)[kinds]
+    orders = numbers.get("order_id", none)
+    orders = np.where(orders < 0, -1, 2 * orders + returned)
+    placed = arrange(users, times, orders, numbers.get("session_id", none), visit_gap)
+
+    rows = placed.rows
+    arrays = {"items": items[rows].astype(np.int32), "kinds": kinds[rows]}
+    arrays |= {"visits": placed.visits, "baskets": placed.baskets}
+    arrays |= {name: numbers[role][rows].astype(np.float32) for role, name in _FLOAT_FIELDS.items() if role in numbers}
+    if placed.times is not None:
+        arrays["times"] = placed.times
+    if "position" in numbers:
+        arrays["positions"] = np.nan_to_num(numbers["position"][rows], nan=-1).astype(np.int32)
+    if "list_id" in numbers:
+        arrays["lists"] = number_lists(users[rows], numbers["list_id"][rows])
+    if "served" in numbers:
+        arrays["served"] = numbers["served"][rows]
+    return arrays
+
+
+def whole_arrays(
+    rows: Rows, users: np.ndarray, items: np.ndarray, options: ReadOptions, like: EventLog | None
+) -> Arranged:
+    """The event types and arrays of a table that was read whole."""
+    types, kinds = resolve(rows.table, rows.roles.get("event", ""), rows.names, options, like)
+    times, numbers = None if rows.times is None else rows.times.to_numpy(), dict(rows.numbers)
+    if isinstance(rows.table, StoreTable) and "propensity" in rows.table.frame.columns:
+        numbers["served"] = rows.table.frame["propensity"].is_not_null().to_numpy()
+    return types, event_arrays(users, items, types, kinds, times, numbers, options.visit_gap)
+
+
+def log_of(
+    rows: Rows, users: pl.Series, offsets: np.ndarray, catalog: Catalog, arranged: Arranged, options: ReadOptions
+) -> EventLog:
+    header = rows.roles.get("user_id")
+    extras: dict[str, Any] = arranged[1] | ({"erased": rows.table.erased} if isinstance(rows.table, StoreTable) else {})
+    return EventLog(
+        users=Ids(users.to_list(), dtype_name(rows.table, header, users) if header else "String"),
+        catalog=catalog,
+        event_types=arranged[0],
+        offsets=offsets,
+        options=options,
+        **extras,
+    )
+
+
+def finished(
+    rows: Rows,
+    count: int,
+    users: pl.Series,
+    offsets: np.ndarray,
+    met: Coded,
+    items: Source | None,
+    arranged: Callable[[], Arranged],
+    options: ReadOptions,
+    like: EventLog | None,
+    events: np.ndarray | None = None,
+) -> EventLog:
+    """The log of `count` rows, with a catalogue of its own. `met` and `events` are as for `build_catalog`."""
+    notes = []
+    if "user_id" not in rows.roles:
+        unit = "list" if "list_id" in rows.roles else "row"
+        notes.append(
+            f"These impressions have no user column, so each {unit} is a user of its own; "
+            "--column user_id=HEADER names one."
+        )
+    if rows.times is None:
+        notes.append(
+            "There are no times, so each user's rows are taken to be oldest first; "
+            "--column timestamp=HEADER names a column of times."
+        )
+    added = rows.table.added_items if isinstance(rows.table, StoreTable) else []
+    if added and items is None and like is None:
+        items = added
+    catalog, about_items = build_catalog(rows, met, items, options, events)
+    if added and items is None and like is not None:  # so that their columns are read as the model's were
+        blank = np.full(len(catalog), -1)
+        catalog = replace(catalog, attributes={name: take(a, blank) for name, a in like.catalog.attributes.items()})
+    log = log_of(rows, users, offsets, with_added(catalog, added), arranged(), options)
+    notes += about_items.notes + doubts_about(log.users, "users") + doubts_about(catalog.ids, "items")
+    report = report_of(rows, count, log, notes)
+    report = replace(report, columns=report.columns | about_items.columns, unused=report.unused + about_items.unused)
+    return replace(log, report=report)
+
+
+def report_of(rows: Rows, count: int, log: EventLog, more_notes: Iterable[str] = ()) -> ReadReport:
+    notes = [*rows.notes, *more_notes]
+    counts = tally(log.kinds, len(log.event_types))
+    if returns := int(counts[[kind.stage == "return" for kind in log.event_types]].sum()) if len(log) else 0:
+        counted = "1 row is a return" if returns == 1 else f"{returns:,} rows are returns"
+        notes.append(f"{counted}, by name or by a negative quantity. A return never counts as a purchase.")
+    return ReadReport(
+        source=rows.table.name,
+        rows=count,
+        columns=rows.roles,
+        unused=[header for header in rows.table.frame.columns if header not in rows.roles.values()],
+        left_out=rows.left_out,
+        notes=notes,
+        time_format=rows.time_format,
+        top_rating=rows.top_rating if "rating" in rows.roles else None,
+    )

@@ -1,0 +1,204 @@
+"""Files of events, a piece at a time, and pieces as one table."""
+
+import gzip
+import os
+import re
+from bisect import bisect_right
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate, islice
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from sparrec.errors import InputError
+from sparrec.io.columns import listing, plain
+from sparrec.io.delimited import Layout, body_of, find_layout, movielens_layout, read_body
+from sparrec.io.files import File
+from sparrec.io.keys import key_column
+from sparrec.io.table import Table
+from sparrec.io.tables import GZIP, PARQUET, WORKBOOKS, decode, is_json, opening, read_table, refusing, typed_table
+
+PIECE_ROWS = 500_000
+ROW_BYTES, PACKED_ROW_BYTES = 32, 8  # usual for text, and for text in gzip
+HEAD_BYTES = 2**22  # enough for the rows in which a header is looked for, and for the longest row
+_DAMAGED = "Parquet. It may be cut short or damaged"
+_TIMES = {"date", "time", "timestamp", "datetime", "ts", "eventdate"}
+
+
+def rough_rows(files: Sequence[File]) -> int:
+    """Without reading them. What cannot be looked at counts as nothing, and gets its message when it is read."""
+    import pyarrow.parquet as pq
+
+    rows = 0
+    for path in (os.path.expanduser(file.path) for file in files):  # noqa: PTH111
+        try:
+            if Path(path).is_file():  # a pipe can be read only once
+                with Path(path).open("rb") as file:
+                    if (start := file.read(4)) == PARQUET:
+                        rows += pq.read_metadata(file).num_rows
+                    else:
+                        rows += Path(path).stat().st_size // (PACKED_ROW_BYTES if start[:2] == GZIP else ROW_BYTES)
+        except (OSError, ValueError):
+            continue
+    return rows
+
+
+def whole_table(name: str, files: Sequence[File], known: Collection[str], encoding: str | None) -> Table:
+    tables = [_of_folder(read_table(file.path, "events", known, encoding), file, name) for file in _filled(files)]
+    if len(tables) == 1:
+        return tables[0]
+    shapes = [(file, shape_of(table)) for file, table in zip(_filled(files), tables, strict=True)]
+    shape = common_shape(shapes)
+    return joined([conformed(table, shape) for table in tables])
+
+
+def pieces(
+    name: str, files: Sequence[File], known: Collection[str], encoding: str | None
+) -> Iterator[tuple[File, Table]]:
+    """At least one for each file. None holds on to its text: to point at a line, the file is read again."""
+    for file in _filled(files):
+        read = partial(_pieces_of, file.path, known, encoding)
+        for number, piece in enumerate(read()):
+            piece = replace(piece, locate=partial(_place, read, number), origins=None)
+            yield file, _of_folder(piece, file, name)
+
+
+def shape_of(table: Table) -> Table:
+    """Its columns, without any row."""
+    return replace(table, frame=pl.DataFrame(schema=table.frame.schema), origins=None)
+
+
+def common_shape(shapes: Sequence[tuple[File, Table]]) -> Table:
+    """The columns that all files have. One whose type differs among them becomes text, unless a wider type holds it."""
+    (first_file, first), types = shapes[0], {}
+    for file, shape in shapes:
+        if set(shape.frame.columns) != set(first.frame.columns):
+            raise InputError(
+                f"{first.name}: {file.label} has the columns {listing(shape.frame.columns)}, but {first_file.label} "
+                f"has {listing(first.frame.columns)}. Move one away, or name the events with a pattern: 'events-*.csv'."
+            )
+    for header in first.frame.columns:
+        found = list(dict.fromkeys(shape.frame.schema[header] for _, shape in shapes))
+        found = [dtype for dtype in found if dtype != pl.Null] or found
+        if len(found) == 1 or any(dtype.is_nested() for dtype in found):
+            types[header] = found[0]
+        elif all(dtype.is_integer() and dtype != pl.UInt64 for dtype in found):
+            types[header] = pl.Int64()
+        elif all(dtype in (pl.Datetime, pl.Date) for dtype in found):
+            types[header] = pl.Datetime("us")
+        else:
+            types[header] = pl.String()
+    notes = list(dict.fromkeys(note for _, shape in shapes for note in shape.notes))
+    return Table(first.name, pl.DataFrame(schema=types), all(shape.typed for _, shape in shapes), notes=notes)
+
+
+def conformed(table: Table, shape: Table) -> Table:
+    def column(header: str, dtype: pl.DataType) -> pl.Series:
+        own = table.frame[header]
+        if dtype == pl.String and own.dtype.is_numeric():
+            return key_column(table, header)
+        if dtype == pl.String and table.typed and not shape.typed:
+            return table.text(header)
+        return own.cast(dtype, strict=False)
+
+    with refusing(table.name, "one table"):
+        frame = pl.DataFrame([column(header, dtype) for header, dtype in shape.frame.schema.items()])
+    return replace(table, frame=frame, typed=shape.typed, notes=shape.notes)
+
+
+def joined(tables: Sequence[Table]) -> Table:
+    """Tables of one shape, one below the other."""
+    starts, shapes = [0, *accumulate(map(len, tables))], [replace(t, frame=pl.DataFrame()) for t in tables]
+
+    def locate(row: int) -> str:
+        at = bisect_right(starts, row) - 1
+        return shapes[at].place(row - starts[at])
+
+    return replace(tables[0], frame=pl.concat([table.frame for table in tables]), locate=locate, origins=None)
+
+
+def _filled(files: Sequence[File]) -> Sequence[File]:
+    """Spark writes a file of no bytes for a part without rows."""
+    paths = [Path(file.path) for file in files]
+    return [
+        f for f, path in zip(files, paths, strict=True) if f.label and path.exists() and path.stat().st_size
+    ] or files[:1]
+
+
+def _of_folder(table: Table, file: File, name: str) -> Table:
+    if not file.label:
+        return table
+    # The day in a folder's name adds nothing to the times in its files.
+    taken = {plain(header) for header in table.frame.columns}
+    taken |= _TIMES if taken & _TIMES - {"time"} else set()
+    more = [pl.lit(value, pl.String).alias(key) for key, value in file.partitions.items() if plain(key) not in taken]
+    locate = table.locate
+    return replace(
+        table, name=name, frame=table.frame.with_columns(more), locate=lambda row: f"{file.label}, {locate(row)}"
+    )
+
+
+def _place(read: Callable[[], Iterator[Table]], number: int, row: int) -> str:
+    return next(islice(read(), number, None)).place(row)
+
+
+def _pieces_of(name: str, known: Collection[str], encoding: str | None) -> Iterator[Table]:
+    head = next(_blocks(name, HEAD_BYTES), b"")
+    layout = movielens_layout(head)
+    with opening(name), Path(name).expanduser().open("rb") as file:
+        is_parquet = file.read(4) == PARQUET
+    if is_parquet:
+        yield from _parquet_pieces(name)
+        return
+    code = encoding or ("latin-1" if layout else "utf-8")
+    # In UTF-16 a line does not end with a byte of its own.
+    if head.startswith((PARQUET, *WORKBOOKS)) or b"\0" in head or is_json(name, text := decode(name, head, code)):
+        table = read_table(name, "events", known, encoding)
+        for first in range(0, max(1, len(table)), PIECE_ROWS):
+            rows = np.arange(first, min(first + PIECE_ROWS, len(table)))
+            origins = rows if table.origins is None else table.origins[rows]
+            yield replace(table, frame=table.frame.slice(first, PIECE_ROWS), origins=origins)
+    else:
+        yield from _text_pieces(name, layout or find_layout(name, text, known), code)
+
+
+def _parquet_pieces(name: str) -> Iterator[Table]:
+    import pyarrow.parquet as pq
+
+    with refusing(name, _DAMAGED), Path(name).expanduser().open("rb") as file:
+        parquet, first = pq.ParquetFile(file, pre_buffer=False, buffer_size=2**20), 0
+        for batch in parquet.iter_batches(PIECE_ROWS, use_threads=False):
+            yield replace(typed_table(name, pl.DataFrame(batch)), origins=first + np.arange(len(batch)))
+            first += len(batch)
+        if not first:
+            yield typed_table(name, pl.DataFrame(parquet.schema_arrow.empty_table()))
+
+
+def _text_pieces(name: str, layout: Layout, encoding: str) -> Iterator[Table]:
+    """Cut between rows, and so never within a quoted value of several lines."""
+    mark = re.escape(layout.separator[-1])
+    opens = rf"(?:(?<![^{mark}\n])|(?<=[{mark}\n] ))"  # elsewhere, a quotation mark is a character like any other
+    whole_rows = re.compile(rf'(?:(?:[^"\n]++|{opens}"(?:[^"]++|"")*+"|(?!{opens})")*+\n)*+')
+    text, read, to_skip = "", 0, layout.skipped_lines
+    for block in _blocks(name, PIECE_ROWS * ROW_BYTES):
+        more = decode(name, block, encoding, read + 1)
+        lines = more.count("\n")
+        text, read, to_skip = text + body_of(more, to_skip), read + lines, max(0, to_skip - lines)
+        rows = whole_rows.match(text) if layout.quote and '"' in text else None
+        end = len(text) if rows is None or len(text) - rows.end() > HEAD_BYTES else rows.end()
+        body, text = text[:end], text[end:]
+        if body:
+            yield read_body(name, body, layout)
+            layout = replace(layout, skipped_lines=layout.skipped_lines + body.count("\n"))
+    yield read_body(name, text, layout)
+
+
+def _blocks(name: str, size: int) -> Iterator[bytes]:
+    """Whole lines, of about `size` bytes together."""
+    with opening(name), Path(name).expanduser().open("rb") as raw:
+        file = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(GZIP) else raw
+        while block := file.read(size):
+            yield block + file.readline(HEAD_BYTES) if block.startswith(PARQUET) else block + file.readline()
