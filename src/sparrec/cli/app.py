@@ -18,6 +18,7 @@ from sparrec.cli.demo import demo
 from sparrec.cli.evaluate import evaluate
 from sparrec.cli.explain import explain
 from sparrec.cli.export import export
+from sparrec.cli.index import index
 from sparrec.cli.inspect import inspect
 from sparrec.cli.output import tell
 from sparrec.cli.recommend import recommend
@@ -74,6 +75,7 @@ for command in (
     evaluate,
     compare,
     tune,
+    index,
     export,
     serve,
     simulate,

@@ -1,6 +1,5 @@
 """The wanted members of a zip, tar or 7z archive, unpacked into a temporary folder."""
 
-import shutil
 import tarfile
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -10,6 +9,7 @@ from typing import IO
 
 from sparrec.datasets.files import File, damaged, refusing_damage
 from sparrec.errors import InputError
+from sparrec.io.limits import check_unpacked
 
 _ZIP, _SEVEN_ZIP = b"PK", b"7z\xbc\xaf\x27\x1c"
 _CHUNK = 1 << 20
@@ -26,13 +26,16 @@ def unpack(archive: File, patterns: Sequence[str], scratch: Path) -> list[File] 
         return None
     members = _zip_members if head.startswith(_ZIP) else _tar_members
     found: list[File] = []
+    unpacked, packed = 0, archive.path.stat().st_size
     with refusing_damage(archive):
         for name, content in members(archive):
             # Copies are numbered, so that no name in an archive decides where anything is written.
             file = File(f"{archive.place}/{name}", folder / str(len(found)))
             if file.fits(*patterns):
                 with file.path.open("wb") as copy:
-                    shutil.copyfileobj(content, copy, _CHUNK)
+                    while chunk := content.read(_CHUNK):
+                        check_unpacked(archive.place, unpacked := unpacked + len(chunk), packed)
+                        copy.write(chunk)
                 found.append(file)
     return found
 
@@ -74,8 +77,10 @@ def _unpack_seven_zip(archive: File, patterns: Sequence[str], folder: Path) -> l
             with py7zr.SevenZipFile(archive.path) as opened:
                 members = {name: File(f"{archive.place}/{name}", folder / name) for name in opened.getnames()}
                 wanted = {name: file for name, file in members.items() if file.fits(*patterns)}
+                unpacked = sum(member.uncompressed for member in opened.list())
+                check_unpacked(archive.place, unpacked, archive.path.stat().st_size)
                 opened.extract(folder, list(wanted))
-        except (OSError, MemoryError):
+        except (InputError, OSError, MemoryError):
             raise
         except Exception as error:  # each of its codecs has errors of its own
             raise damaged(archive, error) from None

@@ -24,6 +24,7 @@ TARGETS = ("next", "future")
 ALL, VALUED = "all", "valued"
 VARIETY = ("coverage", "novelty", "popularity_bias")
 POPULAR_SHARE = 0.2  # of the items that have events
+LONGEST_LIST = 10_000  # every place of every list is marked, even past the end of the catalogue
 
 
 def split_log(log: EventLog, name: str = "auto", share: float = 0.1) -> Split:
@@ -46,6 +47,8 @@ def list_lengths(k: int | Iterable[int]) -> list[int]:
     lengths: list[Any] = several(k)
     if not lengths or not all(isinstance(n, Integral) and not isinstance(n, bool) and int(n) > 0 for n in lengths):
         raise InputError(f"k must be a whole number of 1 or more, or several of them. It is {k!r}.")
+    if max(lengths) > LONGEST_LIST:
+        raise InputError(f"Lists are scored up to a limit of k={LONGEST_LIST:,}. It is {max(lengths):,}.")
     return list(dict.fromkeys(map(int, lengths)))
 
 

@@ -2,20 +2,22 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 import torch
 
 from sparrec.data import EventLog, Queries
 from sparrec.errors import InputError
-from sparrec.models.abilities import FindsAudience
+from sparrec.models.abilities import FindsAudience, HasVectors
 from sparrec.models.audience import audiences, no_audience
 from sparrec.models.diversity import Limits, Lists
+from sparrec.models.index import Index
 from sparrec.models.knowledge import Knowledge
 from sparrec.models.new_items import Placing
 from sparrec.progress import showing
 from sparrec.ranking.lists import Mask, Pairs, Ranked
+from sparrec.ranking.search import Search
 from sparrec.ranking.top import FixedRanking, top_k
 
 SCORES_AT_ONCE = 2**22
@@ -26,6 +28,7 @@ MAX_ROWS = 500_000_000  # in one answer
 class Answering:
     name: ClassVar[str]
     _knowledge: Knowledge | None
+    index: Index | None = None
 
     @property
     def knowledge(self) -> Knowledge:
@@ -64,7 +67,7 @@ class Answering:
         `hidden` stands in for what `seen` would hide.
         """
         knowledge = self.knowledge
-        allowed = knowledge.known if allowed is None else knowledge.known & allowed
+        allowed = knowledge.known if allowed is None else knowledge.known_of(allowed)
         k = min(k, len(allowed))
         if len(queries) * k > MAX_ROWS:
             raise InputError(f"That is more than {MAX_ROWS:,} rows. Ask for fewer users at a time, or a smaller k.")
@@ -87,6 +90,12 @@ class Answering:
                 advance(first / max(1, len(order)), f"{first + len(rows):,} of {len(order):,} lists")
         return ranked, lengths == 0
 
+    def top(self, queries: Queries, mask: Mask, k: int) -> Ranked:
+        """`rank`, by way of the index if there is one."""
+        if self.index is None or mask.candidates is not None:
+            return self.rank(queries, mask, k)
+        return self.rank_by_index(self.index.lists, queries, mask, k)
+
     @torch.no_grad()
     def find_audience(
         self, items: np.ndarray, k: int, *, cap: int | None = None, seen: str = "auto", progress: bool = False
@@ -104,13 +113,19 @@ class Answering:
         model._knowledge = knowledge
         if len(knowledge.known) > knowledge.fitted_on:
             model.take_in(Placing(knowledge))
+            model.index = self.index and self.index.following(model)
+        return model
+
+    def _indexed(self, recall: float, progress: bool) -> Self:
+        model = copy.copy(self)
+        model.index = Index.build(self, recall, progress) if self.ranks_by_vectors else None
         return model
 
     def _popular(self, mask: Mask) -> Lists:
         return lambda rows, k: self.fallback.top(mask[rows], len(rows), k)
 
     def _personal(self, states: Queries, mask: Mask) -> Lists:
-        return lambda rows, k: self.rank(
+        return lambda rows, k: self.top(
             *((states, mask) if len(rows) == len(states) else (states[rows], mask[rows])), k
         )
 
@@ -130,6 +145,20 @@ class Answering:
         for first in range(0, len(queries), step):
             rows = np.arange(first, min(first + step, len(queries)))
             ranked[rows] = top_k(self.scores(queries[rows]), mask[rows], k)
+        return ranked
+
+    @property
+    def ranks_by_vectors(self) -> bool:
+        """Whether it `HasVectors` whose products give its order, so that an index can stand in for `rank`."""
+        return False
+
+    def rank_by_index(self, search: Search, queries: Queries, mask: Mask, k: int) -> Ranked:
+        vectors = cast(HasVectors, self).query_vectors(queries).cpu().float().numpy()
+        ranked, aimed = Ranked.empty(len(queries), k), vectors.any(1)
+        if len(rows := np.flatnonzero(aimed)):
+            ranked[rows] = search.top(vectors[rows], mask[rows], k)
+        if len(rows := np.flatnonzero(~aimed)):  # all products are 0, and only the method knows how it breaks ties
+            ranked[rows] = self.rank(queries[rows], mask[rows], k)
         return ranked
 
     def scores(self, queries: Queries) -> torch.Tensor:

@@ -20,6 +20,7 @@ from sparrec.io.merge import merged
 from sparrec.io.stored_log import log_from_tree, log_to_tree
 from sparrec.models.answering import SCORES_AT_ONCE as SCORES_AT_ONCE
 from sparrec.models.doors import Doors
+from sparrec.models.index import Index
 from sparrec.models.knowledge import Knowledge
 from sparrec.models.warm import carried
 from sparrec.ranking.lists import Pairs
@@ -104,7 +105,9 @@ class Recommender(Doors, ABC, Generic[SettingsT]):
                 self.follow(start_from)
                 log, self._fresh = merged(start_from.log, log)
                 _check_merged(log, self._fresh)
-            self.settings, self.record = self.adapt(log), []
+                if any(part.index for part in start_from.parts):
+                    notify("Training moves the item vectors, so the new model has no index. Run `sparrec index` on it.")
+            self.settings, self.record, self.index = self.adapt(log), [], None
             self.study(log, run, on_trial, validation)
             self.earlier = self._fresh = None
             if log.served is not None:  # a recorded list is no part of anyone's history
@@ -171,6 +174,7 @@ class Recommender(Doors, ABC, Generic[SettingsT]):
             "repeat_share": self.log.repeat_share,
             "fitted_on": self.knowledge.fitted_on,
             "learned": self.learned(),
+            "indexes": [part.index and part.index.to_tree() for part in self.parts],
         }
         write_archive(path, "model", tree)
 
@@ -181,6 +185,8 @@ class Recommender(Doors, ABC, Generic[SettingsT]):
         model.record = [PhaseRecord(**phase) for phase in tree["record"]]
         model._knowledge = Knowledge(log_from_tree(tree["log"]), tree["repeat_share"], tree.get("fitted_on"))
         model.restore(tree["learned"])
+        for part, index in zip(model.parts, tree.get("indexes", ()), strict=False):
+            part.index = Index.from_tree(index, part)
         return model
 
     # What a method supplies. It finds its events in `self.knowledge.state`.

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from numbers import Real
 from typing import Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from sparrec.models.abilities import FindsAudience
 from sparrec.models.answering import Answering
 from sparrec.models.audience import matched, no_audience
 from sparrec.models.filters import allowed_items, check_count, several
+from sparrec.models.index import RECALL
 from sparrec.models.new_items import knowing
 from sparrec.models.preferences import preferred
 from sparrec.models.related import FALLBACK, Kind, related
@@ -154,6 +156,21 @@ class Doors(Answering):
     ) -> Self:
         """A copy that also recommends these items, placed by their columns. Nothing is trained."""
         return self._with(knowing(self.knowledge, items, images, progress)[0])
+
+    def with_index(self, *, recall: float = RECALL, progress: bool = False) -> Self:
+        """A copy whose `recommend` and `similar` search an approximate index, which is saved with it.
+
+        The search goes as deep as it must to find `recall` of the exact top 10, on a sample of users and of items.
+        """
+        if isinstance(recall, bool) or not isinstance(recall, Real) or not 0 < float(recall) <= 1:
+            raise InputError(f"recall must be a share above 0 and up to 1, such as {RECALL}. It is {recall!r}.")
+        self.knowledge  # noqa: B018 (an untrained model says so)
+        if not any(part.ranks_by_vectors for part in self.parts):
+            raise InputError(
+                f"This {self.name} model does not rank by the product of two vectors, so an index cannot serve it. "
+                "Use it as it is, or train one that does, such as sasrec, cog4rec or als."
+            )
+        return self._indexed(recall, progress)
 
     def audience(
         self,

@@ -25,17 +25,40 @@ def check_count(name: str, count: object) -> None:
 
 
 def allowed_items(catalog: Catalog, where: Mapping[str, object], block: object) -> np.ndarray:
-    """An item must match one of the values of each column in `where`, and not be in `block`."""
+    """An item must match one of the values of each column in `where`, and not be in `block`. Never change the result."""
+    blocked = several(block)
+    if not where and not blocked:
+        if catalog not in _EVERYTHING:
+            _EVERYTHING[catalog] = np.ones(len(catalog), dtype=bool)
+            _EVERYTHING[catalog].flags.writeable = False
+        return _EVERYTHING[catalog]
     allowed = np.ones(len(catalog), dtype=bool)
     for name, values in where.items():
         column, matches = Column.named(catalog, name), np.zeros(len(catalog), dtype=bool)
         for value in several(values):
             matches[column.having(value)] = True
         allowed &= matches
-    if blocked := several(block):
+    if blocked:
         rows = catalog.ids.find(keys_of(blocked))
         allowed[rows[rows >= 0]] = False
+    allowed.flags.writeable = False
     return allowed
+
+
+class Within:
+    """Narrows masks to some items. A read-only mask that comes again, like that of no filter, costs nothing."""
+
+    def __init__(self, items: np.ndarray) -> None:
+        self._items = items
+        self._last = (items, items)
+
+    def __call__(self, allowed: np.ndarray) -> np.ndarray:
+        if allowed.flags.writeable:
+            return self._items & allowed
+        if (last := self._last)[0] is not allowed:
+            last = self._last = (allowed, self._items & allowed)
+            last[1].flags.writeable = False
+        return last[1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +112,7 @@ class Column:
             raise InputError(f"The item column {self.name!r} holds numbers. Filter it by a number.") from None
 
 
+_EVERYTHING: WeakKeyDictionary[Catalog, np.ndarray] = WeakKeyDictionary()
 _COLUMNS: WeakKeyDictionary[Catalog, dict[str, Column]] = WeakKeyDictionary()
 
 

@@ -14,6 +14,7 @@ from sparrec.data.ragged import offsets_of
 from sparrec.errors import unknown
 from sparrec.io.events import read_like
 from sparrec.io.tables import Source
+from sparrec.models.filters import Within
 from sparrec.ranking.lists import Pairs
 from sparrec.ranking.top import FixedRanking
 
@@ -28,6 +29,7 @@ class Knowledge:
         self.kept: dict[str, Any] | None = None  # what `keep` has made, from when the weights no longer change
         self.repeats_matter = (log.repeat_share if repeat_share is None else repeat_share) >= REPEATS_MATTER_FROM
         self.known = log.catalog.listed | (np.bincount(log.items, minlength=len(log.catalog)) > 0)
+        self.known_of = Within(self.known)
         self._own = self._narrow(log)
         self._last = (log, *self._own)
 
@@ -63,6 +65,7 @@ class Knowledge:
         wider, more = copy.copy(self), (0, len(catalog) - len(self.known))
         wider.log, wider.counts = self.log.with_catalog(catalog), np.pad(self.counts, more)
         wider.known, wider.activity = catalog.listed | np.pad(self.known, more), self.activity
+        wider.known_of = Within(wider.known)
         wider.fallback = FixedRanking(np.pad(self.fallback.scores, more))
         wider._own = (wider.log if self.state is self.log else self.state.with_catalog(catalog), self._own[1])
         wider._last = (wider.log, *wider._own)

@@ -2,6 +2,7 @@
 
 import os
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sparrec.errors import InputError, unknown
@@ -58,11 +59,16 @@ def model_class(name: str) -> "type[Recommender[Any]]":
 def load(path: str | os.PathLike[str]) -> "Recommender[Any]":
     """Opens a saved model, on the CPU. Nothing in the file is ever run."""
     from sparrec.io.archive import read_archive
+    from sparrec.models.declared import WeightsWithin, check_answers
 
     tree = read_archive(path, "model")
     try:
-        return model_class(tree["model"]).from_tree(tree)
-    except (InputError, LookupError, TypeError, RuntimeError) as error:
+        kind = model_class(tree["model"])
+        with WeightsWithin(Path(path).stat().st_size):
+            model = kind.from_tree(tree)
+        check_answers(model)
+        return model
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RuntimeError) as error:
         raise InputError(
             f"{path} is damaged, or comes from a newer release: upgrade sparrec, or train anew. ({error})"
         ) from error

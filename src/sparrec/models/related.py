@@ -15,9 +15,11 @@ from sparrec.errors import InputError
 from sparrec.models.abilities import HasVectors
 from sparrec.models.answering import MAX_ROWS, SCORES_AT_ONCE, Answering
 from sparrec.models.diversity import Limits, Lists
+from sparrec.models.filters import Within
 from sparrec.models.knowledge import Knowledge
 from sparrec.progress import showing
 from sparrec.ranking.lists import Mask, Pairs, Ranked
+from sparrec.ranking.search import Search
 from sparrec.ranking.top import top_k
 
 Kind = Literal["similar", "together"]
@@ -31,17 +33,19 @@ FALLBACK = "popularity"
 class Relation(Protocol):
     present: np.ndarray  # for each item, whether it has any relatives
 
-    def scores(self, items: np.ndarray) -> Tensor:
-        """A new `items` × catalogue tensor, with minus infinity for those that are no relatives."""
+    def top(self, items: np.ndarray, allowed: np.ndarray, k: int) -> Ranked:
+        """The closest allowed relatives of each of these items."""
 
 
 class Cosines:
-    def __init__(self, vectors: Tensor, placed: np.ndarray) -> None:
-        self.units = functional.normalize(vectors.detach().cpu().float())
-        self.present = placed & self.units.any(1).numpy()
+    def __init__(self, units: Tensor, placed: np.ndarray, search: Search | None) -> None:
+        self.units, self.search = units, search
+        self.present = placed & units.any(1).numpy()
+        self._present_of = Within(self.present)
 
-    def scores(self, items: np.ndarray) -> Tensor:
-        return self.units[items] @ self.units.T
+    def top(self, items: np.ndarray, allowed: np.ndarray, k: int) -> Ranked:
+        asked, mask = self.units[items], _without(items, self._present_of(allowed))
+        return self.search.top(asked.numpy(), mask, k) if self.search else top_k(asked @ self.units.T, mask, k)
 
 
 class Company:
@@ -56,10 +60,10 @@ class Company:
         self.groups = self.members.T.tocsr()
         self.present = np.diff(self.groups.indptr) > 0
 
-    def scores(self, items: np.ndarray) -> Tensor:
+    def top(self, items: np.ndarray, allowed: np.ndarray, k: int) -> Ranked:
         shared = (self.groups[items] @ self.members).toarray()
         scores = shared / (self.roots[items, None] * self.roots + DOUBT)
-        return torch.from_numpy(np.where(shared > 0, scores, -np.inf))
+        return top_k(torch.from_numpy(np.where(shared > 0, scores, -np.inf)), _without(items, allowed), k)
 
 
 _RELATIONS: WeakKeyDictionary[Answering, tuple[Knowledge, dict[str, Relation | None]]] = WeakKeyDictionary()
@@ -75,7 +79,8 @@ def related(
     progress: bool,
 ) -> tuple[Ranked, np.ndarray]:
     """The lists for these rows of the catalogue, or unknown items, and the basis of each."""
-    k, allowed, limits = min(k, len(allowed)), allowed & model.knowledge.known, Limits.of(model.log.catalog, at_most)
+    k, allowed = min(k, len(allowed)), model.knowledge.known_of(allowed)
+    limits = Limits.of(model.log.catalog, at_most)
     if len(items) * k > MAX_ROWS:
         raise InputError(f"That is more than {MAX_ROWS:,} rows. Ask for fewer items at a time, or a smaller k.")
     ranked, bases = Ranked.empty(len(items), k), np.full(len(items), FALLBACK, dtype=object)
@@ -87,7 +92,7 @@ def related(
     def lists(basis: str, asked: np.ndarray) -> Lists:
         if (ties := _relation(model, basis)) is None:
             return lambda rows, depth: model.fallback.top(_without(asked[rows], allowed), len(rows), depth)
-        return lambda rows, depth: top_k(ties.scores(asked[rows]), _without(asked[rows], allowed & ties.present), depth)
+        return lambda rows, depth: ties.top(asked[rows], allowed, depth)
 
     step = max(8, SCORES_AT_ONCE // len(allowed))
     with showing("Ranking", progress) as advance:
@@ -115,8 +120,12 @@ def _relation(model: Answering, basis: str) -> Relation | None:
 
 
 def _cosines(model: Answering) -> Cosines | None:
-    part = model.part_with(HasVectors)
-    return part and Cosines(part.item_vectors(), part.placed(np.arange(len(model.log.catalog))))
+    if (part := model.part_with(HasVectors)) is None:
+        return None
+    placed = part.placed(np.arange(len(model.log.catalog)))
+    if part.index:
+        return Cosines(torch.from_numpy(part.index.similar.vectors), placed, part.index.similar)
+    return Cosines(functional.normalize(part.item_vectors().detach().cpu().float()), placed, None)
 
 
 def _company(log: EventLog, basis: str) -> Company:

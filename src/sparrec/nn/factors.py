@@ -31,7 +31,8 @@ class Factors(nn.Module):
         self.bias = float(bias)
 
     def of_users(self, items: Tensor, counts: Tensor) -> Tensor:
-        return self._scaled(self._sums(self.history(), items, counts), counts)
+        places = torch.arange(len(items), device=items.device)  # only these items' vectors are made
+        return self._scaled(self._sums(self.history(items), places, counts), counts)
 
     def of_likes(self, likes: Likes) -> Tensor:
         """For each like, its user's vector without it, or the item would give itself away."""

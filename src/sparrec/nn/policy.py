@@ -107,13 +107,17 @@ class Policy(nn.Module):
 
     def latest(self, windows: Windows, lengths: Tensor) -> Outlook:
         """After the last event of rows that hold one window each. Records no gradient."""
-        if self._tables is None:
-            self._tables = (table := self.tower(), self.similarity.items(table))
-        table, outputs = self._tables
+        table, outputs = self.tables()
         vectors = functional.embedding(windows.items, table)
         states = self.encoder.last(self._inputs(vectors, windows), windows.positions, lengths - 1)
         places = torch.arange(len(lengths), device=lengths.device) * windows.items.shape[1] + lengths - 1
         return self._outlook(windows, places, states, vectors, outputs)
+
+    def tables(self) -> tuple[Tensor, Tensor]:
+        """All items' vectors, as inputs and as outputs. They are kept, so that a request does not make them again."""
+        if self._tables is None:
+            self._tables = (table := self.tower(), self.similarity.items(table))
+        return self._tables
 
     def train(self, mode: bool = True) -> Self:
         self._tables = None  # weights change only between two calls of this

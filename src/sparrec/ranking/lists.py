@@ -66,6 +66,13 @@ class Ranked:
     def __setitem__(self, rows: np.ndarray, lists: "Ranked") -> None:
         self.items[rows], self.scores[rows] = lists.items, lists.scores
 
+    def put(self, row: int, items: np.ndarray, scores: np.ndarray) -> None:
+        """Fills one empty list with the best of these different items."""
+        k = self.items.shape[1]
+        best = np.argpartition(-scores, k)[:k] if len(items) > k else np.arange(len(items))
+        best = best[np.argsort(-scores[best], kind="stable")]
+        self.items[row, : len(best)], self.scores[row, : len(best)] = items[best], scores[best]
+
 
 def _keys(pairs: Pairs) -> np.ndarray:
     return pairs.rows.astype(np.int64) << 32 | pairs.items

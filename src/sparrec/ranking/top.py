@@ -38,8 +38,8 @@ class FixedRanking:
     def top(self, mask: Mask, queries: int, k: int) -> Ranked:
         if mask.candidates is not None:
             return top_of_pairs(mask.candidates, self.scores[mask.candidates.items], mask, queries, k)
-        order = self.order[mask.allowed[self.order]]
         hidden = np.bincount(mask.hidden.rows, minlength=queries) if mask.hidden else np.zeros(queries, dtype=np.int64)
+        order = self._leading(mask.allowed, k + int(hidden.max(initial=0)))
         depths = np.minimum(k + hidden, len(order))
         ranked = Ranked.empty(queries, k)
         for part in np.array_split(np.arange(queries), 1 + depths.sum() // _PAIRS_AT_ONCE):
@@ -47,6 +47,13 @@ class FixedRanking:
             items = order[np.arange(len(rows)) - np.searchsorted(rows, rows)]
             ranked[part] = top_of_pairs(Pairs(rows, items), self.scores[items], mask[part], len(part), k)
         return ranked
+
+    def _leading(self, allowed: np.ndarray, count: int) -> np.ndarray:
+        """At least the first `count` allowed items, or all of them."""
+        head = self.order[:count]
+        while np.count_nonzero(kept := allowed[head]) < count and len(head) < len(self.order):
+            head = self.order[: 8 * len(head)]
+        return head[kept]
 
 
 def take_turns(preferences: list[np.ndarray]) -> Ranked:

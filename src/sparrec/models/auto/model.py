@@ -107,14 +107,14 @@ class Auto(Recommender[AutoSettings]):
         """Ranks are taken before any filter, so that a filter never reorders a list. The leader fills what is left."""
         leader = self.parts[0]
         if len(self.members) == 1:
-            return leader.rank(queries, mask, k)
+            return leader.top(queries, mask, k)
         unfiltered, depth = Mask(self.knowledge.known, mask.hidden), min(DEPTH, len(mask.allowed))
-        lists = {name: member.rank(queries, unfiltered, depth).items for name, member in self.members.items()}
+        lists = {name: member.top(queries, unfiltered, depth).items for name, member in self.members.items()}
         pairs, scores = fused(lists, self.weights)
         ranked = top_of_pairs(pairs, scores, mask, len(queries), k)
         if len(short := np.flatnonzero(ranked.items[:, -1] == EMPTY)):
             ranked[short] = _filled(
-                ranked.items[short], ranked.scores[short], leader.rank(queries[short], mask[short], k)
+                ranked.items[short], ranked.scores[short], leader.top(queries[short], mask[short], k)
             )
         return ranked
 
@@ -126,6 +126,11 @@ class Auto(Recommender[AutoSettings]):
         model = copy.copy(self)
         model._knowledge = knowledge
         model.members = {name: member._with(knowledge) for name, member in self.members.items()}
+        return model
+
+    def _indexed(self, recall: float, progress: bool) -> Self:
+        model = copy.copy(self)
+        model.members = {name: member._indexed(recall, progress) for name, member in self.members.items()}
         return model
 
     def learned(self) -> dict[str, Any]:

@@ -40,6 +40,7 @@ class ALS(Recommender[ALSSettings], VectorAudience):
     top_n = True
     relative_scores = False
     factors: np.ndarray
+    _gram: tuple[np.ndarray, np.ndarray] | None = None  # some factors, and `gram_of` them
 
     def learn(self, run: Run, validate: Validate | None) -> None:
         likes = liked_matrix(Queries.whole(self.knowledge.state))
@@ -67,11 +68,18 @@ class ALS(Recommender[ALSSettings], VectorAudience):
                     break
 
     def query_vectors(self, queries: Queries) -> torch.Tensor:
-        s, fitted_on = self.settings, self.knowledge.fitted_on
-        return torch.from_numpy(least_squares(liked_matrix(queries), self.factors, s.confidence, s.l2, fitted_on))
+        s, factors = self.settings, self.factors
+        if self._gram is None or self._gram[0] is not factors:
+            # Later items count only where they are liked, as nobody has had the chance to pass them by.
+            self._gram = factors, gram_of(factors[: self.knowledge.fitted_on])
+        return torch.from_numpy(least_squares(liked_matrix(queries), factors, s.confidence, s.l2, self._gram[1]))
 
     def item_vectors(self) -> torch.Tensor:
         return torch.from_numpy(self.factors)
+
+    @property
+    def ranks_by_vectors(self) -> bool:
+        return True
 
     def scores(self, queries: Queries) -> torch.Tensor:
         ties = 1e-4 * torch.from_numpy(self.knowledge.fallback.scores).float()
@@ -87,15 +95,24 @@ class ALS(Recommender[ALSSettings], VectorAudience):
         self.factors = learned["factors"]
 
 
+def gram_of(factors: np.ndarray) -> np.ndarray:
+    precise = factors.astype(np.float64)
+    return precise.T @ precise
+
+
 def least_squares(
-    likes: sparse.csr_array, factors: np.ndarray, confidence: float, l2: float, fitted_on: int | None = None
+    likes: sparse.csr_array, factors: np.ndarray, confidence: float, l2: float, gram: np.ndarray | None = None
 ) -> np.ndarray:
     """For each row of 0s and 1s, the x that minimises Σ (1 + confidence·like)·(like − x·factor)² + l2·|x|².
 
-    Factors after the first `fitted_on` count only where they are liked, as nobody has had the chance to pass them by.
+    With the `gram` of the factors at hand, only the liked ones are read.
     """
-    factors, dim = factors.astype(np.float64), factors.shape[1]
-    shared = factors[:fitted_on].T @ factors[:fitted_on] + l2 * np.eye(dim)
+    dim = factors.shape[1]
+    shared = (gram_of(factors) if gram is None else gram) + l2 * np.eye(dim)
+    if likes.nnz < len(factors):
+        met, columns = np.unique(likes.indices, return_inverse=True)
+        likes, factors = sparse.csr_array((likes.data, columns, likes.indptr), (likes.shape[0], len(met))), factors[met]
+    factors = factors.astype(np.float64)
     solved = (1 + confidence) * (likes @ factors)
     step = max(1, SCORES_AT_ONCE // dim**2)
     for first in range(0, len(solved), step):

@@ -79,6 +79,10 @@ class FactorModel(OneNetwork[FactorSettingsT], VectorAudience):
     def item_vectors(self) -> Tensor:
         return self.network.factors.target().detach()
 
+    @property
+    def ranks_by_vectors(self) -> bool:
+        return True
+
     def scores(self, queries: Queries) -> Tensor:
         return self.query_vectors(queries) @ self.item_vectors().T
 

@@ -78,6 +78,10 @@ class ForNewItems(Recommender[SettingsT]):
         everyone = Queries.whole(self.knowledge.state)
         return lambda rows: lambda users: self.pair_scores(everyone[users], rows).T.contiguous()
 
+    @property
+    def ranks_by_vectors(self) -> bool:
+        return False  # popularity has a say in `scores`
+
     def scores(self, queries: Queries) -> Tensor:
         """Items with the same attributes would tie. The more popular comes first, by under 1% of its score."""
         scores = self.pair_scores(queries, np.arange(len(self.log.catalog)))

@@ -53,7 +53,7 @@ class LongShortModel(OneNetwork[LongShortSettingsT], VectorAudience):
         if not (log.in_state & (log.times < moment)).any():
             raise InputError(f"The model knows no event from before {time}. Name a later time.")
         model._knowledge = Knowledge(log.select(log.times < moment), log.repeat_share, self.knowledge.fitted_on)
-        model.moment = moment
+        model.moment, model.index = moment, None  # the item vectors follow the time
         model.settle()
         return model
 
@@ -150,6 +150,10 @@ class LongShortModel(OneNetwork[LongShortSettingsT], VectorAudience):
     def query_vectors(self, queries: Queries) -> Tensor:
         histories = move_data_to_device(self.timeline.histories(queries, self.moment), self.device)
         return self.network.of_users(histories, self._everyone.to(self.device)).joined().cpu()
+
+    @property
+    def ranks_by_vectors(self) -> bool:
+        return not self.settings.candidates
 
     def rank(self, queries: Queries, mask: Mask, k: int) -> Ranked:
         ranked, step = Ranked.empty(len(queries), k), max(8, SCORES_AT_ONCE // len(mask.allowed))

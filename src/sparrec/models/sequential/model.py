@@ -17,6 +17,7 @@ from sparrec.models.audience import VectorAudience
 from sparrec.models.base import SCORES_AT_ONCE, Validate
 from sparrec.models.new_items import Placing
 from sparrec.models.sequential.batches import Batching, latest_windows, padded_width
+from sparrec.models.sequential.indexed import indexed_top
 from sparrec.models.sequential.negatives import NegativeSampler
 from sparrec.models.sequential.neighbours import Neighbours
 from sparrec.models.sequential.objective import Likelihood
@@ -33,7 +34,8 @@ from sparrec.nn.repeats import RepeatHead
 from sparrec.nn.tower import ItemFeatures, ItemTower
 from sparrec.nn.transformer import Transformer
 from sparrec.nn.windows import Windows
-from sparrec.ranking.lists import Mask, Ranked
+from sparrec.ranking.lists import Mask, Pairs, Ranked
+from sparrec.ranking.search import Search
 from sparrec.ranking.top import top_k
 from sparrec.training.phase import Phase
 from sparrec.training.randomness import own_randomness
@@ -67,14 +69,9 @@ class Sequential(Trained[SettingsT], VectorAudience):
 
     def item_scores(self, outlook: Outlook, queries: Queries) -> Tensor:
         """The logarithm of every item's score at these queries' states."""
-        omitted, known, device = None, None, outlook.states.device
-        if self.settings.omit_seen:
-            rows, events = queries.events()
-            omitted = [torch.as_tensor(part, device=device) for part in (rows, queries.log.items[events])]
-        if self.neighbours is not None and (share := self.settings.neighbours):
-            rows, items, chances = self.neighbours.near(queries)
-            known = [torch.as_tensor(part, device=device) for part in (rows, items, share * chances)]
-        return outlook.log_chances(omitted, known)
+        omitted, move = self._omitted(queries), partial(torch.as_tensor, device=outlook.states.device)
+        known = self._lent(queries)
+        return outlook.log_chances(omitted and [move(omitted.rows), move(omitted.items)], known and [*map(move, known)])
 
     def partner_rate(self) -> float:
         """The learning rate of the objective's own networks."""
@@ -140,6 +137,18 @@ class Sequential(Trained[SettingsT], VectorAudience):
                 ranked[rows] = top_k(self.item_scores(outlook, queries[rows]), mask[rows], k)
         return Ranked(ranked.items, np.exp(ranked.scores))
 
+    @property
+    def ranks_by_vectors(self) -> bool:
+        return True
+
+    @torch.inference_mode()
+    def rank_by_index(self, search: Search, queries: Queries, mask: Mask, k: int) -> Ranked:
+        ranked = Ranked.empty(len(queries), k)
+        for rows, outlook in self._outlooks(queries):
+            part = queries[rows]
+            ranked[rows] = indexed_top(search, outlook, self._omitted(part), self._lent(part), mask[rows], k)
+        return Ranked(ranked.items, np.exp(ranked.scores))
+
     @torch.inference_mode()
     def query_vectors(self, queries: Queries) -> Tensor:
         """For histories that are not empty. Times an item's vector, it gives the logit of an item not yet met."""
@@ -150,7 +159,7 @@ class Sequential(Trained[SettingsT], VectorAudience):
 
     @torch.inference_mode()
     def item_vectors(self) -> Tensor:
-        return self.policy.similarity.items(self.policy.tower()).detach().float().cpu()
+        return self.policy.tables()[1].detach().float().cpu()
 
     def take_in(self, placing: Placing) -> None:
         self.restore(self.learned() | self.widened(placing))
@@ -179,6 +188,19 @@ class Sequential(Trained[SettingsT], VectorAudience):
             self.policy = self._build(ItemFeatures(**learned["features"])).eval()
         load_weights(self.policy, learned["weights"])
         self.neighbours = learned["neighbours"] and Neighbours(**learned["neighbours"])
+
+    def _omitted(self, queries: Queries) -> Pairs | None:
+        if not self.settings.omit_seen:
+            return None
+        rows, events = queries.events()
+        return Pairs(rows, queries.log.items[events])
+
+    def _lent(self, queries: Queries) -> list[np.ndarray] | None:
+        """Queries, items, and the chances that the neighbours give them."""
+        if self.neighbours is None or not (share := self.settings.neighbours):
+            return None
+        rows, items, chances = self.neighbours.near(queries)
+        return [rows, items, share * chances]
 
     def _count_neighbours(self) -> None:
         self.neighbours = None if self.settings.neighbours == 0 else Neighbours.of(self.knowledge.state)

@@ -91,6 +91,10 @@ class QLearner(Sequential[QSettingsT]):
         inherit(self.twins, self.earlier and self.earlier.twins)
         return self.objective_type(self.policy, self.settings, self.twins)
 
+    @property
+    def ranks_by_vectors(self) -> bool:
+        return self.settings.rank_by == "likelihood"
+
     def item_scores(self, outlook: Outlook, queries: Queries) -> Tensor:
         if self.settings.rank_by == "likelihood":
             return super().item_scores(outlook, queries)
