@@ -50,9 +50,17 @@ def movielens_layout(content: bytes) -> Layout | None:
 
 def read_delimited(name: str, text: str, known: Collection[str], layout: Layout | None = None) -> Table:
     check_lines(name, text)
-    layout = layout or _find_layout(name, text, known)
+    layout = layout or find_layout(name, text, known)
+    return read_body(name, body_of(text, layout.skipped_lines), layout)
+
+
+def body_of(text: str, skipped_lines: int) -> str:
+    return "".join(text.split("\n", skipped_lines)[skipped_lines:])
+
+
+def read_body(name: str, body: str, layout: Layout) -> Table:
+    """Rows without a header, which follow the lines that the layout skips."""
     check_columns(name, len(layout.headers))
-    body = "".join(text.split("\n", layout.skipped_lines)[layout.skipped_lines :])
     # A row of nothing but padding becomes an empty line, so that its width does not matter.
     body = re.sub(rf"\n[ \t\xa0\x1a{re.escape(layout.separator)}]+(?=\n|\Z)", "\n", f"\n{body}")[1:]
 
@@ -65,7 +73,7 @@ def read_delimited(name: str, text: str, known: Collection[str], layout: Layout 
     return replace(table, frame=_join_genres(frame) if layout is _U_ITEM else frame)
 
 
-def _find_layout(name: str, text: str, known: Collection[str]) -> Layout:
+def find_layout(name: str, text: str, known: Collection[str]) -> Layout:
     """The separator that gives a header with the most known names or, failing that, the most regular rows."""
     best, best_score = None, (-1, 0, 0)
     for separator in SEPARATORS:

@@ -23,12 +23,12 @@ _CHUNK = 2**20
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"\n'))
 
 
-def check_lines(name: str, text: str) -> None:
+def check_lines(name: str, text: str, first_line: int = 1) -> None:
     start = 0
     while len(text) - start > LINE_BYTES:
         end = text.rfind("\n", start, start + LINE_BYTES + 1)
         if end < 0:
-            raise long_line(name, text.count("\n", 0, start) + 1)
+            raise long_line(name, text.count("\n", 0, start) + first_line)
         start = end + 1
 
 

@@ -50,23 +50,33 @@ def read_table(source: Source, what: str, known: Collection[str], encoding: str 
     layout = movielens_layout(content)
     text = decode(name, content, encoding or ("latin-1" if layout else "utf-8"))
     del content
-    if Path(name).suffix.lower() in (".jsonl", ".ndjson") or re.match(r'\s*(\[\s*)?\{\s*["}]|\s*\[\s*\]\s*$', text):
-        return _read_json(name, text)
-    return read_delimited(name, text, known, layout)
+    return read_json(name, text) if is_json(name, text) else read_delimited(name, text, known, layout)
+
+
+def is_json(name: str, text: str) -> bool:
+    looks_so = re.match(r'\s*(\[\s*)?\{\s*["}]|\s*\[\s*\]\s*$', text)
+    return bool(looks_so) or Path(name).suffix.lower() in (".jsonl", ".ndjson")
 
 
 def _read_bytes(path: str | os.PathLike[str]) -> bytes:
     name = os.fspath(path)
-    if re.match(r"[\w+]{2,}:/.*(:.*@|password=)", name):  # no message may repeat it
-        raise InputError("A file is needed here, not a URL.")
-    if os.path.isdir(name):  # noqa: PTH112 (unlike Path.is_dir, it never raises)
-        raise InputError(f"{name} is a folder. Name a file in it.")
-    try:
+    with opening(name):
         content = Path(name).expanduser().read_bytes()
         if not content.startswith(GZIP):
             return content
         packed = BytesIO(content)
         return b"".join(limits.unpacking(name, gzip.GzipFile(fileobj=packed), packed.tell))
+
+
+@contextmanager
+def opening(name: str) -> Iterator[None]:
+    """Says in plain words why a file could not be read."""
+    if re.match(r"[\w+]{2,}:/.*(:.*@|password=)", name):  # no message may repeat it
+        raise InputError("A file is needed here, not a URL.")
+    if os.path.isdir(name):  # noqa: PTH112 (unlike Path.is_dir, it never raises)
+        raise InputError(f"{name} is a folder. Name a file in it.")
+    try:
+        yield
     except InputError:
         raise
     except FileNotFoundError:
@@ -77,7 +87,7 @@ def _read_bytes(path: str | os.PathLike[str]) -> bytes:
         raise InputError(f"{name} cannot be opened: {getattr(error, 'strerror', None) or error}.") from None
 
 
-def decode(name: str, content: bytes, encoding: str) -> str:
+def decode(name: str, content: bytes, encoding: str, first_line: int = 1) -> str:
     """The text of a file, without a byte-order mark and with one kind of line end."""
     remedy = (
         "Name the file's encoding, such as --encoding cp1252 or --encoding utf-16. "
@@ -88,10 +98,10 @@ def decode(name: str, content: bytes, encoding: str) -> str:
     except LookupError:
         raise InputError(f"Unknown --encoding {encoding!r}. Usual ones are utf-8, cp1252 and utf-16.") from None
     except UnicodeError as error:
-        line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        line = content.count(b"\n", 0, getattr(error, "start", 0)) + first_line
         raise InputError(f"{name}, line {line}: this is not {encoding} text. {remedy}") from None
     if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
+        line = text.count("\n", 0, text.index("\0")) + first_line
         raise InputError(f"{name}, line {line}: a NUL character has no place in {encoding} text. {remedy}")
     return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
 
@@ -166,9 +176,9 @@ def column_of(header: str, values: list[Any]) -> pl.Series:
     )
 
 
-def _read_json(name: str, text: str) -> Table:
+def read_json(name: str, text: str, first_line: int = 1) -> Table:
     def lines() -> Iterator[tuple[int, str]]:
-        return ((number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip())
+        return ((number, line) for number, line in enumerate(text.split("\n"), first_line) if line.strip())
 
     if not text.strip():
         raise InputError(f"{name} is empty.")
@@ -176,7 +186,7 @@ def _read_json(name: str, text: str) -> Table:
     if text.lstrip().startswith("["):
         with refusing(name, "JSON"):
             return typed_table(name, _frame_of(json.loads(text), f"content of {name}"))
-    limits.check_lines(name, text)
+    limits.check_lines(name, text, first_line)
     with refusing(name, "JSON Lines"):
         frame = _read_ndjson_exactly(name, text)
         if frame is None:  # Python's parser is slower, but it names the line, and takes NaN and mixed types
