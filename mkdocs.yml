@@ -49,6 +49,7 @@ nav:
       - speed.md
   - Look it up:
       - commands.md
+      - limits.md
       - reference/options.md
       - reference/python.md
       - reference/settings.md
