@@ -8,14 +8,14 @@ import threading
 import time
 from contextlib import contextmanager
 
-import httpx
+import httpx2
 
 from sparrec.server import running
 from sparrec.server.app import create_app
 from sparrec.server.service import Service
 
 
-class Client(httpx.Client):
+class Client(httpx2.Client):
     def __init__(self, url, service=None):
         super().__init__(base_url=url, trust_env=False, verify=False, timeout=60)  # no certificates to load
         self.url, self.service = url, service

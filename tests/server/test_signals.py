@@ -8,7 +8,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
-import httpx
+import httpx2
 import pytest
 from serving import command, until
 
@@ -26,7 +26,7 @@ def write_until_killed(client, numbers, acknowledged):
     for number in numbers:
         try:
             client.ok("events", events=batch(number))
-        except httpx.TransportError:
+        except httpx2.TransportError:
             return number
         acknowledged.append(number)
     raise AssertionError
