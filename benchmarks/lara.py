@@ -37,6 +37,7 @@ ABLATIONS = {
 FORMS = {"lara": {}, "paper": {"preset": "paper"}}
 SEEDS, SEED_RANGE = 5, 0.01
 USERS, NEW_ITEMS, OLD_ITEMS = 1_000_000, 1000, 5000
+WIDTH = 64  # of the bare product. LARA's profiles are far wider, and would make an easy yardstick.
 
 
 def one_run(data: Path, data_set: str, runs: Path, entry: Entry, seed: int) -> "AudienceComparison":
@@ -137,7 +138,7 @@ def ask_large(path: str) -> dict[str, Any]:
     model.audience(new, K)
     first = time.perf_counter() - began
     later = median_seconds(lambda items: model.audience(items, K), [new] * 3, 30)
-    return {"first": first, "later": later, "width": model.item_vectors().shape[1]}
+    return {"first": first, "later": later}
 
 
 def bare(users: int, width: int) -> dict[str, Any]:
@@ -158,8 +159,8 @@ def speed(options: Any, model: str = "lara", users: int = USERS) -> str:
     path = str(bench.folder / f"{name}.sparrec")
     bench.take(OURS, f"{name}-train", "lara.train_large", model=model, users=users, path=path)
     ours = bench.take(OURS, f"{name}-audience", "lara.ask_large", path=path)
-    floor = bench.take(OURS, f"{name}-bare", "lara.bare", users=users, width=ours["width"])["seconds"]
-    rows = [{"Run": f"The bare product and top-{K}, {ours['width']} wide", "Time": duration(floor)}]
+    floor = bench.take(OURS, f"{name}-bare", "lara.bare", users=users, width=WIDTH)["seconds"]
+    rows = [{"Run": f"The bare product and top-{K}, {WIDTH} wide", "Time": duration(floor)}]
     for label, seconds in (("First call after loading", ours["first"]), ("Later calls", ours["later"])):
         ratio = against(f"{figure(seconds / floor)}× (limit 2)", seconds <= 2 * floor)
         rows.append({"Run": label, "Time": duration(seconds), "Ratio": ratio})
