@@ -150,7 +150,7 @@ def test_a_bad_file_gets_a_message_naming_it_and_the_cause(name, file):
 
 
 def test_what_is_no_file_or_table_gets_a_message(tmp_path, file):
-    file(CLEAN)
+    file(CLEAN, "notes.md")
     for source, message in [(tmp_path, "folder"), (tmp_path / "*.csv", "does not exist"), (42, "must be a path")]:
         with pytest.raises(InputError, match=message):
             read(source)

@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 
 Events = Annotated[
     str,  # a Path would drop a slash of a URL
-    Argument(metavar="EVENTS", help="The event log: CSV or other text, Parquet, JSON Lines, Excel, or a store's URL."),
+    Argument(
+        metavar="EVENTS",
+        help="The event log: CSV or other text, Parquet, JSON Lines, Excel, a folder or pattern, or a store's URL.",
+    ),
 ]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file that `sparrec train` wrote.")]
 Items = Annotated[Path | None, Option(metavar="FILE", help="One row for each item, with any columns that describe it.")]

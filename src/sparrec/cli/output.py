@@ -78,17 +78,28 @@ def show(*parts: "RenderableType") -> None:
 
 def deliver(frame: "pl.DataFrame", out: Path | None, as_json: bool, draw: Callable[[], None]) -> None:
     """To a file, as JSON, drawn on a terminal, or as CSV in a pipe."""
-    from sparrec.io.write import write_table
+    deliver_batches([frame], out, as_json, draw)
+
+
+def deliver_batches(
+    frames: Iterable["pl.DataFrame"], out: Path | None, as_json: bool, draw: Callable[[], None]
+) -> None:
+    """Likewise for one table in several frames, each of which is written before the next is made."""
+    from sparrec.io.write import csv_text, write_batches
 
     if out is not None:
-        write_table(frame, out)
-        tell(f"Wrote {len(frame):,} rows to {out}.")
+        tell(f"Wrote {write_batches(frames, out):,} rows to {out}.")
     elif as_json:
-        print(frame.write_json())
+        opened = False
+        for frame in filter(len, frames):
+            sys.stdout.write(("," if opened else "[") + frame.write_json()[1:-1])
+            opened = True
+        print("]" if opened else "[]")
     elif on_terminal():
         draw()
     else:
-        print_csv(frame)
+        for number, frame in enumerate(frames):
+            sys.stdout.write(csv_text(frame, header=not number))
 
 
 def print_csv(frame: "pl.DataFrame") -> None:

@@ -1,12 +1,13 @@
 """`sparrec recommend`."""
 
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from sparrec.cli.options import AsJson, ModelFile, Reading, Seen, pairs, reads_events, refuse_overwriting
-from sparrec.cli.output import deliver, show, table, tell, tell_reading
+from sparrec.cli.output import deliver_batches, on_terminal, show, table, tell, tell_reading
 from sparrec.errors import InputError
 from sparrec.models.registry import load
 
@@ -66,9 +67,33 @@ def recommend(
     catalog = recommender.log.catalog
     log = read_history(history, recommender.log, reading)
     tell_unknown_blocks(block, catalog)
-    lists = recommender.recommend(named, k, history=log, preferences=preferences, seen=seen, progress=True, **filters)
-    tell_fallbacks(lists)
-    deliver(lists, out, as_json, lambda: show_lists("Recommendations", lists, catalog))
+    asked = {"history": log, "seen": seen, **filters}
+    if preferences:
+        batches = iter([recommender.recommend(named, k, preferences=preferences, **asked)])
+    else:
+        # On a terminal, a bar would be drawn across JSON as that is written.
+        batches = recommender.recommend_batches(named, k, progress=not (as_json and on_terminal()), **asked)
+    batches = _telling_fallbacks(batches)
+    deliver_batches(batches, out, as_json, lambda: _show_first(batches, catalog))
+
+
+def _telling_fallbacks(batches: Iterable["pl.DataFrame"]) -> Iterator["pl.DataFrame"]:
+    count = fallbacks = 0
+    for lists in batches:
+        firsts = lists.filter(rank=1)["fallback"]
+        count, fallbacks = count + len(firsts), fallbacks + int(firsts.sum())
+        yield lists
+    _tell_counts(count, fallbacks)
+
+
+def _show_first(batches: Iterable["pl.DataFrame"], catalog: "Catalog") -> None:
+    import polars as pl
+
+    first, rows = [], 0
+    for lists in batches:
+        first += [lists] * (rows < ROWS_ON_TERMINAL)
+        rows += len(lists)
+    show_lists("Recommendations", pl.concat(first), catalog, rows)
 
 
 def check_out(out: Path | None, as_json: bool, *inputs: Path | None) -> None:
@@ -125,7 +150,10 @@ def tell_unknown_blocks(block: list[str] | None, catalog: "Catalog") -> None:
 
 
 def tell_fallbacks(lists: "pl.DataFrame") -> None:
-    count, fallbacks = lists["user_id"].n_unique(), lists.filter("fallback")["user_id"].n_unique()
+    _tell_counts(lists["user_id"].n_unique(), lists.filter("fallback")["user_id"].n_unique())
+
+
+def _tell_counts(count: int, fallbacks: int) -> None:
     if not count:
         tell("No item is left to recommend. Loosen --where, --block or --seen.")
     if fallbacks:
@@ -145,8 +173,9 @@ def with_titles(frame: "pl.DataFrame", catalog: "Catalog") -> "pl.DataFrame":
     return frame.clone().insert_column(frame.get_column_index("item_id") + 1, column)
 
 
-def show_lists(title: str, lists: "pl.DataFrame", catalog: "Catalog | None" = None) -> None:
-    shown = lists.head(ROWS_ON_TERMINAL)
+def show_lists(title: str, lists: "pl.DataFrame", catalog: "Catalog | None" = None, total: int = 0) -> None:
+    """`total` is the number of rows, where `lists` has only the first."""
+    shown, total = lists.head(ROWS_ON_TERMINAL), max(total, len(lists))
     shown = shown if catalog is None else with_titles(shown, catalog)
     rows = [
         row | {"score": "" if row["score"] is None else f"{row['score']:.4g}", "fallback": "yes" * row["fallback"]}
@@ -154,5 +183,5 @@ def show_lists(title: str, lists: "pl.DataFrame", catalog: "Catalog | None" = No
     ]
     headers = [name for name in shown.columns if name != "fallback" or shown["fallback"].any()]
     show(table(title, headers, ([row[name] for name in headers] for row in rows)))
-    if len(shown) < len(lists):
-        tell(f"These are the first {len(shown):,} of {len(lists):,} rows. For all of them, add --out FILE or a pipe.")
+    if len(shown) < total:
+        tell(f"These are the first {len(shown):,} of {total:,} rows. For all of them, add --out FILE or a pipe.")

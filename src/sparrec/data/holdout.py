@@ -12,6 +12,7 @@ SHARE = 0.2
 MAX_EVENTS = 50_000
 MAX_USERS = 10_000
 MAX_CASES = 10_000  # in each half
+MAX_SCORES, LEAST_CASES = 2_000_000_000, 1_000  # each case scores every item, so a vast catalogue gets fewer
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,4 +48,5 @@ def _halve(split: Split, free: np.ndarray, rng: np.random.Generator) -> Holdout 
     if len(users) < 2 or not split.train.in_state.any():
         return None
     validation, test = (cases[np.isin(cases.queries.users, half)] for half in (users[::2], users[1::2]))
-    return Holdout(split, validation.sample(MAX_CASES, rng), test.sample(MAX_CASES, rng))
+    most = min(MAX_CASES, max(LEAST_CASES, MAX_SCORES // len(split.log.catalog)))
+    return Holdout(split, validation.sample(most, rng), test.sample(most, rng))

@@ -3,14 +3,15 @@
 import copy
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from sparrec.data.catalog import Catalog, Numbers
 from sparrec.data.event_types import EventType
 from sparrec.data.ids import Ids
-from sparrec.data.ragged import offsets_of, run_starts
+from sparrec.data.mapped import selected
+from sparrec.data.ragged import marks_before, offsets_of, row_blocks, run_starts
 from sparrec.data.reading import ReadOptions, ReadReport
 
 SECOND = 1_000_000  # times are whole microseconds since 1970, in UTC
@@ -63,15 +64,23 @@ class EventLog:
     def values(self) -> np.ndarray:
         return np.array([kind.value for kind in self.event_types], dtype=np.float32)[self.kinds]
 
+    @property
+    def valued(self) -> np.ndarray:
+        """`values > 0`, in a quarter of the memory."""
+        return np.array([kind.value > 0 for kind in self.event_types], dtype=bool)[self.kinds]
+
     @cached_property
     def revenues(self) -> np.ndarray | None:
         """Price times quantity for each purchase, and NaN for other events. None if no purchase has a price.
 
         The items' `price` column stands in where an event has no price of its own.
         """
+        columns = [column for name, column in self.catalog.attributes.items() if name.lower() == "price"]
+        if self.prices is None and not columns:
+            return None
         prices = np.full(len(self), np.nan) if self.prices is None else self.prices.astype(np.float64)
-        for name, column in self.catalog.attributes.items():
-            if name.lower() == "price" and isinstance(column, Numbers):
+        for column in columns:
+            if isinstance(column, Numbers):
                 listed = np.append(column.values, np.nan).take(self.items, mode="clip")
                 prices = np.where(np.isnan(prices), listed, prices)
         amounts = prices if self.quantities is None else prices * np.nan_to_num(self.quantities, nan=1)
@@ -110,19 +119,22 @@ class EventLog:
     @cached_property
     def earlier(self) -> np.ndarray:
         """For each event, the position of the same user's last event on that item, or -1."""
-        pairs = self.owners.astype(np.int64) << 32 | self.items
-        order = np.argsort(pairs, kind="stable")
-        again = pairs[order[1:]] == pairs[order[:-1]]
+        later, before = _repeats(self.owners, self.items)
         earlier = np.full(len(self), -1, dtype=np.int64)
-        earlier[order[1:][again]] = order[:-1][again]
+        earlier[later] = before
         return earlier
 
     @cached_property
     def repeat_share(self) -> float:
         """The share of events on an item that the user had met in an earlier basket, skips and returns aside."""
-        state = self.select(self.in_state)
-        repeats = (state.earlier >= 0) & (state.baskets[state.earlier] != state.baskets)
-        return float(repeats.mean()) if len(state) else 0.0
+        repeats, lengths = 0, self.lengths
+        for first, end in row_blocks(self.offsets):
+            block = slice(self.offsets[first], self.offsets[end])
+            kept = self.in_state[block]
+            owners, baskets = np.repeat(np.arange(first, end), lengths[first:end])[kept], self.baskets[block][kept]
+            later, before = _repeats(owners, self.items[block][kept])
+            repeats += int(np.count_nonzero(baskets[later] != baskets[before]))
+        return repeats / max(1, int(np.count_nonzero(self.in_state)))
 
     def numbered_like(self, other: "EventLog") -> Self:
         """With the other log's catalogue and event types. What that lacks is numbered after its own."""
@@ -174,5 +186,15 @@ class EventLog:
         if keep.all():
             return self
         arrays = {column.name: getattr(self, column.name) for column in fields(self) if column.name != "offsets"}
-        kept = {name: array[keep] for name, array in arrays.items() if isinstance(array, np.ndarray)}
-        return replace(self, offsets=offsets_of(keep)[self.offsets], **kept)
+        kept: dict[str, Any] = {
+            name: selected(array, keep) for name, array in arrays.items() if isinstance(array, np.ndarray)
+        }
+        return replace(self, offsets=marks_before(keep)[self.offsets].astype(np.int64), **kept)
+
+
+def _repeats(owners: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each event on an item that its user has met, and that user's last event on it before."""
+    pairs = owners.astype(np.int64) << 32 | items
+    order = np.argsort(pairs, kind="stable")
+    again = pairs[order[1:]] == pairs[order[:-1]]
+    return order[1:][again], order[:-1][again]

@@ -6,7 +6,10 @@ from tempfile import TemporaryFile, gettempdir
 
 import numpy as np
 
+from sparrec.data.ragged import blocks
 from sparrec.errors import InputError
+
+MAPPED_FROM = 2_000_000  # entries
 
 
 class Spool:
@@ -32,6 +35,16 @@ class Spool:
             self._file.close()
 
 
+def selected(array: np.ndarray, keep: np.ndarray) -> np.ndarray:
+    """`array[keep]`, on disk if it is long."""
+    if len(array) < MAPPED_FROM or np.count_nonzero(keep) < MAPPED_FROM:
+        return array[keep]
+    spool = Spool(array.dtype)
+    for block in blocks(len(array)):
+        spool.add(array[block][keep[block]])
+    return spool.array()
+
+
 @contextmanager
 def temporary_space() -> Iterator[None]:
     try:
@@ -39,5 +52,5 @@ def temporary_space() -> Iterator[None]:
     except OSError as error:
         raise InputError(
             f"A large log needs temporary files, and {gettempdir()} cannot take them: {error.strerror or error}. "
-            "Set the environment variable TMPDIR to a folder with about 70 bytes of room for each event."
+            "Set the environment variable TMPDIR to a folder with about 100 bytes of room for each event."
         ) from error

@@ -1,11 +1,13 @@
 """Refusing work that cannot fit in memory, before the system ends it without a word."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from sparrec.errors import InputError
 
 VARIABLE = "SPARREC_MEMORY_GB"
+EVENT_BYTES = 8  # that any fitting keeps in memory, beside the arrays on disk
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -22,6 +24,15 @@ def capacity() -> float:
         if os.access(path, os.R_OK) and (limit := path.read_text().strip()).isdecimal():
             limits.append(int(limit))
     return min(limits)
+
+
+def require_room_for(name: str, events: int, needs: Mapping[str, float]) -> None:
+    """For fitting a model. `needs` are the least bytes that each setting, such as `dim=64`, costs."""
+    remedies = {f"Lower {setting}, with --set {setting.partition('=')[0]}=N.": size for setting, size in needs.items()}
+    remedies["Name fewer files, or leave some events out with --ignore-event."] = events * EVENT_BYTES
+    require_memory(
+        sum(remedies.values()), f"Training {name} on {events:,} events", max(remedies, key=remedies.__getitem__)
+    )
 
 
 def require_memory(needed: float, work: str, remedy: str) -> None:

@@ -38,15 +38,20 @@ def row_blocks(offsets: np.ndarray) -> list[tuple[int, int]]:
     return list(pairwise([0, *cuts[cuts < len(offsets) - 1].tolist(), len(offsets) - 1]))
 
 
-def count_before(marks: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    """`offsets_of(marks)[positions]`, for positions in rising order."""
-    counts, total = np.zeros(len(positions), dtype=np.int64), 0
+def marks_before(marks: np.ndarray) -> np.ndarray:
+    """`offsets_of(marks)` in 32 bits, and without the copy of all marks that `np.cumsum` would make."""
+    counts = np.zeros(len(marks) + 1, dtype=np.int32)
     for block in blocks(len(marks)):
-        within = slice(*np.searchsorted(positions, [block.start, block.stop], side="right"))
-        running = offsets_of(marks[block])
-        counts[within] = total + running[positions[within] - block.start]
-        total += running[-1]
+        counts[1:][block] = counts[block.start] + np.cumsum(marks[block], dtype=np.int32)
     return counts
+
+
+def looked_up(table: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`table[rows]`, with the table's last entry for any row past its end. `take` would copy `rows` at 8 bytes each."""
+    found = np.empty(rows.shape, dtype=table.dtype)
+    for block in blocks(len(rows)):
+        found[block] = table.take(rows[block], mode="clip")
+    return found
 
 
 def tally(rows: np.ndarray, size: int, marks: np.ndarray | None = None) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 
 from sparrec.data.log import EventLog
 from sparrec.data.queries import Queries
-from sparrec.data.ragged import offsets_of, run_starts, spans
+from sparrec.data.ragged import blocks, marks_before, offsets_of, run_starts, spans
 from sparrec.errors import InputError
 
 
@@ -69,7 +69,7 @@ class Split:
         cases = self._cases(log.baskets)
         if first_events:
             return cases
-        in_state = offsets_of(log.in_state)
+        in_state = marks_before(log.in_state)
         return cases[in_state[cases.queries.ends] > in_state[cases.queries.starts]]
 
     def futures(self, relevant: np.ndarray | None = None) -> Cases:
@@ -81,7 +81,7 @@ class Split:
         answers = np.flatnonzero(self.held & (log.in_state if relevant is None else relevant))
         firsts = np.flatnonzero(run_starts(groups[answers]))
         ends = np.searchsorted(groups, groups[answers[firsts]])
-        queries = Queries(log, log.owners[ends].astype(np.int64), ends)
+        queries = Queries(log, np.searchsorted(log.offsets, ends, side="right") - 1, ends)
         return Cases(queries, np.append(firsts, len(answers)), answers)
 
 
@@ -90,11 +90,22 @@ def by_time(log: EventLog, share: float = 0.1, cut: int | None = None) -> Split:
     if log.times is None:
         raise InputError("A split by time needs a timestamp column. Use the split 'last' or 'user' instead.")
     check_share(share)
-    times = log.times[np.searchsorted(log.baskets, log.baskets)]
     if cut is None:
+        times = _basket_times(log.times, log.baskets)
         # Events that share the time of the cut stay together, and something must be left to learn from.
-        cut = max(int(np.quantile(times, 1 - share, method="higher")), int(times.min()) + 1)
-    return Split(log, times >= cut, "time")
+        cut = max(int(times.min()) + 1, int(np.quantile(times, 1 - share, method="higher", overwrite_input=True)))
+        del times
+    return Split(log, _basket_times(log.times, log.baskets) >= cut, "time")
+
+
+def _basket_times(times: np.ndarray, baskets: np.ndarray) -> np.ndarray:
+    """For each event, when its basket began."""
+    began = np.empty_like(times)
+    for block in blocks(len(times)):
+        firsts = np.flatnonzero(run_starts(baskets[block]))
+        lengths = np.diff(firsts, append=len(baskets[block]))
+        began[block] = np.repeat(times[np.searchsorted(baskets, baskets[block][firsts])], lengths)
+    return began
 
 
 def by_last_event(log: EventLog, users: np.ndarray | None = None) -> Split:
@@ -103,9 +114,9 @@ def by_last_event(log: EventLog, users: np.ndarray | None = None) -> Split:
     users = np.arange(len(log.users)) if users is None else users
     users = users[state.lengths[users] > 0]
     first, last = state.baskets[state.offsets[users]], state.baskets[state.offsets[users + 1] - 1]
-    held_from = np.full(len(log.users), np.iinfo(np.int64).max)
+    held_from = np.full(len(log.users), np.iinfo(log.baskets.dtype).max, dtype=log.baskets.dtype)
     held_from[users[first < last]] = last[first < last]
-    return Split(log, log.baskets >= held_from[log.owners], "last")
+    return Split(log, log.baskets >= np.repeat(held_from, log.lengths), "last")
 
 
 def by_user(log: EventLog, share: float = 0.1, seed: int = 0) -> Split:

@@ -33,7 +33,7 @@ from sparrec.io.options import check_options
 from sparrec.io.pieces import pieces, rough_rows, whole_table
 from sparrec.io.rows import ANONYMOUS, parse_rows
 from sparrec.io.table import Table
-from sparrec.io.tables import Source, read_table
+from sparrec.io.tables import Source
 from sparrec.io.urls import is_url, require_databases
 
 ColumnsOf = Callable[[Table], Mapping[str, str]]  # the user's choices of columns that hold for a table
@@ -192,8 +192,6 @@ def _events_table(events: Source, options: ReadOptions, query: str | None, impre
         table = read_query(str(events), query)
     elif query is not None:
         raise InputError("--query reads from a database. Give its URL for the events, such as sqlite:///shop.db.")
-    elif isinstance(events, str | os.PathLike):
-        table = whole_table(os.fspath(events), files_of(events), known, options.encoding)
     else:
-        table = read_table(events, "events", known, options.encoding)
+        table = whole_table(events, "events", known, options.encoding)
     return with_time(table, options)

@@ -11,9 +11,10 @@ from sparrec.errors import InputError
 from sparrec.io.attributes import attribute_name, read_attribute, take
 from sparrec.io.columns import ITEM_ROLES, assign_roles, check_roles, known_headers, matching, missing_column, plain
 from sparrec.io.keys import Coded, dtype_name, encode, key_column
+from sparrec.io.pieces import whole_table
 from sparrec.io.rows import Rows
 from sparrec.io.table import Table
-from sparrec.io.tables import Source, read_table
+from sparrec.io.tables import Source
 
 ID_ROLE = "items.item_id"
 
@@ -66,7 +67,7 @@ def build_catalog(
 
 def items_table(source: Source, options: ReadOptions, strict: bool = True) -> tuple[Table, ItemsReport]:
     """One row for each item that is wanted. Unless `strict`, a column that the options name may be absent."""
-    table = read_table(source, "items", known_headers(ITEM_ROLES, options.columns), options.encoding)
+    table = whole_table(source, "items", known_headers(ITEM_ROLES, options.columns), options.encoding)
     headers = table.frame.columns
     if not headers:
         raise InputError(f"{table.name} is empty.")

@@ -5,23 +5,39 @@ import os
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from io import BufferedIOBase
 from itertools import accumulate, islice
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
+from sparrec.data.memory import require_memory
 from sparrec.errors import InputError
+from sparrec.io import limits
 from sparrec.io.columns import listing, plain
 from sparrec.io.delimited import Layout, body_of, find_layout, movielens_layout, read_body
-from sparrec.io.files import File
+from sparrec.io.files import File, files_of
 from sparrec.io.keys import key_column
 from sparrec.io.table import Table
-from sparrec.io.tables import GZIP, PARQUET, WORKBOOKS, decode, is_json, opening, read_table, refusing, typed_table
+from sparrec.io.tables import (
+    GZIP,
+    PARQUET,
+    WORKBOOKS,
+    Source,
+    decode,
+    is_json,
+    opening,
+    read_json,
+    read_table,
+    refusing,
+    typed_table,
+)
 
-PIECE_ROWS = 500_000
+PIECE_ROWS, PIECE_CELLS = 500_000, 20_000_000
 ROW_BYTES, PACKED_ROW_BYTES = 32, 8  # usual for text, and for text in gzip
 HEAD_BYTES = 2**22  # enough for the rows in which a header is looked for, and for the longest row
 _DAMAGED = "Parquet. It may be cut short or damaged"
@@ -46,12 +62,15 @@ def rough_rows(files: Sequence[File]) -> int:
     return rows
 
 
-def whole_table(name: str, files: Sequence[File], known: Collection[str], encoding: str | None) -> Table:
-    tables = [_of_folder(read_table(file.path, "events", known, encoding), file, name) for file in _filled(files)]
+def whole_table(source: Source, what: str, known: Collection[str], encoding: str | None) -> Table:
+    """`read_table`, which also takes a folder or a pattern."""
+    if not isinstance(source, str | os.PathLike):
+        return read_table(source, what, known, encoding)
+    name, files = os.fspath(source), _filled(files_of(source))
+    tables = [_of_folder(read_table(file.path, what, known, encoding), file, name) for file in files]
     if len(tables) == 1:
         return tables[0]
-    shapes = [(file, shape_of(table)) for file, table in zip(_filled(files), tables, strict=True)]
-    shape = common_shape(shapes)
+    shape = common_shape([(file, shape_of(table)) for file, table in zip(files, tables, strict=True)])
     return joined([conformed(table, shape) for table in tables])
 
 
@@ -74,14 +93,18 @@ def shape_of(table: Table) -> Table:
 def common_shape(shapes: Sequence[tuple[File, Table]]) -> Table:
     """The columns that all files have. One whose type differs among them becomes text, unless a wider type holds it."""
     (first_file, first), types = shapes[0], {}
+    headers: dict[File, dict[str, None]] = {}  # a piece of JSON Lines may lack a field that its file has
     for file, shape in shapes:
-        if set(shape.frame.columns) != set(first.frame.columns):
+        headers.setdefault(file, {}).update(dict.fromkeys(shape.frame.columns))
+    for file, own in headers.items():
+        if own != headers[first_file]:
             raise InputError(
-                f"{first.name}: {file.label} has the columns {listing(shape.frame.columns)}, but {first_file.label} "
-                f"has {listing(first.frame.columns)}. Move one away, or name the events with a pattern: 'events-*.csv'."
+                f"{first.name}: {file.label} has the columns {listing(list(own))}, but {first_file.label} "
+                f"has {listing(list(headers[first_file]))}. Move one away, or name the files with a pattern: 'part-*'."
             )
-    for header in first.frame.columns:
-        found = list(dict.fromkeys(shape.frame.schema[header] for _, shape in shapes))
+    schemas = [shape.frame.schema for _, shape in shapes]
+    for header in headers[first_file]:
+        found = list(dict.fromkeys(schema.get(header, pl.Null()) for schema in schemas))
         found = [dtype for dtype in found if dtype != pl.Null] or found
         if len(found) == 1 or any(dtype.is_nested() for dtype in found):
             types[header] = found[0]
@@ -97,6 +120,8 @@ def common_shape(shapes: Sequence[tuple[File, Table]]) -> Table:
 
 def conformed(table: Table, shape: Table) -> Table:
     def column(header: str, dtype: pl.DataType) -> pl.Series:
+        if header not in table.frame.columns:
+            return pl.Series(header, dtype=dtype).clear(len(table))
         own = table.frame[header]
         if dtype == pl.String and own.dtype.is_numeric():
             return key_column(table, header)
@@ -146,31 +171,42 @@ def _place(read: Callable[[], Iterator[Table]], number: int, row: int) -> str:
 
 
 def _pieces_of(name: str, known: Collection[str], encoding: str | None) -> Iterator[Table]:
-    head = next(_blocks(name, HEAD_BYTES), b"")
+    with _unpacked(name) as (file, raw):
+        head, packed = file.read(HEAD_BYTES), file is not raw
+    if head.startswith(PARQUET) and not packed:
+        return _parquet_pieces(name)
+    head = head if len(head) < HEAD_BYTES else head[: head.rfind(b"\n") + 1]
+    # In UTF-16, or with carriage returns alone, the byte of a line feed does not end each line.
+    if head.startswith((PARQUET, *WORKBOOKS)) or b"\0" in head or b"\n" not in head:
+        return _slices(name, known, encoding)
     layout = movielens_layout(head)
-    with opening(name), Path(name).expanduser().open("rb") as file:
-        is_parquet = file.read(4) == PARQUET
-    if is_parquet:
-        yield from _parquet_pieces(name)
-        return
     code = encoding or ("latin-1" if layout else "utf-8")
-    # In UTF-16 a line does not end with a byte of its own.
-    if head.startswith((PARQUET, *WORKBOOKS)) or b"\0" in head or is_json(name, text := decode(name, head, code)):
-        table = read_table(name, "events", known, encoding)
-        for first in range(0, max(1, len(table)), PIECE_ROWS):
-            rows = np.arange(first, min(first + PIECE_ROWS, len(table)))
-            origins = rows if table.origins is None else table.origins[rows]
-            yield replace(table, frame=table.frame.slice(first, PIECE_ROWS), origins=origins)
-    else:
-        yield from _text_pieces(name, layout or find_layout(name, text, known), code)
+    if not is_json(name, text := decode(name, head, code)):
+        return _text_pieces(name, layout or find_layout(name, text, known), code)
+    if not text.lstrip().startswith("{"):
+        return _slices(name, known, encoding)
+    return (read_json(name, text, line) for line, text in _blocks(name, code) if text.strip())
+
+
+def _slices(name: str, known: Collection[str], encoding: str | None) -> Iterator[Table]:
+    """Of a file that can only be read whole."""
+    remedy = "Save it as Parquet, or as CSV or JSON Lines in UTF-8, which are read in pieces."
+    require_memory(2 * Path(name).expanduser().stat().st_size, f"Reading {name} whole", remedy)
+    table = read_table(name, "events", known, encoding)
+    for first in range(0, max(1, len(table)), PIECE_ROWS):
+        rows = np.arange(first, min(first + PIECE_ROWS, len(table)))
+        origins = rows if table.origins is None else table.origins[rows]
+        yield replace(table, frame=table.frame.slice(first, PIECE_ROWS), origins=origins)
 
 
 def _parquet_pieces(name: str) -> Iterator[Table]:
     import pyarrow.parquet as pq
 
     with refusing(name, _DAMAGED), Path(name).expanduser().open("rb") as file:
+        limits.check_parquet(name, file, os.fstat(file.fileno()).st_size)
         parquet, first = pq.ParquetFile(file, pre_buffer=False, buffer_size=2**20), 0
-        for batch in parquet.iter_batches(PIECE_ROWS, use_threads=False):
+        rows = min(PIECE_ROWS, PIECE_CELLS // max(1, parquet.metadata.num_columns))
+        for batch in parquet.iter_batches(rows, use_threads=False):
             yield replace(typed_table(name, pl.DataFrame(batch)), origins=first + np.arange(len(batch)))
             first += len(batch)
         if not first:
@@ -182,11 +218,9 @@ def _text_pieces(name: str, layout: Layout, encoding: str) -> Iterator[Table]:
     mark = re.escape(layout.separator[-1])
     opens = rf"(?:(?<![^{mark}\n])|(?<=[{mark}\n] ))"  # elsewhere, a quotation mark is a character like any other
     whole_rows = re.compile(rf'(?:(?:[^"\n]++|{opens}"(?:[^"]++|"")*+"|(?!{opens})")*+\n)*+')
-    text, read, to_skip = "", 0, layout.skipped_lines
-    for block in _blocks(name, PIECE_ROWS * ROW_BYTES):
-        more = decode(name, block, encoding, read + 1)
-        lines = more.count("\n")
-        text, read, to_skip = text + body_of(more, to_skip), read + lines, max(0, to_skip - lines)
+    text, above = "", layout.skipped_lines
+    for line, more in _blocks(name, encoding):
+        text += body_of(more, max(0, above + 1 - line))
         rows = whole_rows.match(text) if layout.quote and '"' in text else None
         end = len(text) if rows is None or len(text) - rows.end() > HEAD_BYTES else rows.end()
         body, text = text[:end], text[end:]
@@ -196,9 +230,21 @@ def _text_pieces(name: str, layout: Layout, encoding: str) -> Iterator[Table]:
     yield read_body(name, text, layout)
 
 
-def _blocks(name: str, size: int) -> Iterator[bytes]:
-    """Whole lines, of about `size` bytes together."""
+def _blocks(name: str, encoding: str) -> Iterator[tuple[int, str]]:
+    """Whole lines, about a piece of them at a time, after the number of the first."""
+    line = 1
+    with _unpacked(name) as (file, raw):
+        while block := file.read(PIECE_ROWS * ROW_BYTES):
+            if len(rest := file.readline(limits.LINE_BYTES + 1)) > limits.LINE_BYTES:
+                raise limits.long_line(name, line + block.count(b"\n"))
+            limits.check_unpacked(name, file.tell(), raw.tell())
+            limits.check_lines(name, text := decode(name, block + rest, encoding, line), line)
+            yield line, text
+            line += text.count("\n")
+
+
+@contextmanager
+def _unpacked(name: str) -> Iterator[tuple[BufferedIOBase, BufferedIOBase]]:
+    """A file's content, and the file itself, which is the same unless it is gzipped."""
     with opening(name), Path(name).expanduser().open("rb") as raw:
-        file = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(GZIP) else raw
-        while block := file.read(size):
-            yield block + file.readline(HEAD_BYTES) if block.startswith(PARQUET) else block + file.readline()
+        yield gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(GZIP) else raw, raw

@@ -1,7 +1,7 @@
 """Results as CSV, Parquet or JSON Lines."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Iterable
 from pathlib import Path
 
 import polars as pl
@@ -10,30 +10,43 @@ from sparrec.errors import InputError
 from sparrec.io.archive import check_writable, replacing
 from sparrec.io.formulas import escape
 
-_WRITERS: dict[str, Callable[..., object]] = {
-    ".csv": lambda frame, file: _for_spreadsheets(frame).write_csv(file),
-    ".parquet": pl.DataFrame.write_parquet,
-    ".jsonl": pl.DataFrame.write_ndjson,
-    ".ndjson": pl.DataFrame.write_ndjson,
-}
+_ENDINGS = (".csv", ".parquet", ".jsonl", ".ndjson")
 
 
 def check_table_path(path: str | os.PathLike[str]) -> None:
     """Refuses a path that `write_table` could not write, before any work is spent on the table."""
     check_writable(path)
-    if Path(path).suffix.lower() not in _WRITERS:
+    if Path(path).suffix.lower() not in _ENDINGS:
         raise InputError(f"{path} needs an extension that says what to write: .csv, .parquet or .jsonl.")
 
 
 def write_table(frame: pl.DataFrame, path: str | os.PathLike[str]) -> None:
-    """The file appears whole or not at all."""
+    write_batches([frame], path)
+
+
+def write_batches(frames: Iterable[pl.DataFrame], path: str | os.PathLike[str]) -> int:
+    """One or more frames as one table, holding only one at a time. The file appears whole or not at all.
+
+    Gives the number of rows.
+    """
     check_table_path(path)
+    ending, rows, parts = Path(path).suffix.lower(), 0, []
     with replacing(path) as temporary, temporary.open("wb") as file:
-        _WRITERS[Path(path).suffix.lower()](frame, file)
+        for number, frame in enumerate(frames):
+            rows += len(frame)
+            if ending == ".parquet":  # Polars cannot add to such a file, but it can stream several into one
+                parts.append(temporary.with_name(f"{number}.parquet"))
+                with parts[-1].open("wb") as part:
+                    frame.write_parquet(part, compression="lz4")
+            else:
+                file.write((csv_text(frame, header=not number) if ending == ".csv" else frame.write_ndjson()).encode())
+        if parts:
+            pl.scan_parquet(parts, glob=False, hive_partitioning=False).sink_parquet(file)
+    return rows
 
 
-def csv_text(frame: pl.DataFrame) -> str:
-    return _for_spreadsheets(frame).write_csv()
+def csv_text(frame: pl.DataFrame, header: bool = True) -> str:
+    return _for_spreadsheets(frame).write_csv(include_header=header)
 
 
 def _for_spreadsheets(frame: pl.DataFrame) -> pl.DataFrame:

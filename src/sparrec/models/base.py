@@ -13,6 +13,7 @@ import numpy as np
 
 from sparrec.data import EventLog
 from sparrec.data.holdout import Holdout, hold_out
+from sparrec.data.memory import require_room_for
 from sparrec.data.splits import Cases
 from sparrec.errors import InputError, notify, unknown
 from sparrec.io.archive import write_archive
@@ -108,6 +109,8 @@ class Recommender(Doors, ABC, Generic[SettingsT]):
                 if any(part.index for part in start_from.parts):
                     notify("Training moves the item vectors, so the new model has no index. Run `sparrec index` on it.")
             self.settings, self.record, self.index = self.adapt(log), [], None
+            on_cpu = run.device == "cpu" or not self.has_weights
+            require_room_for(self.name, len(log), self.memory_needs(log) if on_cpu else {})
             self.study(log, run, on_trial, validation)
             self.earlier = self._fresh = None
             if log.served is not None:  # a recorded list is no part of anyone's history
@@ -207,6 +210,10 @@ class Recommender(Doors, ABC, Generic[SettingsT]):
     def adapt(self, log: EventLog) -> SettingsT:
         """Chooses the settings that were left open and that follow from the log's size and shape."""
         return self.requested
+
+    def memory_needs(self, log: EventLog) -> dict[str, float]:
+        """The least bytes that fitting takes, under the setting that each part grows with, such as `dim=64`."""
+        return {}
 
     @abstractmethod
     def learn(self, run: Run, validate: Validate | None) -> None:

@@ -1,7 +1,7 @@
 """What users ask a model, in their own ids. Each door checks a request, and gives its answer as a frame."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from numbers import Real
 from typing import Self
 
@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from sparrec.data import EventLog, Ids, Queries
+from sparrec.data.memory import require_memory
 from sparrec.errors import InputError
 from sparrec.io.ids import as_series, keys_of
 from sparrec.io.tables import Source
@@ -20,7 +21,11 @@ from sparrec.models.index import RECALL
 from sparrec.models.new_items import knowing
 from sparrec.models.preferences import preferred
 from sparrec.models.related import FALLBACK, Kind, related
+from sparrec.progress import showing
 from sparrec.ranking.lists import EMPTY, Ranked
+
+BATCH_USERS, BATCH_ROWS = 2**13, 2**20
+ROW_BYTES = 48  # of an answer, while its frame is made
 
 
 class Doors(Answering):
@@ -56,8 +61,40 @@ class Doors(Answering):
             lists = self._frame(nobody, ranked, np.zeros(1, dtype=bool))
             return lists.hstack([pl.Series("matches", matches[ranked.items[ranked.items != EMPTY]])])
         queries, user_ids = self.ask(users, history, k)
+        require_memory(
+            len(queries) * min(int(k), int(np.count_nonzero(allowed))) * ROW_BYTES,
+            f"An answer of {len(queries):,} lists",
+            "Lower k, or take the lists in parts from recommend_batches.",
+        )
         answer = self.answer(queries, int(k), seen=seen, allowed=allowed, at_most=at_most, progress=progress)
         return self._frame(user_ids, *answer)
+
+    def recommend_batches(
+        self,
+        users: Iterable[object] | None = None,
+        k: int = 10,
+        *,
+        history: Source | EventLog | None = None,
+        seen: str = "auto",
+        where: Mapping[str, object] | None = None,
+        block: Iterable[object] = (),
+        at_most: Mapping[str, int] | None = None,
+        progress: bool = False,
+    ) -> Iterator[pl.DataFrame]:
+        """The rows of `recommend` as one or more frames, each made when it is asked for. No list is divided."""
+        allowed = allowed_items(self.log.catalog, where or {}, block)
+        queries, user_ids = self.ask(users, history, k)
+        step = max(1, min(BATCH_USERS, BATCH_ROWS // min(int(k), len(allowed))))
+
+        def batches() -> Iterator[pl.DataFrame]:
+            with showing("Ranking", progress) as advance:
+                for first in range(0, max(1, len(queries)), step):
+                    advance(first / max(1, len(queries)), f"{first:,} of {len(queries):,} lists")
+                    rows = slice(first, first + step)
+                    answer = self.answer(queries[rows], int(k), seen=seen, allowed=allowed, at_most=at_most)
+                    yield self._frame(user_ids[rows], *answer)
+
+        return batches()
 
     def rerank(
         self,

@@ -10,7 +10,7 @@ import numpy as np
 
 from sparrec.data import Catalog, EventLog, Queries
 from sparrec.data.log import REPEATS_MATTER_FROM
-from sparrec.data.ragged import offsets_of
+from sparrec.data.ragged import looked_up, marks_before, tally
 from sparrec.errors import unknown
 from sparrec.io.events import read_like
 from sparrec.io.tables import Source
@@ -28,7 +28,7 @@ class Knowledge:
         self.fitted_on = len(log.catalog) if fitted_on is None else fitted_on  # later rows were added after training
         self.kept: dict[str, Any] | None = None  # what `keep` has made, from when the weights no longer change
         self.repeats_matter = (log.repeat_share if repeat_share is None else repeat_share) >= REPEATS_MATTER_FROM
-        self.known = log.catalog.listed | (np.bincount(log.items, minlength=len(log.catalog)) > 0)
+        self.known = log.catalog.listed | (tally(log.items, len(log.catalog)) > 0)
         self.known_of = Within(self.known)
         self._own = self._narrow(log)
         self._last = (log, *self._own)
@@ -40,18 +40,18 @@ class Knowledge:
 
     @cached_property
     def counts(self) -> np.ndarray:
-        return np.bincount(self.state.items, minlength=len(self.known))
+        return tally(self.state.items, len(self.known))
 
     @cached_property
     def fallback(self) -> FixedRanking:
         """For someone of whom nothing is known: the items with the most events, poor ratings aside."""
-        counts = np.bincount(self.log.items[self.log.values > 0], minlength=len(self.known))
+        counts = tally(self.log.items, len(self.known), self.log.valued)
         return FixedRanking(counts / max(1, counts.sum()))
 
     @cached_property
     def activity(self) -> np.ndarray:
         """Each user's number of events that have a value."""
-        return np.diff(offsets_of(self.log.values > 0)[self.log.offsets]).astype(np.float32)
+        return np.diff(marks_before(self.log.valued)[self.log.offsets]).astype(np.float32)
 
     def keep(self, name: str, make: Callable[[], T]) -> T:
         """Something about the users that new items do not change. It is made once for all calls of `audience`."""
@@ -87,7 +87,7 @@ class Knowledge:
         return events.numbered_like(self.log) if isinstance(events, EventLog) else read_like(events, self.log)
 
     def knows(self, items: np.ndarray) -> np.ndarray:
-        return (items < len(self.known)) & self.known.take(items, mode="clip")
+        return (items < len(self.known)) & looked_up(self.known, items)
 
     def seen(self, queries: Queries, mode: str) -> Pairs | None:
         """The items to hide from each query."""
@@ -109,14 +109,15 @@ class Knowledge:
             if last[0] is not queries.log:
                 last = self._last = (queries.log, *self._narrow(queries.log))
             _, state, positions = last
-        return Queries(state, queries.users, positions[queries.ends])
+        return Queries(state, queries.users, queries.ends if positions is None else positions[queries.ends].astype(int))
 
     def _hides(self, mode: str) -> bool:
         if mode not in SEEN_MODES:
             raise unknown("value of seen", mode, SEEN_MODES)
         return mode == "hide" or (mode == "auto" and not self.repeats_matter)
 
-    def _narrow(self, log: EventLog) -> tuple[EventLog, np.ndarray]:
+    def _narrow(self, log: EventLog) -> tuple[EventLog, np.ndarray | None]:
+        """The state, and where each position of the log lies in it, unless that is the same."""
         keep = log.in_state & self.knows(log.items)
         state = log.select(keep)
         types = self.log.event_types
@@ -126,4 +127,4 @@ class Knowledge:
             nearest = [min(usable, key=lambda row: abs(types[row].value - new.value)) for new in log.event_types]
             nearest[: len(types)] = range(len(types))
             state = replace(state, event_types=types, kinds=np.array(nearest, dtype=np.int16)[state.kinds])
-        return state, offsets_of(keep)
+        return state, None if len(state) == len(log) else marks_before(keep)

@@ -12,7 +12,7 @@ from pydantic import Field
 from torch import nn
 from torch.optim import Optimizer
 
-from sparrec.data import Attribute
+from sparrec.data import Attribute, EventLog
 from sparrec.data.holdout import Holdout
 from sparrec.errors import InputError
 from sparrec.models.base import Recommender, SettingsT, Validate
@@ -27,6 +27,7 @@ from sparrec.training.run import Run
 from sparrec.training.weights import load_weights, weights_of
 
 UNGUIDED_EPOCHS = 20  # for a log too small to hold anything out
+WEIGHT_BYTES = 12  # a weight and Adam's two moments
 
 
 class Trained(Recommender[SettingsT]):
@@ -46,6 +47,10 @@ class Trained(Recommender[SettingsT]):
             )
         self._trainer = Trainer(run, fingerprint)
 
+    def memory_needs(self, log: EventLog) -> dict[str, float]:
+        dim = None if self.needs_attributes else getattr(self.settings, "dim", None)
+        return {f"dim={dim}": len(log.catalog) * dim * WEIGHT_BYTES} if dim else {}
+
     def train(self, phase: Phase) -> None:
         self.record.append(self._trainer.train(phase))
 
@@ -59,7 +64,7 @@ class Trained(Recommender[SettingsT]):
         digest.update(b"" if self.earlier is None else f"after {self.earlier.record}".encode())
         features = item_features(list(log.catalog.attributes.values()), len(log.catalog))
         for array in (log.offsets, log.items, log.kinds, log.visits, log.times, self.worth(log), *features):
-            digest.update(b"" if array is None else array.tobytes())
+            digest.update(b"" if array is None else np.ascontiguousarray(array).data)
         settings = self.settings.model_dump(mode="json", exclude={"epochs", "patience"})
         return "\n".join([digest.hexdigest(), *(f"{name}={value!r}" for name, value in settings.items())])
 

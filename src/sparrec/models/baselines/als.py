@@ -8,7 +8,7 @@ import torch
 from pydantic import Field
 from scipy import sparse
 
-from sparrec.data import Queries
+from sparrec.data import EventLog, Queries
 from sparrec.models.audience import VectorAudience
 from sparrec.models.base import SCORES_AT_ONCE, Recommender, Validate
 from sparrec.models.matrices import liked_matrix
@@ -41,6 +41,9 @@ class ALS(Recommender[ALSSettings], VectorAudience):
     relative_scores = False
     factors: np.ndarray
     _gram: tuple[np.ndarray, np.ndarray] | None = None  # some factors, and `gram_of` them
+
+    def memory_needs(self, log: EventLog) -> dict[str, float]:
+        return {f"dim={self.settings.dim}": (len(log.users) + len(log.catalog)) * self.settings.dim * 4}
 
     def learn(self, run: Run, validate: Validate | None) -> None:
         likes = liked_matrix(Queries.whole(self.knowledge.state))

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from pydantic import Field
 
-from sparrec.data import Queries
+from sparrec.data import EventLog, Queries
 from sparrec.models.base import Recommender, Validate
 from sparrec.models.baselines.rule import popularity, start_of_last
 from sparrec.models.matrices import liked_matrix
@@ -40,6 +40,10 @@ class EASE(Recommender[EASESettings]):
     settings_type = EASESettings
     finds: ClassVar[str] = "taste"
     top_n = True
+
+    def memory_needs(self, log: EventLog) -> dict[str, float]:
+        most = self.settings.max_items
+        return {f"max_items={most}": min(most, len(log.catalog)) ** 2 * (4 + 8 + 8)}  # XᵀX, its factor and its inverse
 
     def learn(self, run: Run, validate: Validate | None) -> None:
         likes = liked_matrix(Queries.whole(self.knowledge.state))

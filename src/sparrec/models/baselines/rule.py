@@ -7,6 +7,7 @@ from pydantic import Field
 
 from sparrec.data import EventLog
 from sparrec.data.log import SECOND
+from sparrec.data.ragged import tally
 from sparrec.errors import InputError
 from sparrec.models.base import Recommender, Validate
 from sparrec.models.new_items import Placing
@@ -60,11 +61,13 @@ class Rule(Recommender[RuleSettingsT]):
 
 def popularity(log: EventLog, since: float | None = None) -> np.ndarray:
     """Each item's share of the events that have a value, of all time or from a time on."""
-    weights = (log.values > 0).astype(np.float64)
+    valued = log.valued
+    weights = tally(log.items, len(log.catalog), valued).astype(np.float64)
     if since is not None and log.times is not None:
         # All the older events together weigh less than one recent event, so they only break ties.
-        weights[log.times < since] /= len(log)
-    return np.bincount(log.items, weights, minlength=len(log.catalog)) / max(1.0, weights.sum())
+        recent = tally(log.items, len(log.catalog), valued & (log.times >= since))
+        weights = recent + (weights - recent) / max(1, len(log))
+    return weights / max(1.0, weights.sum())
 
 
 def start_of_last(log: EventLog, days: float) -> float | None:

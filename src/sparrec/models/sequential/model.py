@@ -22,7 +22,7 @@ from sparrec.models.sequential.negatives import NegativeSampler
 from sparrec.models.sequential.neighbours import Neighbours
 from sparrec.models.sequential.objective import Likelihood
 from sparrec.models.sequential.settings import LARGE_FROM, SettingsT
-from sparrec.models.trained import UNGUIDED_EPOCHS, Trained
+from sparrec.models.trained import UNGUIDED_EPOCHS, WEIGHT_BYTES, Trained
 from sparrec.models.warm import inherit
 from sparrec.nn.convolutional import Convolutional
 from sparrec.nn.encoder import Encoder
@@ -45,6 +45,7 @@ from sparrec.training.weights import load_weights, weights_of
 EVENTS_AT_ONCE = 4096  # when ranking
 REFIT_FROM = 0.03  # a smaller held-out share is caught up with; a larger one is worth starting again for
 CATCH_UP_EPOCHS = 2
+LAYERED = ("sasrec", "gru4rec")
 # Repeats are learned at once, and validation then pauses for up to this long before new items begin to count.
 PAUSE_STEPS, PAUSE_EPOCHS = 600, 12
 NEIGHBOUR_SHARES = (0.0, 0.2, 0.4)  # for validation to choose from
@@ -83,6 +84,16 @@ class Sequential(Trained[SettingsT], VectorAudience):
 
     def adapt(self, log: EventLog) -> SettingsT:
         return self.requested.suited_to(log)
+
+    def memory_needs(self, log: EventLog) -> dict[str, float]:
+        s = self.settings
+        # Beside Adam's, there is a copy of the weights for their average, and one for the best epoch's.
+        each, layers = WEIGHT_BYTES + 4 * s.averaging + 4 * s.early_stopping, s.layers * (s.encoder in LAYERED)
+        return {
+            f"dim={s.dim}": len(log.catalog) * s.dim * each,
+            f"layers={s.layers}": layers * 6 * s.dim**2 * each,  # no kind of layer has fewer than six matrices
+            f"batch_size={s.batch_size}": min(s.batch_size, len(log) - len(log.users)) * s.dim * 4 * (1 + 3 * layers),
+        }
 
     def learn(self, run: Run, validate: Validate | None) -> None:
         self.begin(run)

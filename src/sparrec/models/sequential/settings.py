@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from sparrec.data import EventLog
 from sparrec.data.log import REPEATS_MATTER_FROM
+from sparrec.data.ragged import tally
 from sparrec.errors import InputError
 from sparrec.settings import Among, Between, Open, Settings, left_open
 
@@ -14,6 +15,7 @@ SAMPLED_FROM = 10_000  # items
 NARROW_FROM = 500_000  # items; training holds up to seven copies of their table
 WIDE_FROM = 50_000  # events
 LARGE_FROM = 500_000  # events
+VAST_FROM = 5_000_000  # events; counting their neighbours would take minutes from the training
 SPARSE_BELOW, DENSE_FROM = 8, 100  # events for each item
 
 EncoderName = Literal["sasrec", "gru4rec", "caser", "fpmc"]
@@ -95,10 +97,10 @@ class SequentialSettings(Settings):
         lengths = state.lengths[state.lengths > 0]
         repeats = log.repeat_share >= REPEATS_MATTER_FROM
         long = np.quantile(lengths, 0.75) > 50
-        per_item = len(state) / len(np.unique(state.items))
-        sparse = per_item < SPARSE_BELOW
+        per_item = len(state) / np.count_nonzero(tally(state.items, len(log.catalog)))
+        sparse, countable = per_item < SPARSE_BELOW, per_item < DENSE_FROM and len(state) < VAST_FROM
         return self.filled(
-            neighbours=None if self.early_stopping and per_item < DENSE_FROM else 0,  # left for validation to choose
+            neighbours=None if self.early_stopping and countable else 0,  # left for validation to choose
             dim=-(-(128 if len(state) >= WIDE_FROM and len(log.catalog) < NARROW_FROM else 64) // self.heads)
             * self.heads,
             layers=2 if self.encoder == "sasrec" else 1,

@@ -1,0 +1,166 @@
+"""All figures of docs/sizing.md, as Markdown.
+
+python benchmarks/large.py [--only growth|costs|hundred|index]... [--scale SHARE] [--minutes N] [--again]
+"""
+
+import argparse
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import ann
+from measure import OURS, Bench, Result, machine
+from tables import against, duration, figure, memory, section
+
+MOST_GROWTH, MOST_MEMORY = 12, 3e9
+ASKED = 50_000  # users
+PARTS = ("growth", "costs", "hundred", "index")
+
+
+@dataclass(frozen=True)
+class Shop:
+    events: int
+    users: int
+    items: int
+    ending: str = "parquet"
+
+    def __str__(self) -> str:
+        return f"{self.events:,} events, {self.users:,} users and {self.items:,} items"
+
+
+SMALL, LARGE = Shop(2_000_000, 100_000, 100_000), Shop(20_000_000, 1_000_000, 100_000)
+HUNDRED = Shop(100_000_000, 5_000_000, 1_000_000)
+BILLION = Shop(1_000_000_000, 50_000_000, 10_000_000)
+# Each differs from LARGE in one size alone, so that the difference in cost is that size's.
+VARIED = {"events": 5_000_000, "users": 3_000_000, "items": 1_000_000}
+
+
+class Runs:
+    """Commands on generated shops. A shop's files are made when a measurement needs them, and removed at the end."""
+
+    def __init__(self, bench: Bench, scale: float) -> None:
+        self.bench, self.scale, self.files = bench, scale, bench.folder / "large-files"
+        self._made: set[Path] = set()
+
+    def sized(self, shop: Shop) -> Shop:
+        return Shop(*(round(size * self.scale) for size in (shop.events, shop.users, shop.items)), shop.ending)
+
+    def train(self, shop: Shop, model: str = "popular", *more: str, again: bool = False) -> Result:
+        folder = self._folder(shop)
+        words = ["train", str(folder / "events"), "--items", str(folder / "items.parquet"), "--model", model]
+        return self._take(shop, f"{model}-training", [*words, "--json", *more], f"{model}.sparrec", again)
+
+    def train_and_answer(self, shop: Shop, model: str, *more: str, everyone: bool = False) -> tuple[Result, Result]:
+        folder, training = self._folder(shop), self.train(shop, model, *more)
+        users = [] if everyone else ["--users", str(folder / "users.csv")]
+        words = ["recommend", str(folder / f"{model}.sparrec"), *users]
+        if not self._kept(shop, f"{model}-lists", words, "lists.parquet") and not Path(words[1]).exists():
+            training = self.train(shop, model, *more, again=True)
+        return training, self._take(shop, f"{model}-lists", words, "lists.parquet")
+
+    def _folder(self, shop: Shop) -> Path:
+        return self.files / "-".join(map(str, vars(self.sized(shop)).values()))
+
+    def _kept(self, shop: Shop, name: str, words: list[str], out: str) -> Result | None:
+        folder = self._folder(shop)
+        if OURS in self.bench.again and (folder / out) not in self._made:
+            return None
+        return self.bench.kept(
+            OURS, f"large-{folder.name}-{name}", "large_jobs.command", words=words, out=str(folder / out)
+        )
+
+    def _take(self, shop: Shop, name: str, words: list[str], out: str, again: bool = False) -> Result:
+        if not again and (kept := self._kept(shop, name, words, out)):
+            return kept
+        folder, anew = self._folder(shop), Bench(self.bench.folder.parent, self.bench.environments, [OURS])
+        if not (folder / "items.parquet").exists():  # it is written last
+            sizes = vars(self.sized(shop)) | {"asked": round(ASKED * self.scale)}
+            anew.take(OURS, f"large-{folder.name}-files", "large_jobs.generate", folder=str(folder), **sizes)
+        self._made.add(folder / out)
+        return anew.take(OURS, f"large-{folder.name}-{name}", "large_jobs.command", words=words, out=str(folder / out))
+
+
+def growth(runs: Runs) -> str:
+    rows = []
+    for ending, title in (("parquet", "Parquet"), ("csv", "CSV")):
+        small, large = (runs.train(replace(shop, ending=ending)) for shop in (SMALL, LARGE))
+        times = large["seconds"] / small["seconds"]
+        for shop, result in ((SMALL, small), (LARGE, large)):
+            row = {"Files": title, "Events": f"{runs.sized(shop).events:,}", "Time": duration(result["seconds"])}
+            rows.append(row | {"Peak memory": memory(result["peak"]), "Model file": memory(result["bytes"])})
+        met = times <= MOST_GROWTH and large["peak"] < MOST_MEMORY
+        rows[-1] |= {"Growth": f"{figure(times)}×", "Limit": against(f"{MOST_GROWTH}×, {MOST_MEMORY / 1e9:g} GB", met)}
+    notes = [f"The whole command `sparrec train FOLDER --model popular`, on {machine()}."]
+    return section("From 2 to 20 million events", rows, notes)
+
+
+def costs(runs: Runs) -> str:
+    base, lists = runs.train_and_answer(LARGE, "popular", everyone=True)
+    rows, billion = [], {key: float(base[key]) for key in ("seconds", "peak", "bytes")}
+    for size, count in VARIED.items():
+        other, own = runs.train(replace(LARGE, **{size: count})), getattr(runs.sized(LARGE), size)
+        each = {key: (other[key] - base[key]) / (round(count * runs.scale) - own) for key in billion}
+        row = {"One more": size[:-1], "Time": f"{each['seconds'] * 1e6:.2f} µs"}
+        rows.append(row | {"Peak memory": f"{each['peak']:,.0f} bytes", "Model file": f"{each['bytes']:,.0f} bytes"})
+        # A cost that is lost in the noise may come out below zero.
+        billion = {key: total + max(0, each[key]) * (getattr(BILLION, size) - own) for key, total in billion.items()}
+    notes = [
+        f"`sparrec train --model popular` on {runs.sized(LARGE)}, against logs that differ in one of the three.",
+        f"`sparrec recommend --out` for all {lists['users']:,} users takes {duration(lists['seconds'])}, "
+        f"with a peak of {memory(lists['peak'])}.",
+    ]
+    estimate = {"Log": str(BILLION), "Time": f"{billion['seconds'] / 60:,.0f} minutes"}
+    estimate |= {"Peak memory": f"{billion['peak'] / 1e9:,.0f} GB", "Model file": f"{billion['bytes'] / 1e9:,.0f} GB"}
+    caveat = "**An estimate, not a measurement:** the costs above, multiplied out, for `--model popular`."
+    return (
+        section("Cost per event, user and item", rows, notes) + "\n" + section("A billion events", [estimate], [caveat])
+    )
+
+
+def hundred(runs: Runs, minutes: float) -> str:
+    training, lists = runs.train_and_answer(HUNDRED, "sasrec", "--time-limit", f"{60 * minutes:g}")
+    commands = {
+        f"`train --model sasrec --time-limit {60 * minutes:g}`": training,
+        f"`recommend` for {lists['users']:,} users": lists,
+    }
+    rows = [
+        {
+            "Command": name,
+            "Time": duration(run["seconds"]),
+            "Peak memory": memory(run["peak"]),
+            "File": memory(run["bytes"]),
+        }
+        for name, run in commands.items()
+    ]
+    settings, shop = training["settings"], runs.sized(HUNDRED)
+    rate = training["steps"] * settings["batch_size"] / training["step_seconds"]
+    notes = [
+        f"{shop}, in Parquet, on {machine()}. Times include reading and saving, which the limit does not.",
+        f"With `dim={settings['dim']}`, it took {training['steps']:,} steps at about {rate:,.0f} events a second, "
+        f"and so saw {rate * training['step_seconds'] / shop.events:.0%} of an epoch. At that rate, an epoch of a "
+        f"billion events is estimated at {BILLION.events / rate / 3600:,.0f} hours.",
+        "NDCG@10 on held-out events: "
+        + ", ".join(f"{name} {score:.3f}" for name, score in training["ndcg"].items())
+        + ".",
+    ]
+    return section("A hundred million events", rows, notes)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=PARTS, action="append", help="one of the tables; repeatable")
+    parser.add_argument("--scale", type=float, default=1.0, help="a share of every size, for a quick trial")
+    parser.add_argument("--minutes", type=float, default=20, help="of training on a hundred million events")
+    parser.add_argument("--again", action="store_true", help="measure anew what is kept")
+    parser.add_argument("--runs", type=Path, default=Path(__file__).with_name("runs"), help="where results are kept")
+    given = parser.parse_args()
+    runs = Runs(Bench(given.runs, given.runs, [OURS] * given.again), given.scale)
+    reports = {
+        "growth": lambda: growth(runs),
+        "costs": lambda: costs(runs),
+        "hundred": lambda: hundred(runs, given.minutes),
+        "index": lambda: ann.report(runs.bench, [round(items * given.scale) for items in ann.CATALOGUES]),
+    }
+    for part in given.only or PARTS:
+        print(reports[part](), flush=True)
+    shutil.rmtree(runs.files, ignore_errors=True)
