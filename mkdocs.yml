@@ -35,6 +35,7 @@ nav:
       - new-items.md
       - store.md
       - export.md
+      - sizing.md
       - devices.md
       - serving.md
       - deployment.md

@@ -1,5 +1,7 @@
 """Arrays that lie on disk. The system keeps in memory what there is room for."""
 
+import mmap
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from tempfile import TemporaryFile, gettempdir
@@ -42,7 +44,15 @@ def selected(array: np.ndarray, keep: np.ndarray) -> np.ndarray:
     spool = Spool(array.dtype)
     for block in blocks(len(array)):
         spool.add(array[block][keep[block]])
+    _release(array)
     return spool.array()
+
+
+def _release(array: np.ndarray) -> None:
+    """Hands a spooled array's pages back to the system, as work goes on with its copy. The file keeps their content."""
+    spooled = isinstance(array.base, np.memmap) and array.base.mode == "r+"
+    if spooled and isinstance(pages := getattr(array.base, "base", None), mmap.mmap) and sys.platform != "win32":
+        pages.madvise(mmap.MADV_DONTNEED)
 
 
 @contextmanager

@@ -167,7 +167,7 @@ def finished(
     if added and items is None and like is not None:  # so that their columns are read as the model's were
         blank = np.full(len(catalog), -1)
         catalog = replace(catalog, attributes={name: take(a, blank) for name, a in like.catalog.attributes.items()})
-    log = log_of(rows, users, offsets, with_added(catalog, added), arranged(), options)
+    log = log_of(rows, users, offsets, with_added(catalog, added) if added else catalog, arranged(), options)
     notes += about_items.notes + doubts_about(log.users, "users") + doubts_about(catalog.ids, "items")
     report = report_of(rows, count, log, notes)
     report = replace(report, columns=report.columns | about_items.columns, unused=report.unused + about_items.unused)
