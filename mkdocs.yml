@@ -37,6 +37,8 @@ nav:
       - export.md
       - sizing.md
       - devices.md
+      - large-catalogues.md
+      - spark.md
       - serving.md
       - deployment.md
   - The methods:

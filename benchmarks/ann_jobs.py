@@ -1,6 +1,8 @@
 """The measurements of `ann.py`. Each runs in a process of its own, and counts CPU time."""
 
 import time
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,9 +11,11 @@ import polars as pl
 import sparrec
 from sparrec.models.registry import model_class
 
-ASKED = 500  # users
+ASKED, FILTERED = 300, 100  # requests without a filter, and with each filter
 LENGTH = 10  # events of a user
 SHELF, CATEGORY, DEPARTMENT = 50, 500, 10_000  # items in each; the model is not told of shelves
+
+Request = Callable[[Any, int], pl.DataFrame]
 
 
 def shop(items: int, events: int) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -44,3 +48,54 @@ def training(items: int, events: int, model: str, settings: dict[str, Any], mode
 
 def _is_answer() -> pl.Expr:
     return (pl.col("user_id") < ASKED) & (pl.int_range(pl.len()) % LENGTH == LENGTH - 1)
+
+
+def building(model_file: str, indexed_file: str) -> dict[str, Any]:
+    model = sparrec.load(model_file)
+    began = time.process_time()
+    indexed = model.with_index()
+    seconds = time.process_time() - began
+    indexed.save(indexed_file)
+    added = Path(indexed_file).stat().st_size - Path(model_file).stat().st_size
+    return {"seconds": seconds, "added": added, "effort": indexed.index.lists.effort}
+
+
+def requests(model_file: str, indexed_file: str, answers: list[int]) -> dict[str, Any]:
+    """Each request is a whole call of the library, on a model that was loaded from its file."""
+    exact, indexed = sparrec.load(model_file), sparrec.load(indexed_file)
+    items = len(exact.log.catalog)
+    asked = np.random.default_rng(1).choice(items, len(answers), replace=False).tolist()
+    tenth = {"department": [f"d{n}" for n in range(0, max(1, items // DEPARTMENT), 10)]}
+    kinds: dict[str, Request] = {
+        "`recommend`": lambda model, n: model.recommend([n]),
+        "`similar`": lambda model, n: model.similar([asked[n]]),
+        "`recommend`, among a tenth of the departments": lambda model, n: model.recommend([n], where=tenth),
+        "`recommend`, in one category": lambda model, n: model.recommend([n], where={"category": "c0"}),
+    }
+    results, lists = {}, {}
+    for kind, request in kinds.items():
+        judged = "," not in kind
+        count = len(answers) if judged else FILTERED
+        (slow, wanted), (quick, found) = _timed(request, exact, count), _timed(request, indexed, count)
+        lists[kind] = wanted, found, wanted.join(found, on=["request", "item_id"])
+        recall = len(lists[kind][2]) / len(wanted)
+        results[kind] = {"exact": slow, "indexed": quick, "recall": recall, "judged": judged}
+        if len(found) != len(wanted):
+            raise RuntimeError(f"The index gave short lists for {kind}.")
+    wanted, found, both = lists["`recommend`"]
+    hit = pl.col("item_id") == pl.lit(pl.Series(answers)).gather(pl.col("request"))
+    return {
+        "requests": results,
+        "exact_hits": len(wanted.filter(hit)) / len(answers),
+        "indexed_hits": len(found.filter(hit)) / len(answers),
+        "score_error": (both["score_right"] / both["score"] - 1).abs().median(),
+    }
+
+
+def _timed(request: Request, model: Any, count: int) -> tuple[float, pl.DataFrame]:
+    """The mean seconds of a request, and all the lists."""
+    request(model, 0)  # the first builds tables that all later ones use
+    began = time.process_time()
+    lists = [request(model, n) for n in range(count)]
+    seconds = (time.process_time() - began) / count
+    return seconds, pl.concat(frame.with_columns(request=n) for n, frame in enumerate(lists))

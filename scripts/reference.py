@@ -23,12 +23,13 @@ def python() -> str:
     """Models share their methods, so those are given once."""
     models = {model_class(name) for name in MODELS}
     others = [getattr(sparrec, name) for name in sorted(sparrec.__all__) if not name.startswith("_")]
-    shared = "fit, recommend, rerank, similar, together, audience, with_items, save"
+    shared = "fit, recommend, rerank, similar, together, audience, with_items, with_index, save"
     pages = [
         "# The Python library",
         f"::: sparrec.models.base.Recommender\n    options: {{inherited_members: true, members: [{shared}]}}",
     ]
     pages += [f"::: {thing.__module__}.{thing.__name__}" for thing in others if thing not in models]
+    pages.append("::: sparrec.spark\n    options: {members: [read, recommend]}")
     return "\n\n".join(pages)
 
 

@@ -1,5 +1,6 @@
 """USearch's graph of near neighbours (HNSW), which finds the largest products with a vector without trying them all."""
 
+import threading
 import zlib
 from collections.abc import Callable
 from typing import Any, Self
@@ -22,6 +23,7 @@ class Graph:
         self.content = content
         self.covered = covered  # the catalogue's length when it was built
         self._index: Any = Index.restore(content.data, view=True, enable_key_lookups=False)
+        self._searching = threading.Lock()  # USearch does not promise that calls from several threads are safe
 
     def __reduce__(self) -> tuple[type[Self], tuple[np.ndarray, int]]:
         return type(self), (self.content, self.covered)
@@ -48,7 +50,8 @@ class Graph:
 
     def nearest(self, vector: np.ndarray, count: int) -> np.ndarray:
         """Up to `count` items, best first. The more are asked for, the surer the first of them are."""
-        return self._index.search(vector, count, threads=1).keys.astype(np.int64)
+        with self._searching:
+            return self._index.search(vector, count, threads=1).keys.astype(np.int64)
 
     def to_tree(self) -> dict[str, Any]:
         return {"content": self.content, "covered": self.covered, "checksum": zlib.crc32(self.content.data)}

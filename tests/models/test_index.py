@@ -1,0 +1,215 @@
+"""The approximate index, against exact search."""
+
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+from serving import serving
+
+import sparrec
+from sparrec import InputError, Notice
+from sparrec.cli import main
+from sparrec.io.archive import read_archive, write_archive
+from sparrec.models.registry import MODELS, model_class
+from sparrec.ranking.graph import Graph
+
+ITEMS, USERS, SHELF = 3000, 900, 30
+ASKED = range(60)
+SMALL = {"dim": 16, "layers": 1, "max_length": 10, "epochs": 2, "early_stopping": False, "learning_rate": 0.01}
+CASES = {
+    "als": ("als", {"l2": 1.0}),
+    "repeats": ("sasrec", {"repeats": "items", "neighbours": 0.2, "omit_seen": False, "cosine": 0}),
+    "omitted": ("sasrec", {"repeats": "off", "neighbours": 0.2, "omit_seen": True, "cosine": 10}),
+}
+
+
+def fit(name, log, **settings):
+    kind = model_class(name)
+    settings = {key: value for key, value in SMALL.items() if key in kind.settings_type.model_fields} | settings
+    return kind(**settings).fit(log, device="cpu", precision="fp32", progress=False)
+
+
+def recall(found, exact):
+    assert len(found) == len(exact) > 0
+    return len(found.join(exact, on=found.columns[:2])) / len(exact)
+
+
+def shop(items, users):
+    """Each user keeps to one shelf."""
+    rng, ids = np.random.default_rng(0), np.arange(items)
+    met = rng.integers(items // SHELF, size=(users, 1)) * SHELF + rng.integers(SHELF, size=(users, 10))
+    catalog = pl.DataFrame({"item_id": ids, "half": ids % 2, "lot": ids % 250, "shelf": ids // SHELF})
+    catalog = catalog.with_columns(pl.format("n{}", name).alias(name) for name in ("half", "lot", "shelf"))
+    return sparrec.read(pl.DataFrame({"user_id": np.repeat(range(users), 10), "item_id": met.ravel()}), catalog)
+
+
+@pytest.fixture(scope="module")
+def log():
+    return shop(ITEMS, USERS)
+
+
+@pytest.fixture(scope="module", params=CASES)
+def exact(request, log):
+    name, settings = CASES[request.param]
+    return fit(name, log, **settings)
+
+
+@pytest.fixture(scope="module")
+def indexed(exact):
+    return exact.with_index()
+
+
+@pytest.fixture
+def saved(indexed, tmp_path):
+    indexed.save(tmp_path / "shop.sparrec")
+    return tmp_path / "shop.sparrec"
+
+
+@pytest.fixture
+def searches(monkeypatch):
+    """The number of candidates that each search of a graph asked for."""
+    counts, nearest = [], Graph.nearest
+    monkeypatch.setattr(Graph, "nearest", lambda graph, at, count: counts.append(count) or nearest(graph, at, count))
+    return counts
+
+
+only_one = pytest.mark.parametrize("exact", ["omitted"], indirect=True)
+
+
+@pytest.mark.parametrize("seen", ["hide", "keep"])
+def test_lists_and_scores_are_nearly_the_exact_ones(exact, indexed, seen, searches):
+    wanted = exact.recommend(ASKED, seen=seen)
+    assert not searches
+    found = indexed.recommend(ASKED, seen=seen)
+    assert len(searches) >= len(ASKED) and max(searches) < ITEMS / 4
+    assert recall(found, wanted) >= 0.95
+    both = found.join(wanted, on=["user_id", "item_id"])
+    np.testing.assert_allclose(both["score"], both["score_right"], rtol=1e-2, atol=1e-5)
+
+
+def test_similar_items_are_nearly_the_exact_ones(exact, indexed, searches):
+    assert recall(indexed.similar(ASKED), exact.similar(ASKED)) >= 0.95
+    assert searches
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [
+        {"where": {"half": "n1"}},
+        {"where": {"lot": "n7"}},  # twelve items, far from most users
+        {"where": {"lot": "n7"}, "k": 20},
+        {"block": range(ITEMS - 300)},
+        {"at_most": {"shelf": 1}},
+        {"k": 500},
+    ],
+    ids=str,
+)
+def test_filters_give_as_many_items_as_exact_search(exact, indexed, request_):
+    found = indexed.recommend(ASKED[:20], seen="hide", **request_)
+    assert recall(found, exact.recommend(ASKED[:20], seen="hide", **request_)) >= 0.9
+    assert not found.select("user_id", "item_id").is_duplicated().any()
+    allowed = exact.recommend(
+        ASKED[:20], ITEMS, seen="hide", where=request_.get("where"), block=request_.get("block", ())
+    )
+    assert found.join(allowed, on=["user_id", "item_id"], how="anti").is_empty()
+
+
+def test_an_answer_depends_on_no_other_user_or_thread(indexed):
+    with ThreadPoolExecutor(4) as pool:
+        alone = pl.concat(pool.map(lambda user: indexed.recommend([user]), ASKED))
+    assert_frame_equal(alone, indexed.recommend(ASKED), rel_tol=1e-3)
+
+
+def test_the_file_holds_the_index(indexed, saved, searches):
+    lists = sparrec.load(saved).recommend(ASKED)
+    assert len(searches) >= len(ASKED)
+    assert_frame_equal(lists, indexed.recommend(ASKED))
+
+
+def test_items_added_later_are_found(exact, indexed):
+    new = pl.DataFrame({"item_id": range(ITEMS, ITEMS + 100), "half": "n0", "lot": "n0"})
+    new = new.with_columns(shelf=pl.format("n{}", pl.row_index()))
+    found, wanted = (model.with_items(new).recommend(ASKED, 30) for model in (indexed, exact))
+    late = pl.col("item_id") >= ITEMS
+    assert recall(found, wanted) >= 0.95
+    assert len(found.filter(late)) >= len(wanted.filter(late)) > 0
+
+
+@only_one
+def test_the_server_searches_the_saved_index(indexed, saved, searches, tmp_path):
+    wanted = indexed.recommend([3])["item_id"].to_list()
+    with serving(saved, f"sqlite:///{tmp_path / 'events.db'}") as client:
+        searches.clear()
+        assert client.ids(user_id=3) == wanted
+        assert searches
+        assert len(client.ids(user_id=3, where={"lot": "n7"})) == 10
+
+
+@only_one
+def test_without_the_extra_a_file_is_searched_exactly(exact, saved, monkeypatch):
+    monkeypatch.setitem(sys.modules, "usearch", None)
+    with pytest.warns(Notice, match=r"sparrec\[index\]"):
+        assert_frame_equal(sparrec.load(saved).recommend(ASKED), exact.recommend(ASKED))
+    with pytest.raises(InputError, match=r"sparrec\[index\]"):
+        exact.with_index()
+
+
+@only_one
+def test_a_damaged_index_is_refused(saved):
+    tree = read_archive(saved, "model")
+    tree["indexes"][0]["graphs"][0]["content"][-100:] ^= 255
+    write_archive(saved, "model", tree)
+    with pytest.raises(InputError, match="damaged"):
+        sparrec.load(saved)
+
+
+@only_one
+def test_training_on_drops_the_index(indexed):
+    later = sparrec.read(pl.DataFrame({"user_id": [1, 1], "item_id": [5, 6]}))
+    with pytest.warns(Notice, match="no index"):
+        assert sparrec.SASRec(epochs=1).fit(later, start_from=indexed, progress=False).index is None
+
+
+@only_one
+def test_the_command_indexes_a_file_in_place(exact, tmp_path, capsys):
+    exact.save(path := str(tmp_path / "shop.sparrec"))
+    with pytest.raises(SystemExit) as ended:
+        main(["index", path, "--out", path, "--recall", "0.99"])
+    assert ended.value.code == 0
+    assert "3,000 items" in capsys.readouterr().err
+    assert sparrec.load(path).index.lists.recall >= 0.99
+
+
+@only_one
+@pytest.mark.parametrize("share", [0, 1.5, float("nan"), "high", True])
+def test_recall_is_a_share(exact, share):
+    with pytest.raises(InputError, match="recall must be a share"):
+        exact.with_index(recall=share)
+
+
+def test_a_blend_indexes_the_members_that_can_be(tmp_path):
+    exact = fit("auto", shop(300, 100), models="als")
+    exact.with_index().save(tmp_path / "auto.sparrec")
+    indexed = sparrec.load(tmp_path / "auto.sparrec")
+    assert indexed.parts[0].index and not exact.parts[0].index
+    assert recall(indexed.recommend(), exact.recommend()) >= 0.95
+
+
+def test_a_model_without_vectors_is_refused(log):
+    with pytest.raises(InputError, match="an index cannot serve it"):
+        fit("popular", log).with_index()
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::sparrec.Notice")
+@pytest.mark.parametrize("name", MODELS)
+def test_every_model_keeps_its_lists_or_refuses(name):
+    exact = fit(name, shop(600, 200))
+    if any(part.ranks_by_vectors for part in exact.parts):
+        assert recall(exact.with_index().recommend(), exact.recommend()) >= 0.95
+    else:
+        with pytest.raises(InputError, match="an index cannot serve it"):
+            exact.with_index()
