@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from sparrec.cli.options import Images
 from sparrec.cli.output import tell
-from sparrec.features.extras import require_extra
+from sparrec.errors import require_extra
 
 
 def serve(

@@ -52,8 +52,8 @@ def tune(
 
     What --set or --preset names is not searched. The same command goes on with an interrupted search.
     """
+    from sparrec.errors import require_extra
     from sparrec.evaluation import tuning
-    from sparrec.features.extras import require_extra
     from sparrec.io.archive import check_writable
     from sparrec.io.events import read
     from sparrec.io.settings_file import Chosen

@@ -18,7 +18,8 @@ from sparrec.evaluation.bootstrap import MIN_USERS, interval, p_value, resampled
 from sparrec.evaluation.cache import Cache
 from sparrec.evaluation.comparison import Attempt
 from sparrec.evaluation.exam import list_lengths
-from sparrec.evaluation.runner import Model, labelled_models, seeds_of
+from sparrec.evaluation.field import Model, labelled_models
+from sparrec.evaluation.runner import seeds_of
 from sparrec.models.abilities import FindsAudience
 from sparrec.models.audience import no_audience
 from sparrec.ranking.lists import Pairs

@@ -164,9 +164,6 @@ class Exam:
             columns += self._variety(lists[:, :k])
         return np.stack(columns, axis=1)
 
-    def coverage(self, lists: np.ndarray) -> dict[int, float]:
-        return {k: coverage(lists[:, :k], int(self.knowledge.known.sum())) for k in self.ks}
-
     def _variety(self, lists: np.ndarray) -> list[np.ndarray]:
         """Each user's part in the figures of VARIETY."""
         counts, truth, filled = self.knowledge.counts + 1, self.groups[ALL].truth, lists != EMPTY

@@ -10,9 +10,10 @@ from sparrec.data.holdout import Holdout
 from sparrec.errors import InputError
 from sparrec.evaluation.comparison import Attempt, Comparison
 from sparrec.evaluation.exam import Exam, cases_of, list_lengths
+from sparrec.evaluation.field import Model
 from sparrec.evaluation.later import continued, with_new_items
 from sparrec.evaluation.protocols import exam_of
-from sparrec.evaluation.runner import Model, attempt
+from sparrec.evaluation.runner import attempt
 from sparrec.io.tables import Source
 from sparrec.models.baselines.popular import Popular
 from sparrec.models.baselines.repeat import Repeat

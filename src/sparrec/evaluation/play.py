@@ -8,13 +8,13 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from sparrec.data import EventLog, Ids, Queries
+from sparrec.data import EventLog
 from sparrec.data.queries import NO_ITEM
-from sparrec.data.ragged import offsets_of
 from sparrec.errors import InputError
-from sparrec.evaluation.runner import Model
+from sparrec.evaluation.field import Model
 from sparrec.models.lird.model import LIRD
 from sparrec.models.lird.replay import Transitions
+from sparrec.models.made_up import made_up
 from sparrec.progress import showing
 from sparrec.ranking.lists import Pairs
 from sparrec.simulation.simulator import Simulator
@@ -118,20 +118,10 @@ def _policy_of(model: Model, log: EventLog) -> Policy:
 
     def policy(visits: Visits) -> Tensor:
         states, shown = there[visits.states.numpy()], there[visits.shown.numpy()]
-        rows = np.nonzero(states >= 0)[0].astype(np.int32)
-        histories = EventLog(
-            users=Ids(list(map(str, range(len(states))))),
-            catalog=model.log.catalog,
-            event_types=types,
-            offsets=offsets_of((states >= 0).sum(1)),
-            items=states[states >= 0].astype(np.int32),
-            kinds=np.full(len(rows), click, dtype=np.int16),
-            visits=rows,
-            baskets=np.arange(len(rows), dtype=np.int32),
-        )
+        histories = made_up(model.log, states[states >= 0], (states >= 0).sum(1), click)
         hidden, slots = Pairs(np.nonzero(shown >= 0)[0], shown[shown >= 0]), visits.world.slots
         allowed = np.append(visits.world.known.numpy(), False)[here[:-1]]
-        items = model.answer(Queries.whole(histories), slots, allowed=allowed, hidden=hidden)[0].items
+        items = model.answer(histories, slots, allowed=allowed, hidden=hidden)[0].items
         return torch.from_numpy(here[np.pad(items, ((0, 0), (0, slots - items.shape[1])), constant_values=NO_ITEM)])
 
     return policy

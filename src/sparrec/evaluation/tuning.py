@@ -13,9 +13,8 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from sparrec.data import EventLog
-from sparrec.errors import InputError, SparrecError
+from sparrec.errors import InputError, SparrecError, require_extra
 from sparrec.evaluation.tuning_task import task_for
-from sparrec.features.extras import require_extra
 from sparrec.io.archive import check_writable
 from sparrec.io.settings_file import Chosen, write_settings
 from sparrec.models.base import Recommender

@@ -14,9 +14,8 @@ import torch
 from torch import Tensor
 
 from sparrec.data import Queries
-from sparrec.errors import InputError
+from sparrec.errors import InputError, require_extra
 from sparrec.export.encoder import encoder_scores, write_encoder
-from sparrec.features.extras import require_extra
 from sparrec.io.ids import as_series
 from sparrec.models.abilities import HasVectors
 from sparrec.models.base import SCORES_AT_ONCE, Recommender

@@ -1,6 +1,6 @@
 """Libraries that only an extra installs."""
 
-from sparrec.errors import require_extra as require_extra
+from sparrec.errors import require_extra
 
 _EXTRAS = {"picture": ("images", ("PIL", "transformers")), "text": ("text", ("transformers",))}
 

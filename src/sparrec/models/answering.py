@@ -25,6 +25,11 @@ QUERIES_AT_ONCE = 2**13
 MAX_ROWS = 500_000_000  # in one answer
 
 
+def check_rows(rows: int, asked: str) -> None:
+    if rows > MAX_ROWS:
+        raise InputError(f"That is more than {MAX_ROWS:,} rows. Ask for fewer {asked} at a time, or a smaller k.")
+
+
 class Answering:
     name: ClassVar[str]
     _knowledge: Knowledge | None
@@ -69,8 +74,7 @@ class Answering:
         knowledge = self.knowledge
         allowed = knowledge.known if allowed is None else knowledge.known_of(allowed)
         k = min(k, len(allowed))
-        if len(queries) * k > MAX_ROWS:
-            raise InputError(f"That is more than {MAX_ROWS:,} rows. Ask for fewer users at a time, or a smaller k.")
+        check_rows(len(queries) * k, "users")
         states = knowledge.states(queries)
         limits = Limits.of(self.log.catalog, at_most)
         lengths = states.ends - states.starts
@@ -104,8 +108,7 @@ class Answering:
         if (finder := self.part_with(FindsAudience)) is None:
             raise no_audience(self.name)
         k, blank = min(k, len(self.log.users)), ~finder.placed(items)
-        if len(items) * k > MAX_ROWS:
-            raise InputError(f"That is more than {MAX_ROWS:,} rows. Ask for fewer items at a time, or a smaller k.")
+        check_rows(len(items) * k, "items")
         return audiences(self.knowledge, finder.audience_scorer(), items, blank, k, cap, seen, progress), blank
 
     def _with(self, knowledge: Knowledge) -> Self:

@@ -161,6 +161,31 @@ class Recommender(Doors, ABC, Generic[SettingsT]):
 
         self.adopt(max(candidates, key=score) if len(candidates) > 1 else candidates[0])
 
+    def search(
+        self,
+        setting: str,
+        options: Iterable[object],
+        solve: Callable[[SettingsT], None],
+        run: Run,
+        validate: Validate | None,
+    ) -> None:
+        """`choose` for a setting that needs a new solution, while there is time. Without validation, the first holds.
+
+        `solve` must replace the model's attributes and never change them in place, as the best ones are put back.
+        """
+        candidates = list(dict.fromkeys(self.settings.filled(**{setting: option}) for option in options))
+        best, kept = -np.inf, {}
+        for settings in candidates:
+            self.adopt(settings)
+            solve(settings)
+            if validate is None or len(candidates) == 1:
+                return
+            if (score := validate()) > best:
+                best, kept = score, dict(vars(self))
+            if run.seconds_left(0.5) < 0:
+                break
+        vars(self).update(kept)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one file, which holds the users' histories too. An earlier file is replaced whole or not at all.
 

@@ -11,7 +11,7 @@ from sparrec.data import EventLog
 from sparrec.data.event_types import STAGE_VALUES
 from sparrec.models.sequential.model import Sequential
 from sparrec.models.sequential.objective import Likelihood
-from sparrec.models.sequential.settings import SequentialSettings
+from sparrec.models.sequential.settings import PLAIN_SASREC, SequentialSettings
 from sparrec.nn.critics import FactorisedCritic, GumbelCritic
 from sparrec.nn.likelihood import taken_slots
 from sparrec.nn.matching import matching_objective, opposed, random_mix
@@ -112,21 +112,12 @@ class COG4Rec(Sequential[COG4RecSettings]):
     settings_type = COG4RecSettings
     presets: ClassVar[dict[str, dict[str, Any]]] = {
         "paper": {
+            **PLAIN_SASREC,
             "dim": 64,
             "layers": 2,
             "heads": 1,
-            "expansion": 1,
             "max_length": 10,
-            "positions": "absolute",
-            "attributes": False,
-            "context": False,
-            "repeats": "off",
-            "omit_seen": False,
-            "neighbours": 0,
-            "cosine": 0,
-            "item_dropout": 0,
             "projection": True,
-            "loss": "softmax",
             "dropout": 0.1,
             "learning_rate": 1e-4,
             "batch_size": 128,

@@ -1,4 +1,4 @@
-"""Histories as a sparse matrix, for the models that ignore their order."""
+"""Sparse matrices: of histories, for the models that ignore their order, and of sums over pairs."""
 
 import numpy as np
 from scipy import sparse
@@ -16,3 +16,9 @@ def liked_matrix(queries: Queries, fade: float = 1.0, disliked: float = 0.0) -> 
     matrix = sparse.csr_array((weights, (rows, log.items[events])), (len(queries), len(log.catalog)), dtype=np.float32)
     matrix.eliminate_zeros()
     return matrix
+
+
+def summed(left: np.ndarray, right: np.ndarray, amounts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each different pair, in order, with the sum of its amounts."""
+    keys, pairs = np.unique(left.astype(np.int64) << 32 | right, return_inverse=True)
+    return keys >> 32, keys & 0xFFFFFFFF, np.bincount(pairs, amounts)

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from sparrec.data import Catalog, EventLog, Ids, Queries
-from sparrec.data.ragged import offsets_of
+from sparrec.data import Catalog, EventLog, Queries
 from sparrec.errors import InputError
 from sparrec.models.answering import Answering
 from sparrec.models.diversity import Limits
 from sparrec.models.filters import Column, several
+from sparrec.models.made_up import made_up
 from sparrec.ranking.lists import EMPTY, Ranked
 
 STAND_INS = 10  # items, for two histories
@@ -65,15 +65,4 @@ def _histories(log: EventLog, histories: list[np.ndarray]) -> Queries:
     """Each is one visit, of the log's most valuable kind of event."""
     lengths = np.array([len(items) for items in histories])
     kind = max(range(len(log.event_types)), key=lambda row: (log.event_types[row].in_state, log.event_types[row].value))
-    return Queries.whole(
-        EventLog(
-            users=Ids([str(row) for row in range(len(histories))]),
-            catalog=log.catalog,
-            event_types=log.event_types,
-            offsets=offsets_of(lengths),
-            items=np.concatenate(histories).astype(np.int32),
-            kinds=np.full(lengths.sum(), kind, dtype=np.int16),
-            visits=np.repeat(np.arange(len(histories), dtype=np.int32), lengths),
-            baskets=np.arange(lengths.sum(), dtype=np.int32),
-        )
-    )
+    return made_up(log, np.concatenate(histories), lengths, kind)

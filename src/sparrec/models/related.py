@@ -11,9 +11,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from sparrec.data import EventLog
-from sparrec.errors import InputError
 from sparrec.models.abilities import HasVectors
-from sparrec.models.answering import MAX_ROWS, SCORES_AT_ONCE, Answering
+from sparrec.models.answering import SCORES_AT_ONCE, Answering, check_rows
 from sparrec.models.diversity import Limits, Lists
 from sparrec.models.filters import Within
 from sparrec.models.knowledge import Knowledge
@@ -81,8 +80,7 @@ def related(
     """The lists for these rows of the catalogue, or unknown items, and the basis of each."""
     k, allowed = min(k, len(allowed)), model.knowledge.known_of(allowed)
     limits = Limits.of(model.log.catalog, at_most)
-    if len(items) * k > MAX_ROWS:
-        raise InputError(f"That is more than {MAX_ROWS:,} rows. Ask for fewer items at a time, or a smaller k.")
+    check_rows(len(items) * k, "items")
     ranked, bases = Ranked.empty(len(items), k), np.full(len(items), FALLBACK, dtype=object)
     for basis in BASES[kind]:
         rows = np.flatnonzero((bases == FALLBACK) & (items >= 0))

@@ -57,6 +57,11 @@ class Trained(Recommender[SettingsT]):
     def choose(self, setting: str, options: Iterable[object], validate: Validate | None) -> None:
         super().choose(setting, options, validate and (lambda: self._trainer.run.team.agreed(validate())))
 
+    def can_start_again(self, run: Run, holdout: Holdout) -> bool:
+        """Whether there is time to repeat the epochs that were kept, with the held-out events in them."""
+        seconds = sum(epoch["seconds"] for phase in self.record for epoch in phase.epochs[: phase.best_epoch])
+        return 1.2 * seconds / (1 - holdout.split.held.mean()) < run.seconds_left()
+
     def _fingerprint(self, run: Run) -> str:
         """Of all that a resumed run must share with the first. It may go on for longer."""
         log = self.log
@@ -124,9 +129,8 @@ class OneNetwork(Trained[NetworkSettingsT]):
             self.teach(validate, min(self.settings.epochs, UNGUIDED_EPOCHS) if unguided else self.settings.epochs, "")
 
     def learn_rest(self, run: Run, holdout: Holdout) -> None:
-        seconds = sum(epoch["seconds"] for phase in self.record for epoch in phase.epochs[: phase.best_epoch])
         with own_randomness(run.seed):
-            if 1.2 * seconds / (1 - holdout.split.held.mean()) < run.seconds_left():
+            if self.can_start_again(run, holdout):
                 self._start()
                 self.teach(None, self.epochs_kept("training"), " on all events")
             else:

@@ -4,7 +4,9 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from sparrec.ranking.lists import EMPTY, Pairs
+from sparrec.models.matrices import summed
+from sparrec.ranking.lists import EMPTY, Mask, Pairs, Ranked
+from sparrec.ranking.top import top_of_pairs
 
 DEPTH = 50  # of each list
 OFFSET = 4  # an item at rank r gets weight / (OFFSET + r)
@@ -20,8 +22,18 @@ def fused(lists: Mapping[str, np.ndarray], weights: Weights) -> tuple[Pairs, np.
     items = np.hstack([lists[name] for name in weights])
     votes = np.concatenate([w / (OFFSET + 1 + np.arange(lists[name].shape[1])) for name, w in weights.items()])
     rows, places = np.nonzero(items != EMPTY)
-    keys, pairs = np.unique(rows << 32 | items[rows, places], return_inverse=True)
-    return Pairs(keys >> 32, keys & 0xFFFFFFFF), np.bincount(pairs, votes[places], len(keys))
+    rows, items, scores = summed(rows, items[rows, places], votes[places])
+    return Pairs(rows, items), scores
+
+
+def filled(items: np.ndarray, scores: np.ndarray, spare: Ranked) -> Ranked:
+    """Short lists, followed by the other items of `spare` with a score of 0."""
+    items, scores = np.hstack([items, spare.items]), np.hstack([scores, np.zeros_like(spare.scores)])
+    rows, places = np.nonzero(items != EMPTY)
+    once = np.sort(np.unique(rows << 32 | items[rows, places], return_index=True)[1])
+    rows, places = rows[once], places[once]
+    anything = Mask(np.ones(items.max() + 1, dtype=bool))
+    return top_of_pairs(Pairs(rows, items[rows, places]), scores[rows, places], anything, *spare.items.shape)
 
 
 def best_blend(leader: str, others: list[str], marks: Callable[[Weights], np.ndarray], users: np.ndarray) -> Weights:

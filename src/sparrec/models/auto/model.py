@@ -13,14 +13,14 @@ from sparrec.data import EventLog, Queries
 from sparrec.data.holdout import Holdout, hold_out
 from sparrec.data.splits import Cases
 from sparrec.errors import InputError, TrainingError, notify
-from sparrec.models.auto.blend import DEPTH, Weights, best_blend, clearly_better, fused
+from sparrec.models.auto.account import TRIAL_COLUMNS, in_words, table_of
+from sparrec.models.auto.blend import DEPTH, Weights, best_blend, filled, fused
 from sparrec.models.auto.field import shortlist
 from sparrec.models.auto.trials import Trial, Trials
 from sparrec.models.base import Recommender, Validate
-from sparrec.models.baselines.rule import Rule
 from sparrec.models.knowledge import Knowledge
 from sparrec.models.registry import model_class
-from sparrec.ranking.lists import EMPTY, Mask, Pairs, Ranked
+from sparrec.ranking.lists import EMPTY, Mask, Ranked
 from sparrec.ranking.top import FixedRanking, top_of_pairs
 from sparrec.settings import Open, Settings, left_open
 from sparrec.training.run import Run
@@ -28,7 +28,6 @@ from sparrec.training.run import Run
 TIME_LIMIT = 600.0
 CASES_A_SECOND, LEAST_CASES = 25, 300  # a short limit cannot afford long validations
 FEW_USERS = 50
-TRIAL_COLUMNS = {"model": str, "validation": float, "seconds": float, "weight": float, "outcome": str}
 LAST_SHARE = 0.97  # of the limit, where all training ends
 
 
@@ -113,7 +112,7 @@ class Auto(Recommender[AutoSettings]):
         pairs, scores = fused(lists, self.weights)
         ranked = top_of_pairs(pairs, scores, mask, len(queries), k)
         if len(short := np.flatnonzero(ranked.items[:, -1] == EMPTY)):
-            ranked[short] = _filled(
+            ranked[short] = filled(
                 ranked.items[short], ranked.scores[short], leader.top(queries[short], mask[short], k)
             )
         return ranked
@@ -195,10 +194,7 @@ class Auto(Recommender[AutoSettings]):
         total = sum(self.earlier.weights[name] for name in trained)
         self.weights = {name: self.earlier.weights[name] / total for name in trained}
         self.members = {name: trial.model for name, trial in trained.items()}
-        self._table = [
-            dict(zip(TRIAL_COLUMNS, (name, trial.score, trial.seconds, self.weights[name], "chosen"), strict=True))
-            for name, trial in trained.items()
-        ]
+        self._table = table_of(trained, self.weights)
         self.choice = f"auto went on with its earlier choice: {', '.join(trained)}."
         if lost := [name for name in self.earlier.members if name not in trained]:
             notify(f"auto left out what failed, fell far behind or found no time: {', '.join(lost)}.")
@@ -209,39 +205,13 @@ class Auto(Recommender[AutoSettings]):
             member.earlier = None
 
     def _choose(self, trials: Trials, reasons: list[str]) -> None:
-        scores = {name: trial.score for name, trial in trials.held.items() if trial.score is not None}
-        if not scores:
+        if not trials.scores:
             outcomes = "; ".join(f"{name} {trial.outcome}" for name, trial in trials.held.items())
             raise TrainingError(f"No candidate could be trained: {outcomes}")
-        users, (leader, *others) = trials.cases.queries.users, sorted(scores, key=lambda name: -scores[name])
+        users, (leader, *others) = trials.cases.queries.users, trials.scores
         self.weights = best_blend(leader, others * self.settings.blend, trials.marks, users)
         self.members = {name: trials.held[name].model for name in self.weights}
-        self._table = [
-            {
-                "model": name,
-                "validation": trial.score,
-                "seconds": trial.seconds,
-                "weight": self.weights.get(name, 0.0),
-                "outcome": "chosen" if name in self.weights else trial.outcome,
-            }
-            for name, trial in trials.held.items()
-        ]
-
-        marks, words = trials.marks(self.weights), []
-        if len(self.weights) == 1:
-            words.append(f"auto chose {leader}, which had the best NDCG@10 on validation, {scores[leader]:.3f}.")
-        else:
-            shares = ", ".join(f"{name} {weight:.0%}" for name, weight in self.weights.items())
-            words.append(f"auto chose a blend ({shares}), which had an NDCG@10 of {marks.mean():.3f} on validation.")
-            words.append(f"The best single model, {leader}, had {scores[leader]:.3f}.")
-        rules = [name for name in (leader, *others) if isinstance(trials.held[name].model, Rule)]
-        if rules and list(self.weights) == rules[:1]:
-            words.append("No model beat this simple rule.")
-        elif rules:
-            ending = "." if clearly_better(marks, trials.marks({rules[0]: 1.0}), users) else ": the gap may be luck."
-            words.append(f"The best simple rule, {rules[0]}, had {scores[rules[0]]:.3f}{ending}")
-        words += [f"The candidates were picked because {', and '.join(reasons)}."] * bool(reasons)
-        self.choice = " ".join(words)
+        self._table, self.choice = table_of(trials.held, self.weights), in_words(trials, self.weights, reasons)
         if (count := len(np.unique(users))) < FEW_USERS:
             notify(f"The log is too small to tell models apart. Users whom auto could judge them on: {count}.")
 
@@ -255,13 +225,3 @@ class Auto(Recommender[AutoSettings]):
             trial.run.time_limit = max(trial.run.time_limit, 1e-3)
             trial.model._knowledge = self.knowledge
             trial.model.learn_rest(trial.run, holdout)
-
-
-def _filled(items: np.ndarray, scores: np.ndarray, spare: Ranked) -> Ranked:
-    """Short lists, followed by the other items of `spare` with a score of 0."""
-    items, scores = np.hstack([items, spare.items]), np.hstack([scores, np.zeros_like(spare.scores)])
-    rows, places = np.nonzero(items != EMPTY)
-    once = np.sort(np.unique(rows << 32 | items[rows, places], return_index=True)[1])
-    rows, places = rows[once], places[once]
-    anything = Mask(np.ones(items.max() + 1, dtype=bool))
-    return top_of_pairs(Pairs(rows, items[rows, places]), scores[rows, places], anything, *spare.items.shape)

@@ -66,6 +66,12 @@ class Trials:
             trial.outcome = f"failed: {error}"
         trial.seconds = time.monotonic() - run.started
 
+    @property
+    def scores(self) -> dict[str, float]:
+        """Of the candidates that were trained to the end, best first."""
+        scores = {name: trial.score for name, trial in self.held.items() if trial.score is not None}
+        return dict(sorted(scores.items(), key=lambda named: -named[1]))
+
     def marks(self, weights: Weights) -> np.ndarray:
         """Each case's NDCG@10. Their mean counts half by cases and half by value, as any model's validation does."""
         everything = Mask(np.ones(len(self.knowledge.known), dtype=bool))

@@ -47,17 +47,7 @@ class ALS(Recommender[ALSSettings], VectorAudience):
 
     def learn(self, run: Run, validate: Validate | None) -> None:
         likes = liked_matrix(Queries.whole(self.knowledge.state))
-        asked, best = self.settings, -np.inf
-        penalties = [asked.l2] if asked.l2 else PENALTIES if validate else PENALTIES[:1]
-        for l2 in penalties:
-            self.settings = asked.filled(l2=l2)
-            self._alternate(likes, run)
-            score = validate() if validate and len(penalties) > 1 else 0.0
-            if score > best:
-                best, kept = score, (self.factors, self.settings)
-            if run.seconds_left(0.5) < 0:
-                break
-        self.factors, self.settings = kept
+        self.search("l2", PENALTIES, lambda _: self._alternate(likes, run), run, validate)
 
     def _alternate(self, likes: sparse.csr_array, run: Run) -> None:
         s, fans = self.settings, likes.T.tocsr()

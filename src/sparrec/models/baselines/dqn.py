@@ -8,8 +8,7 @@ from torch import Tensor
 
 from sparrec.models.audience import by_critic, of_everyone
 from sparrec.models.lird.agent import Agent, Learner
-from sparrec.models.lird.ddpg import record
-from sparrec.models.lird.replay import VISITORS, Replay, Transitions, follow
+from sparrec.models.lird.replay import VISITORS, Replay, Transitions, follow, record
 from sparrec.models.lird.settings import PAPER, AgentSettings
 from sparrec.nn.lists import ItemCritic, pooled, slot_by_slot
 from sparrec.ranking.audiences import Scorer

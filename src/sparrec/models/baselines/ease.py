@@ -1,5 +1,6 @@
 """EASE (Steck 2019), blended with what is popular of late."""
 
+from itertools import count
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -50,19 +51,14 @@ class EASE(Recommender[EASESettings]):
         self.items = np.sort(np.argsort(-likes.sum(axis=0), kind="stable")[: self.settings.max_items])
         likes = likes[:, self.items]
         gram = torch.from_numpy((likes.T @ likes).toarray())
-        asked, best = self.settings, -np.inf
-        penalties = [asked.l2] if asked.l2 else PENALTIES if validate else PENALTIES[:1]
         with showing("Solving", run.progress) as advance:
-            for done, l2 in enumerate(penalties, start=1):
-                self.weights = solve(gram, l2)
-                self.adopt(asked.filled(l2=l2))
-                score = validate() if validate and len(penalties) > 1 else 0.0
-                if score > best:
-                    best, kept = score, (self.weights, self.settings)
-                advance(done / len(penalties), f"{len(self.items):,} items, l2={l2:g}")
-                if run.seconds_left(0.5) < 0:
-                    break
-        self.weights, self.settings = kept
+            done = count()
+
+            def solve_with(settings: EASESettings) -> None:
+                advance(next(done) / len(PENALTIES), f"{len(self.items):,} items, l2={settings.l2:g}")
+                self.weights = solve(gram, settings.l2)
+
+            self.search("l2", PENALTIES, solve_with, run, validate)
         self.choose("trend", TRENDS, validate)
 
     def adopt(self, settings: EASESettings) -> None:

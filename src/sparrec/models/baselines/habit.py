@@ -1,14 +1,14 @@
 """What someone keeps ordering, tilted by what sells now."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from pydantic import Field
 
 from sparrec.data import Queries
-from sparrec.models.base import Recommender, Validate
-from sparrec.models.baselines.rule import DAY
-from sparrec.models.new_items import Placing
+from sparrec.models.base import Validate
+from sparrec.models.baselines.rule import DAY, Counted
+from sparrec.models.matrices import summed
 from sparrec.ranking.lists import EMPTY, Mask, Pairs, Ranked
 from sparrec.ranking.top import FixedRanking, top_of_pairs
 from sparrec.settings import Open, Settings, left_open
@@ -30,7 +30,7 @@ class HabitSettings(Settings):
     """How many of a history's latest events count."""
 
 
-class Habit(Recommender[HabitSettings]):
+class Habit(Counted[HabitSettings]):
     """(The user's baskets with the item, fading with age, + 0.1) × (its recent demand) to a power."""
 
     name = "habit"
@@ -58,17 +58,10 @@ class Habit(Recommender[HabitSettings]):
         counts = (log.values[events] > 0) * 0.5 ** (ages / self._used.memory)
         wanted = self._demand.top(mask, len(queries), k).items
         asking, places = np.nonzero(wanted != EMPTY)
-        keys = np.append(rows << 32 | log.items[events], asking << 32 | wanted[asking, places])
-        keys, pairs = np.unique(keys, return_inverse=True)
-        items = keys & 0xFFFFFFFF
-        scores = (np.bincount(pairs[: len(rows)], counts, len(keys)) + NEVER_MET) * self._demand.scores[items]
-        return top_of_pairs(Pairs(keys >> 32, items), scores, mask, len(queries), k)
-
-    def take_in(self, placing: Placing) -> None:
-        self.adopt(self.settings)
-
-    def learned(self) -> dict[str, Any]:
-        return {}
-
-    def restore(self, learned: dict[str, Any]) -> None:
-        self.adopt(self.settings)
+        rows, items, counts = summed(
+            np.append(rows, asking),
+            np.append(log.items[events], wanted[asking, places]),
+            np.pad(counts, (0, len(asking))),
+        )
+        scores = (counts + NEVER_MET) * self._demand.scores[items]
+        return top_of_pairs(Pairs(rows, items), scores, mask, len(queries), k)

@@ -9,7 +9,7 @@ from sparrec.data import EventLog
 from sparrec.data.log import SECOND
 from sparrec.data.ragged import tally
 from sparrec.errors import InputError
-from sparrec.models.base import Recommender, Validate
+from sparrec.models.base import Recommender, SettingsT, Validate
 from sparrec.models.new_items import Placing
 from sparrec.ranking.top import FixedRanking
 from sparrec.settings import Settings
@@ -30,7 +30,21 @@ class RuleSettings(Settings):
 RuleSettingsT = TypeVar("RuleSettingsT", bound=RuleSettings)
 
 
-class Rule(Recommender[RuleSettingsT]):
+class Counted(Recommender[SettingsT]):
+    """Saves nothing of its own, as `adopt` counts all that it needs from the log."""
+
+    def take_in(self, placing: Placing) -> None:
+        """New items have no events, and so come last."""
+        self.adopt(self.settings)
+
+    def learned(self) -> dict[str, Any]:
+        return {}
+
+    def restore(self, learned: dict[str, Any]) -> None:
+        self.adopt(self.settings)
+
+
+class Rule(Counted[RuleSettingsT]):
     """Has no weights: its lists follow from its settings, the history and which items are popular."""
 
     popularity: FixedRanking
@@ -47,16 +61,6 @@ class Rule(Recommender[RuleSettingsT]):
     def adopt(self, settings: RuleSettingsT) -> None:
         self.settings = settings
         self.popularity = FixedRanking(popularity(self.log, _start_of_period(self.log, settings)))
-
-    def take_in(self, placing: Placing) -> None:
-        """New items have no events, and so come last."""
-        self.adopt(self.settings)
-
-    def learned(self) -> dict[str, Any]:
-        return {}
-
-    def restore(self, learned: dict[str, Any]) -> None:
-        self.adopt(self.settings)
 
 
 def popularity(log: EventLog, since: float | None = None) -> np.ndarray:

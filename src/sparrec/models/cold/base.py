@@ -1,6 +1,6 @@
 """What the models of new items share: their likes, their need of attributes, and validation on held-out items."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -14,7 +14,7 @@ from sparrec.data.holdout import Holdout
 from sparrec.data.new_items import NewItems, by_item
 from sparrec.data.splits import Cases
 from sparrec.errors import InputError
-from sparrec.models.base import Recommender, SettingsT, Validate
+from sparrec.models.base import Recommender, SettingsT
 from sparrec.models.knowledge import Knowledge
 from sparrec.models.matrices import liked_matrix
 from sparrec.models.new_items import Placing
@@ -114,27 +114,6 @@ class Solved(ForNewItems[SettingsT]):
 
     def take_in(self, placing: Placing) -> None:
         self.features = placing.features(list(placing.catalog.attributes.values()))
-
-    def search(
-        self,
-        setting: str,
-        options: Sequence[object],
-        solve: Callable[[SettingsT], None],
-        run: Run,
-        validate: Validate | None,
-    ) -> None:
-        """Solves with each option of a setting that was left open, while there is time, and keeps the best."""
-        candidates = list(dict.fromkeys(self.settings.filled(**{setting: option}) for option in options))
-        best, kept = -np.inf, {}
-        for self.settings in candidates:
-            solve(self.settings)
-            if validate is None or len(candidates) == 1:
-                return
-            if (score := validate()) > best:
-                best, kept = score, dict(vars(self))
-            if run.seconds_left(0.5) < 0:
-                break
-        vars(self).update(kept)
 
     def learned(self) -> dict[str, Any]:
         return {"features": self.features._asdict()}

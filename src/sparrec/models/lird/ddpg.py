@@ -9,10 +9,10 @@ from torch.func import functional_call
 from torch.nn import functional
 
 from sparrec.models.lird.agent import Learner
-from sparrec.models.lird.replay import VISITORS, Replay, Transitions, follow
+from sparrec.models.lird.replay import VISITORS, Replay, Transitions, follow, record
 from sparrec.models.lird.settings import LIRDSettings
 from sparrec.nn.lists import Actor, Critic, look_up, pooled, slot_by_slot
-from sparrec.simulation.visits import Step, Visits, World
+from sparrec.simulation.visits import Visits, World
 
 ACTOR_RATE = 0.1  # of the critic's learning rate
 VISIT_CAPACITY = 256
@@ -92,11 +92,3 @@ class Adapting(nn.Module):
         self.networks.losses(self.replay, int(self.replay.added))["loss"].backward()
         self.optimizer.step()
         self.optimizer.zero_grad()
-
-
-def record(step: Step, visits: Visits, replay: Replay) -> None:
-    """Stores a step, and starts new visits in place of those that it ended."""
-    ended = step.left | step.cut
-    replay.add(Transitions.of(step, visits.world))
-    visits.world.responder.witness(step.states, step.lists, step.reactions, int(ended.sum()))
-    visits.restart(ended)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from sparrec.simulation.visits import Step, World
+from sparrec.simulation.visits import Step, Visits, World
 
 CAPACITY = 50_000
 SHARPNESS, CORRECTION = 0.6, 0.4  # that paper's α and β
@@ -62,3 +62,11 @@ def follow(target: nn.Module, live: nn.Module, tau: float) -> None:
     for slow, fast in zip(target.parameters(), live.parameters(), strict=True):
         if fast.requires_grad:
             slow.lerp_(fast, tau)
+
+
+def record(step: Step, visits: Visits, replay: Replay) -> None:
+    """Stores a step, and starts new visits in place of those that it ended."""
+    ended = step.left | step.cut
+    replay.add(Transitions.of(step, visits.world))
+    visits.world.responder.witness(step.states, step.lists, step.reactions, int(ended.sum()))
+    visits.restart(ended)

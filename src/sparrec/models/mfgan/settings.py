@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, field_validator
 
-from sparrec.models.sequential.settings import PlainSettings
+from sparrec.models.sequential.settings import PLAIN_SASREC, PlainSettings
 from sparrec.settings import Between, Open, left_open
 
 
@@ -38,20 +38,11 @@ class MFGANSettings(PlainSettings):
 
 
 PAPER: dict[str, Any] = {
+    **PLAIN_SASREC,
     "dim": 50,
     "layers": 2,
     "heads": 2,
-    "expansion": 1,
     "max_length": 50,
-    "positions": "absolute",
-    "attributes": False,
-    "context": False,
-    "repeats": "off",
-    "omit_seen": False,
-    "neighbours": 0,
-    "cosine": 0,
-    "item_dropout": 0,
-    "loss": "softmax",
     "dropout": 0.2,
     "reward_weight": 1,
     "likelihood_weight": 0,

@@ -20,19 +20,14 @@ from sparrec.models.sequential.batches import Batching, latest_windows, padded_w
 from sparrec.models.sequential.indexed import indexed_top
 from sparrec.models.sequential.negatives import NegativeSampler
 from sparrec.models.sequential.neighbours import Neighbours
+from sparrec.models.sequential.network import policy_of
 from sparrec.models.sequential.objective import Likelihood
 from sparrec.models.sequential.settings import LARGE_FROM, SettingsT
 from sparrec.models.trained import UNGUIDED_EPOCHS, WEIGHT_BYTES, Trained
 from sparrec.models.warm import inherit
-from sparrec.nn.convolutional import Convolutional
-from sparrec.nn.encoder import Encoder
 from sparrec.nn.item_features import item_features
-from sparrec.nn.markov import Markov
-from sparrec.nn.policy import Context, Outlook, Policy, Similarity
-from sparrec.nn.recurrent import Recurrent
-from sparrec.nn.repeats import RepeatHead
-from sparrec.nn.tower import ItemFeatures, ItemTower
-from sparrec.nn.transformer import Transformer
+from sparrec.nn.policy import Outlook, Policy
+from sparrec.nn.tower import ItemFeatures
 from sparrec.nn.windows import Windows
 from sparrec.ranking.lists import Mask, Pairs, Ranked
 from sparrec.ranking.search import Search
@@ -106,10 +101,9 @@ class Sequential(Trained[SettingsT], VectorAudience):
     def learn_rest(self, run: Run, holdout: Holdout) -> None:
         self._count_neighbours()
         first, share = self.record[0], holdout.split.held.mean()
-        seconds = sum(epoch["seconds"] for phase in self.record for epoch in phase.epochs[: phase.best_epoch])
         repeatable = first.name == "training" and all(phase.stopped_by != "time" for phase in self.record)
         with own_randomness(run.seed):
-            if share >= REFIT_FROM and repeatable and 1.2 * seconds / (1 - share) < run.seconds_left():
+            if share >= REFIT_FROM and repeatable and self.can_start_again(run, holdout):
                 self._start()
                 self.train(self.phase("training on all events", first.best_epoch))
                 self.refine(None)
@@ -196,7 +190,9 @@ class Sequential(Trained[SettingsT], VectorAudience):
 
     def restore(self, learned: dict[str, Any]) -> None:
         with own_randomness(0):
-            self.policy = self._build(ItemFeatures(**learned["features"])).eval()
+            self.policy = policy_of(
+                self.settings, ItemFeatures(**learned["features"]), len(self.log.event_types)
+            ).eval()
         load_weights(self.policy, learned["weights"])
         self.neighbours = learned["neighbours"] and Neighbours(**learned["neighbours"])
 
@@ -227,31 +223,10 @@ class Sequential(Trained[SettingsT], VectorAudience):
         return list(self.log.catalog.attributes.values()) if self.settings.attributes else []
 
     def _start(self) -> None:
-        self.policy = self._build(item_features(self._columns(), len(self.log.catalog)))
+        features = item_features(self._columns(), len(self.log.catalog))
+        self.policy = policy_of(self.settings, features, len(self.log.event_types))
         inherit(self.policy, self.earlier and self.earlier.policy)
         self._objective = self.objective()
-
-    def _build(self, features: ItemFeatures) -> Policy:
-        s, kinds = self.settings, len(self.log.event_types)
-        return Policy(
-            ItemTower(features, s.dim, sparse=s.loss == "sampled"),
-            Context(s.dim, kinds) if s.context else None,
-            self._encoder(),
-            Similarity(s.dim, s.projection, s.cosine, s.item_dropout),
-            None if s.repeats == "off" else RepeatHead(s.dim if s.repeats == "items" else None, kinds, s.dropout),
-            s.dropout,
-        )
-
-    def _encoder(self) -> Encoder:
-        s = self.settings
-        if s.encoder == "gru4rec":
-            return Recurrent(s.dim, s.layers, s.dropout)
-        if s.encoder == "caser":
-            return Convolutional(s.dim, s.dropout)
-        if s.encoder == "fpmc":
-            return Markov(s.dim)
-        length = s.max_length if s.positions == "absolute" else None
-        return Transformer(s.dim, s.layers, s.heads, s.expansion, s.dropout, length)
 
     def batching(self) -> Batching:
         s, knowledge = self.settings, self.knowledge

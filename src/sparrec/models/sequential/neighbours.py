@@ -6,6 +6,7 @@ import numpy as np
 
 from sparrec.data import EventLog, Queries
 from sparrec.data.ragged import offsets_of, spans
+from sparrec.models.matrices import summed
 
 REACH = 7  # events on either side; one at distance d counts 1/d
 KEPT = 50  # neighbours for each item
@@ -37,7 +38,7 @@ class Neighbours(NamedTuple):
         weights /= np.bincount(rows, weights)[rows]
         sources = queries.log.items[events]
         lender, places = spans(self.offsets[sources], self.offsets[sources + 1])
-        rows, items, chances = _summed(rows[lender], self.items[places], weights[lender] * self.shares[places])
+        rows, items, chances = summed(rows[lender], self.items[places], weights[lender] * self.shares[places])
         return rows, items, chances.astype(np.float32)
 
 
@@ -51,14 +52,8 @@ def _nearest(log: EventLog, events: np.ndarray) -> tuple[np.ndarray, np.ndarray,
     rows, others = spans(starts, ends)
     differ = log.items[events[rows]] != log.items[others]
     events, others = events[rows[differ]], others[differ]
-    sources, items, counts = _summed(log.items[events], log.items[others], 1 / np.abs(events - others))
+    sources, items, counts = summed(log.items[events], log.items[others], 1 / np.abs(events - others))
     shares = counts / (np.bincount(sources, counts)[sources] + DOUBT)
     order = np.lexsort((-shares, sources))
     kept = order[np.arange(len(order)) - np.searchsorted(sources, sources) < KEPT]
     return sources[kept], items[kept].astype(np.int32), shares[kept].astype(np.float32)
-
-
-def _summed(left: np.ndarray, right: np.ndarray, amounts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each different pair, in order, with the sum of its amounts."""
-    keys, pairs = np.unique(left.astype(np.int64) << 32 | right, return_inverse=True)
-    return keys >> 32, keys & 0xFFFFFFFF, np.bincount(pairs, amounts)

@@ -1,6 +1,6 @@
 """The settings of every sequential method, and how a log chooses those that were left open."""
 
-from typing import Annotated, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -19,6 +19,19 @@ VAST_FROM = 5_000_000  # events; counting their neighbours would take minutes fr
 SPARSE_BELOW, DENSE_FROM = 8, 100  # events for each item
 
 EncoderName = Literal["sasrec", "gru4rec", "caser", "fpmc"]
+# The network that the papers build on, without what sparrec adds to it.
+PLAIN_SASREC: dict[str, Any] = {
+    "expansion": 1,
+    "positions": "absolute",
+    "attributes": False,
+    "context": False,
+    "repeats": "off",
+    "omit_seen": False,
+    "neighbours": 0,
+    "cosine": 0,
+    "item_dropout": 0,
+    "loss": "softmax",
+}
 
 
 class SequentialSettings(Settings):

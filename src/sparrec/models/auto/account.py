@@ -1,0 +1,43 @@
+"""What `auto` tells of its choice: a table of the trials, and a few sentences."""
+
+from typing import Any
+
+from sparrec.models.auto.blend import Weights, clearly_better
+from sparrec.models.auto.trials import Trial, Trials
+from sparrec.models.baselines.rule import Rule
+
+TRIAL_COLUMNS = {"model": str, "validation": float, "seconds": float, "weight": float, "outcome": str}
+
+
+def table_of(trials: dict[str, Trial], weights: Weights) -> list[dict[str, Any]]:
+    return [
+        {
+            "model": name,
+            "validation": trial.score,
+            "seconds": trial.seconds,
+            "weight": weights.get(name, 0.0),
+            "outcome": "chosen" if name in weights else trial.outcome,
+        }
+        for name, trial in trials.items()
+    ]
+
+
+def in_words(trials: Trials, weights: Weights, reasons: list[str]) -> str:
+    """`reasons` say why these were the candidates."""
+    scores, marks, leader, words = trials.scores, trials.marks(weights), next(iter(weights)), []
+    if len(weights) == 1:
+        words.append(f"auto chose {leader}, which had the best NDCG@10 on validation, {scores[leader]:.3f}.")
+    else:
+        shares = ", ".join(f"{name} {weight:.0%}" for name, weight in weights.items())
+        words.append(f"auto chose a blend ({shares}), which had an NDCG@10 of {marks.mean():.3f} on validation.")
+        words.append(f"The best single model, {leader}, had {scores[leader]:.3f}.")
+    rule = next((name for name in scores if isinstance(trials.held[name].model, Rule)), None)
+    if list(weights) == [rule]:
+        words.append("No model beat this simple rule.")
+    elif rule:
+        users = trials.cases.queries.users
+        ending = "." if clearly_better(marks, trials.marks({rule: 1.0}), users) else ": the gap may be luck."
+        words.append(f"The best simple rule, {rule}, had {scores[rule]:.3f}{ending}")
+    if reasons:
+        words.append(f"The candidates were picked because {', and '.join(reasons)}.")
+    return " ".join(words)
