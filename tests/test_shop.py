@@ -78,6 +78,7 @@ def test_preferences_obey_filters_and_limits(ease):
         ({"at_most": {"brnad": 1}}, "Did you mean 'brand'"),
         ({"at_most": {"brand": 0}}, "1 or more"),
         ({"at_most": 2}, "maps item columns to counts"),
+        ({"where": "brand=Dune"}, "maps item columns to values"),
     ],
 )
 def test_mistakes_are_named(ease, request_, message):

@@ -152,6 +152,8 @@ def test_a_cache_repeats_only_the_runs_that_it_lacks(shop, tmp_path, capsys):
         ({"target": "past"}, "Unknown target"),
         ({"k": [10, 0]}, "k must be"),
         ({"seeds": []}, "at least one seed"),
+        ({"seeds": [0.1, 0.2]}, "whole numbers"),
+        ({"seeds": "0,1"}, "whole numbers"),
         ({"negatives": 0}, "1 or more"),
         ({"log": log_of(anna="a", ben="b")}, "nothing to predict"),
     ],

@@ -115,6 +115,7 @@ def test_a_trial_whose_settings_clash_is_reported(log):
         ({"model": "ease", "settings": {"l2": 1}}, "is fixed"),
         ({"model": "bpr", "settings": {"dims": 1}}, "Did you mean 'dim'"),
         ({"model": "bpr", "settings": {"early_stopping": False}}, "steered by validation"),
+        ({"model": "bpr", "settings": {"early_stopping": "n"}}, "steered by validation"),
         ({"model": "ease", "time_limit": 1e-6}, "Raise it"),
         ({"trials": 0}, "1 or more"),
     ],

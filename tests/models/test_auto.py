@@ -127,3 +127,10 @@ def test_train_takes_auto_unless_the_settings_are_a_networks(setting, name, tmp_
         main(["train", f"{tmp_path}/events.csv", "--out", f"{tmp_path}/m", "--set", setting, "--set", "epochs=1"])
     assert sparrec.load(tmp_path / "m").name == name
     assert ("auto chose popular" in capsys.readouterr().err) == (name == "auto")
+
+
+def test_a_candidate_that_cannot_fit_in_memory_is_left_out_before_it_starts(two_habits, monkeypatch):
+    monkeypatch.setenv("SPARREC_MEMORY_GB", "0.01")
+    model = sparrec.Auto(models="popular, ease").fit(sparrec.read(two_habits), **FAST)
+    assert list(model.members) == ["popular"]
+    assert "Lower max_items" in model.trials.filter(model="ease")["outcome"].item()

@@ -116,6 +116,13 @@ def test_it_recommends_as_of_an_earlier_time_and_stays_as_it_was(trendy, tmp_pat
         earlier.save(tmp_path / "earlier.sparrec")
 
 
+def test_a_model_as_of_a_later_time_is_not_saved_as_the_present_one(trendy, tmp_path):
+    later = trendy.as_of(START + 400 * DAY)
+    assert not later.recommend([0]).equals(trendy.recommend([0]))
+    with pytest.raises(sparrec.InputError, match="cannot be saved"):
+        later.save(tmp_path / "later.sparrec")
+
+
 @pytest.mark.parametrize(("time", "message"), [("1990-01-01", "Name a later time"), ("soon", "not clear as a time")])
 def test_a_bad_time_is_named(trendy, time, message):
     with pytest.raises(sparrec.InputError, match=message):

@@ -6,6 +6,7 @@ import os
 import sys
 import time
 from collections.abc import Iterable, Mapping
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -146,7 +147,7 @@ def _bytes(tree: object) -> int:
 
 
 def seeds_of(seeds: int | Iterable[int]) -> list[int]:
-    chosen: list[Any] = list(dict.fromkeys(several(seeds)))
-    if not chosen:
-        raise InputError("Name at least one seed, as in seeds=[0, 1, 2].")
-    return [int(seed) for seed in chosen]
+    chosen: list[Any] = several(seeds)
+    if not chosen or not all(isinstance(seed, Integral) for seed in chosen):
+        raise InputError(f"Name at least one seed, in whole numbers, as in seeds=[0, 1, 2]. It is {seeds!r}.")
+    return list(dict.fromkeys(map(int, chosen)))

@@ -53,14 +53,14 @@ class Tuning:
 def search_space(chosen: Chosen) -> dict[str, Between | Among]:
     """What a model's settings declare, but for those that the user or the preset has fixed."""
     kind = model_class(chosen.model)
-    kind(preset=chosen.preset, **chosen.settings)
+    asked = kind(preset=chosen.preset, **chosen.settings).requested
     if not (declared := kind.settings_type.search_space()):
         able = ", ".join(name for name in MODELS if model_class(name).settings_type.search_space())
         raise InputError(f"{kind.name} has no settings to tune. Choose from: {able}.")
     fixed = {*chosen.settings, *(kind.presets[chosen.preset] if chosen.preset else ())}
     if not (space := {name: values for name, values in declared.items() if name not in fixed}):
         raise InputError(f"Every setting that could be tuned is fixed. Leave out one of: {', '.join(declared)}.")
-    if str(chosen.settings.get("early_stopping")).lower() in ("false", "0", "no", "off"):
+    if not getattr(asked, "early_stopping", True):
         raise InputError("Trials are steered by validation. Leave out early_stopping=false; epochs=N still caps them.")
     return space
 

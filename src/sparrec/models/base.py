@@ -109,8 +109,7 @@ class Recommender(Doors, ABC, Generic[SettingsT]):
                 if any(part.index for part in start_from.parts):
                     notify("Training moves the item vectors, so the new model has no index. Run `sparrec index` on it.")
             self.settings, self.record, self.index = self.adapt(log), [], None
-            on_cpu = run.device == "cpu" or not self.has_weights
-            require_room_for(self.name, len(log), self.memory_needs(log) if on_cpu else {})
+            self.check_room(log, run)
             self.study(log, run, on_trial, validation)
             self.earlier = self._fresh = None
             if log.served is not None:  # a recorded list is no part of anyone's history
@@ -119,6 +118,11 @@ class Recommender(Doors, ABC, Generic[SettingsT]):
             self.__dict__ = before
             raise
         return self
+
+    def check_room(self, log: EventLog, run: Run) -> None:
+        """Refuses to train with settings that cannot fit in memory."""
+        on_cpu = run.device == "cpu" or not self.has_weights
+        require_room_for(self.name, len(log), self.memory_needs(log) if on_cpu else {})
 
     def follow(self, earlier: "Recommender[Any]") -> None:
         """Takes an earlier model as the start of the next learning."""

@@ -57,6 +57,7 @@ class Trials:
         if seconds <= needed and self.lists:
             return
         try:
+            model.check_room(self.knowledge.log, run)
             self._train(trial)
             self.lists[name] = model.answer(self.cases.queries, DEPTH)[0].items
             trial.score, trial.outcome = float(self.marks({name: 1.0}).mean()), "behind"

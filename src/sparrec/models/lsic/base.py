@@ -162,7 +162,7 @@ class LongShortModel(OneNetwork[LongShortSettingsT], VectorAudience):
         return ranked
 
     def learned(self) -> dict[str, Any]:
-        if self.log.items is not self._learned_from.items:
+        if self.moment != self.timeline.end:
             raise InputError("A model as of another time cannot be saved. Save the model that it was made from.")
         return super().learned() | {"item_factors": self.timeline.item_factors}
 
@@ -195,7 +195,7 @@ class LongShortModel(OneNetwork[LongShortSettingsT], VectorAudience):
 
     def _lay_out(self, item_factors: np.ndarray | None) -> None:
         s, state = self.settings, self.knowledge.state
-        self.timeline, self._learned_from = Timeline(state, s), self.log
+        self.timeline = Timeline(state, s)
         self.timeline.item_factors, self.moment = item_factors, self.timeline.end
         count = (s.keys or None) if s.joining == "v4" else 1
         users, items = (np.argsort(-events, kind="stable")[:count] for events in (state.lengths, self.knowledge.counts))

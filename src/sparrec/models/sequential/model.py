@@ -189,10 +189,9 @@ class Sequential(Trained[SettingsT], VectorAudience):
         }
 
     def restore(self, learned: dict[str, Any]) -> None:
+        features = ItemFeatures(**learned["features"])
         with own_randomness(0):
-            self.policy = policy_of(
-                self.settings, ItemFeatures(**learned["features"]), len(self.log.event_types)
-            ).eval()
+            self.policy = policy_of(self.settings, features, len(self.log.event_types)).eval()
         load_weights(self.policy, learned["weights"])
         self.neighbours = learned["neighbours"] and Neighbours(**learned["neighbours"])
 
