@@ -58,3 +58,4 @@ nav:
       - reference/settings.md
   - Contribute:
       - architecture.md
+      - contributing.md

@@ -13,7 +13,8 @@ import sparrec
 from sparrec.cli import main
 from sparrec.errors import InputError, Notice
 from sparrec.models.abilities import FindsAudience
-from sparrec.models.registry import MODELS
+from sparrec.models.answering import Answering
+from sparrec.models.registry import MODELS, model_class
 
 USERS, BRANDS = 80, ["Acme", "Bolt", "7", "Dune"]  # user u keeps to brand u % 4
 CATALOG = pl.DataFrame(
@@ -25,7 +26,8 @@ CATALOG = pl.DataFrame(
     }
 )
 NEW = CATALOG.head(4).with_columns(pl.col("item_id") + 100)
-BY_EVENTS_ALONE = ["itemknn"]
+# auto leaves new items to its members.
+BY_EVENTS_ALONE = [name for name in MODELS if name != "auto" and model_class(name).take_in is Answering.take_in]
 
 
 @pytest.fixture(scope="module")
