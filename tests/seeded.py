@@ -2,7 +2,7 @@
 
 import os
 
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 TIMES = int(os.environ.get("FUZZ", "0"))
 
@@ -14,4 +14,5 @@ def examples(count):
         database=None,
         deadline=None,
         suppress_health_check=list(HealthCheck),
+        phases=set(Phase) - {Phase.explain},  # which takes minutes after a failure
     )

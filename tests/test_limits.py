@@ -26,7 +26,7 @@ from sparrec.server import limits as server_limits
 
 CAPPED = """
 import contextlib, io, json, resource, sys
-resource.setrlimit(resource.RLIMIT_DATA, (2 * 2**30,) * 2)
+resource.setrlimit(resource.RLIMIT_DATA, (4 * 2**30,) * 2)  # allocators reserve over 1 GiB that they never touch
 resource.setrlimit(resource.RLIMIT_CPU, (60,) * 2)
 from sparrec.cli import main
 for case, line in json.loads(sys.argv[1]).items():
@@ -44,7 +44,9 @@ REFUSED = {
     "inspect line.jsonl": "line 2: it is longer than the limit of 2 MB",
     "inspect columns.csv": "has 100,002 columns",
     "inspect columns.jsonl": "has 30,000 columns",
-    "inspect fields.jsonl": "has 30,000 columns",
+    "inspect fields.jsonl": "has 30,001 columns",
+    "inspect sparse.jsonl": "has 200,000 rows by 9,000 columns",
+    "inspect sparse.json": "has 200,000 rows by 9,000 columns",
     "inspect columns.json": "has 30,000 columns",
     "inspect columns.parquet": "has 10,001 columns",
     "inspect deep.jsonl": "deeper than the limit of 32",
@@ -58,7 +60,7 @@ REFUSED = {
     "inspect values.parquet": "declares 10,000,000,000 values",
     "dataset ml-100k --source zeros.xlsx --out set": RATIO,
     "evaluate small.sparrec events.csv -k 1000000000000": "limit of k=10,000",
-    "recommend wide.sparrec -k 1000000000000": "more than 500,000,000 rows",
+    "similar wide.sparrec -k 1000000000000": "more than 500,000,000 rows",
     "recommend layers.sparrec": "declare more weights than it holds",
     "recommend dim.sparrec": "dim=1000000000 is not valid",
     "recommend offsets.sparrec": "its users disagree",
@@ -82,6 +84,8 @@ def write_texts(folder):
         "columns.jsonl": "".join(f'{{"{key}": 1}}\n' for key in range(30_000)),
         "fields.jsonl": "".join(f'{{"more": {{"{key}": 1}}}}\n' for key in range(30_000)),
         "columns.json": json.dumps([{key: 1} for key in range(30_000)]),
+        "sparse.jsonl": "".join(f'{{"{row % 9000}": 1}}\n' for row in range(200_000)),
+        "sparse.json": json.dumps([{row % 9000: 1} for row in range(200_000)]),
         "deep.jsonl": ROW % '"\\"]]\\\\"' + ROW % ("[" * 200_000 + "]" * 200_000),
         "deep.json": "[" + ROW % ('{"a":' * 200_000 + "1" + "}" * 200_000) + "]",
     }
@@ -183,6 +187,11 @@ def test_input_just_within_the_limits_is_read(tmp_path):
     assert len(sparrec.read(tmp_path / "deep.jsonl")) == 40
 
 
+def test_json_inside_a_text_has_no_columns(tmp_path):
+    (tmp_path / "text.jsonl").write_text(ROW % json.dumps(json.dumps(dict.fromkeys(range(limits.COLUMNS + 1)))))
+    assert len(sparrec.read(tmp_path / "text.jsonl")) == 1
+
+
 def test_a_log_of_any_size_packs_far_less_tightly_than_the_limit():
     """JSON Lines, with their repeated names, pack best."""
     rng, count = np.random.default_rng(0), 20_000
@@ -195,6 +204,6 @@ def test_a_log_of_any_size_packs_far_less_tightly_than_the_limit():
 def test_the_manual_states_the_limits_that_hold():
     page = (Path(__file__).parent.parent / "docs" / "limits.md").read_text(encoding="utf-8")
     counts = (limits.COLUMNS, limits.NESTING, limits.UNPACKED_RATIO, limits.PARQUET_FREE_VALUES, limits.SHEET_CELLS)
-    stated = [f"{count:,}" for count in (*counts, LONGEST_LIST, MAX_ROWS, server_limits.K)]
+    stated = [f"{count:,}" for count in (*counts, limits.CELLS_PER_VALUE, LONGEST_LIST, MAX_ROWS, server_limits.K)]
     stated += [f"{size // 10**6} MB" for size in (limits.LINE_BYTES, limits.UNPACKED_FREE)]
     assert [limit for limit in stated if limit not in page] == []

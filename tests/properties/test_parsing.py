@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from seeded import examples
 
@@ -52,7 +52,20 @@ VALUES = [
     st.dictionaries(WORDS, st.integers(0, 3), max_size=1),
 ]
 ROLES = "timestamp date time event rating session_id order_id quantity price list_id position propensity click title"
-COLUMNS = ["colour", "tags", "price", "look", "title", "image", "brand_id", "a:token_seq", "b:float_seq", "", "*", "^a$"]
+COLUMNS = [
+    "colour",
+    "tags",
+    "price",
+    "look",
+    "title",
+    "image",
+    "brand_id",
+    "a:token_seq",
+    "b:float_seq",
+    "",
+    "*",
+    "^a$",
+]
 RELEASE = max(Path(__file__).parent.parent.glob("promises/format-*/*/"))
 
 
@@ -174,6 +187,7 @@ def test_any_items_are_read_or_refused(model, rows):
     st.one_of(CELLS),
     st.sampled_from(sorted(MODELS)),
 )
+@example("colour", "\0", "als")
 def test_any_option_is_taken_or_refused(model, name, value, kind):
     option, events = [f"{name}={value}"], [{"user_id": 1, "item_id": 2, "event": "view", "timestamp": "1 May 2024"}]
     uses = [

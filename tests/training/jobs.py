@@ -16,6 +16,7 @@ from itertools import count
 import torch
 from planted import CATALOGS, planted
 from torch import nn
+from torch.distributed import TCPStore
 
 import sparrec
 from sparrec.cli import main
@@ -24,7 +25,7 @@ from sparrec.models.registry import model_class
 from sparrec.progress import watching
 from sparrec.training import checkpoint, loop
 from sparrec.training.cluster import joined
-from sparrec.training.launch import launch
+from sparrec.training.launch import LOOPBACK, launch
 from sparrec.training.phase import Phase
 from sparrec.training.run import Run
 
@@ -94,6 +95,32 @@ def launching(sender):
 def _idle(sender):
     sender.send("running")
     time.sleep(300)
+
+
+def on_node(launcher, rank, folder, listener, arguments):
+    """One of two machines. The first holds the meeting point, as PyTorch's own would listen on every interface."""
+    os.chdir(folder)
+    os.environ.update(GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
+    port = listener.getsockname()[1]
+    hosting = {"is_master": True, "wait_for_workers": False, "multi_tenant": True}
+    _store = None if rank else TCPStore(LOOPBACK, port, master_listen_fd=listener.detach(), **hosting)
+    launcher(rank, port, arguments)
+
+
+def under_torchrun(rank, port, arguments):
+    from torch.distributed import run
+
+    place = f"--nnodes 2 --nproc-per-node 1 --node-rank {rank} --master-addr {LOOPBACK} --master-port {port}"
+    run.main([*place.split(), "--local-addr", LOOPBACK, "-m", "sparrec", *arguments])
+
+
+def under_slurm(rank, port, arguments):
+    """With the variables that srun sets, but without Slurm."""
+    job = {"NNODES": 2, "NTASKS": 2, "STEP_NUM_TASKS": 2, "NTASKS_PER_NODE": 1, "JOB_ID": 1}
+    task = {"NODEID": rank, "PROCID": rank, "LOCALID": 0}
+    os.environ.update({f"SLURM_{name}": str(value) for name, value in (job | task).items()})
+    os.environ.update(MASTER_ADDR=LOOPBACK, MASTER_PORT=str(port), TORCHELASTIC_USE_AGENT_STORE="True")
+    main(arguments)
 
 
 def together(folder):

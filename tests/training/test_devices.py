@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import os
+import socket
 import threading
 import time
 from functools import partial
@@ -10,6 +11,7 @@ from functools import partial
 import numpy as np
 import pytest
 from planted import planted
+from polars.testing import assert_frame_equal
 from training import jobs
 from typer.testing import CliRunner
 
@@ -17,7 +19,7 @@ import sparrec
 from sparrec.cli.app import app
 from sparrec.io.archive import read_archive
 from sparrec.training.batches import Shuffled
-from sparrec.training.launch import launch
+from sparrec.training.launch import LOOPBACK, launch, processes
 from sparrec.training.team import Place, launched
 
 PHASES = {
@@ -120,6 +122,7 @@ def test_a_killed_rank_ends_the_job_and_resume_goes_on(events, tmp_path):
     assert not (tmp_path / "m.checkpoint").exists()
 
 
+@pytest.mark.slow
 def test_no_rank_outlives_a_killed_launcher():
     ranks, sender = multiprocessing.Pipe(duplex=False)
     launcher = multiprocessing.get_context("spawn").Process(target=jobs.launching, args=(sender,))
@@ -131,6 +134,26 @@ def test_no_rank_outlives_a_killed_launcher():
     assert ranks.poll(60)
     with pytest.raises(EOFError):  # nobody holds the other end any more
         ranks.recv()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("node", [jobs.under_torchrun, jobs.under_slurm])
+def test_two_nodes_that_share_no_folder_train_as_two_devices_do(node, events, tmp_path):
+    command = ["--out", "m", "--model", "cog4rec", "--set", "dim=16", "--set", "epochs=2", "--resume"]
+    folders = [tmp_path / "first", tmp_path / "second"]
+    with socket.create_server((LOOPBACK, 0)) as listener:
+        nodes, line = [], ["train", "../events.csv", "--device", "cpu", *command]
+        for rank, folder in enumerate(folders):
+            folder.mkdir()
+            nodes.append(processes().Process(target=jobs.on_node, args=(node, rank, folder, listener, line)))
+            nodes[-1].start()
+    for process in nodes:
+        process.join(300)
+        process.terminate()
+    assert [process.exitcode for process in nodes] == [0, 0]
+    assert [[path.name for path in folder.iterdir()] for folder in folders] == [["m"], []]
+    assert train(*command, "--devices", "2").exit_code == 0
+    assert_frame_equal(sparrec.load("first/m").recommend(), sparrec.load("m").recommend(), abs_tol=1e-4)
 
 
 def test_a_model_without_a_network_says_that_it_takes_one_process(events):

@@ -36,11 +36,16 @@ def counted(name, **options):
         return jobs.course(jobs.tiny(name, **options)), next(steps)
 
 
+def each_method(quick):
+    cases = [pytest.param(name, marks=[] if name == quick else pytest.mark.slow) for name in jobs.METHODS]
+    return pytest.mark.parametrize("name", cases)
+
+
 def names(folder):
     return sorted(path.name for path in folder.iterdir())
 
 
-@pytest.mark.parametrize("name", jobs.METHODS)
+@each_method(quick="cog4rec")
 def test_a_run_killed_at_random_moments_ends_as_an_unbroken_one(name, tmp_path):
     (unbroken, steps), rng = counted(name), np.random.default_rng(list(name.encode()))
     for _ in range(2):
@@ -51,7 +56,7 @@ def test_a_run_killed_at_random_moments_ends_as_an_unbroken_one(name, tmp_path):
     assert not [path for path in tmp_path.glob("*/*") if path.name != "lock"]
 
 
-@pytest.mark.parametrize("name", jobs.METHODS)
+@each_method(quick="lird")
 def test_every_checkpoint_of_a_run_leads_to_the_same_model(name, tmp_path, monkeypatch):
     """A kill leaves one of these, so this covers the moments that chance would miss, as between two phases."""
     versions = []

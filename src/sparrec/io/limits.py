@@ -8,6 +8,7 @@ from io import BufferedIOBase
 from typing import IO, Any
 
 import numpy as np
+import polars as pl
 
 from sparrec.errors import InputError
 
@@ -18,6 +19,7 @@ NESTING = 32
 UNPACKED_RATIO, UNPACKED_FREE = 250, 128_000_000
 PARQUET_FREE_VALUES = 500_000_000
 SHEET_CELLS = 50_000_000
+CELLS_PER_VALUE = 100  # of records that make a table larger than a sheet
 
 _CHUNK = 2**20
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"\n'))
@@ -59,6 +61,22 @@ def check_json(name: str, content: bytes) -> None:
     codes = np.frombuffer(brackets, dtype=np.uint8)
     depths = np.cumsum(np.where((codes == ord("[")) | (codes == ord("{")), np.int8(1), np.int8(-1)), dtype=np.int32)
     check_nesting(name, int((depths - np.minimum.accumulate(depths).clip(max=0)).max(initial=0)))
+
+
+def check_json_fields(name: str, text: str) -> None:
+    """Counts names, as Polars takes minutes to work out the types of too many."""
+    fields = pl.Series([text]).str.extract_all(r'"(?:[^"\\]|\\.)*"\s*:')[0]
+    check_columns(name, columns := fields.n_unique())
+    check_grid(name, text.count("\n"), columns, len(fields))
+
+
+def check_grid(name: str, rows: int, columns: int, values: int) -> None:
+    """A field that one record has takes memory in all of them."""
+    if rows * columns > max(SHEET_CELLS, CELLS_PER_VALUE * values):
+        raise InputError(
+            f"{name} has {rows:,} rows by {columns:,} columns, and the limit is {CELLS_PER_VALUE} cells for each value "
+            "in them. Put rare fields in one column, as a list of names."
+        )
 
 
 def check_unpacked(name: str, unpacked: int, packed: int) -> None:

@@ -95,11 +95,11 @@ def decode(name: str, content: bytes, encoding: str, first_line: int = 1) -> str
     )
     try:
         text = content.decode(encoding)
-    except LookupError:
-        raise InputError(f"Unknown --encoding {encoding!r}. Usual ones are utf-8, cp1252 and utf-16.") from None
     except UnicodeError as error:
         line = content.count(b"\n", 0, getattr(error, "start", 0)) + first_line
         raise InputError(f"{name}, line {line}: this is not {encoding} text. {remedy}") from None
+    except (LookupError, ValueError):
+        raise InputError(f"Unknown --encoding {encoding!r}. Usual ones are utf-8, cp1252 and utf-16.") from None
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + first_line
         raise InputError(f"{name}, line {line}: a NUL character has no place in {encoding} text. {remedy}")
@@ -158,6 +158,7 @@ def _frame_of_pandas(frame: Any) -> pl.DataFrame:
 def _frame_of_records(records: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
     keys = dict.fromkeys(key for record in records for key in record)
     limits.check_columns("The table", len(keys))
+    limits.check_grid("The table", len(records), len(keys), sum(map(len, records)))
     return pl.DataFrame([column_of(str(key), [record.get(key) for record in records]) for key in keys])
 
 
@@ -187,6 +188,7 @@ def read_json(name: str, text: str, first_line: int = 1) -> Table:
         with refusing(name, "JSON"):
             return typed_table(name, _frame_of(json.loads(text), f"content of {name}"))
     limits.check_lines(name, text, first_line)
+    limits.check_json_fields(name, text)
     with refusing(name, "JSON Lines"):
         frame = _read_ndjson_exactly(name, text)
         if frame is None:  # Python's parser is slower, but it names the line, and takes NaN and mixed types
