@@ -58,11 +58,12 @@ def report(bench: Bench, catalogues: Sequence[int] = CATALOGUES, model: str = "s
                 row["Target"] = against(f"{LEAST_GAIN}×, {LEAST_RECALL}", gain >= LEAST_GAIN and recall >= LEAST_RECALL)
             rows.append(row)
         notes.append(
-            f"{items:,} items: training took {duration(training['seconds'])} and indexing {duration(built['seconds'])}, "
-            f"with a peak of {memory(built['peak'])}. The index adds {memory(built['added'])} to the file, and its "
+            f"{items:,} items: training took {duration(training['seconds'])} and indexing "
+            f"{duration(built['seconds'])}, with a peak of {memory(built['peak'])}. "
+            f"The index adds {memory(built['added'])} to the file, and its "
             f"search keeps {built['effort']} candidates. The top 10 has the user's next item in "
             f"{asked['exact_hits']:.1%} of exact lists and {asked['indexed_hits']:.1%} of indexed ones. Scores of "
-            f"`recommend` differ by {asked['score_error']:.1%} in the median."
+            f"unseen items differ by {asked['score_error']:.1%} in the median."
         )
     settings = " ".join(f"{key}={str(value).lower()}" for key, value in SETTINGS[model].items())
     notes += [

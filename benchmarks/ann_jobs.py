@@ -9,17 +9,21 @@ import numpy as np
 import polars as pl
 
 import sparrec
+from sparrec.data import Queries
 from sparrec.models.registry import model_class
+from sparrec.ranking.lists import Mask
+from sparrec.ranking.top import top_k
 
 ASKED, FILTERED = 300, 100  # requests without a filter, and with each filter
 LENGTH = 10  # events of a user
 SHELF, CATEGORY, DEPARTMENT = 50, 500, 10_000  # items in each; the model is not told of shelves
+NEW = "`recommend` of unseen items"
 
 Request = Callable[[Any, int], pl.DataFrame]
 
 
 def shop(items: int, events: int) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Each user browses around one item: on its shelf, in its category, in its department, and now and then anywhere."""
+    """Each user browses around one item: on its shelf, in its category or department, and now and then anywhere."""
     rng = np.random.default_rng(0)
     upto = np.r_[0, rng.lognormal(0, 1, items).cumsum()]  # popularity, added up
 
@@ -68,6 +72,7 @@ def requests(model_file: str, indexed_file: str, answers: list[int]) -> dict[str
     tenth = {"department": [f"d{n}" for n in range(0, max(1, items // DEPARTMENT), 10)]}
     kinds: dict[str, Request] = {
         "`recommend`": lambda model, n: model.recommend([n]),
+        NEW: lambda model, n: model.recommend([n], seen="hide"),
         "`similar`": lambda model, n: model.similar([asked[n]]),
         "`recommend`, among a tenth of the departments": lambda model, n: model.recommend([n], where=tenth),
         "`recommend`, in one category": lambda model, n: model.recommend([n], where={"category": "c0"}),
@@ -82,7 +87,8 @@ def requests(model_file: str, indexed_file: str, answers: list[int]) -> dict[str
         results[kind] = {"exact": slow, "indexed": quick, "recall": recall, "judged": judged}
         if len(found) != len(wanted):
             raise RuntimeError(f"The index gave short lists for {kind}.")
-    wanted, found, both = lists["`recommend`"]
+    results["The search alone, from a history's vector"] = _searches(indexed, len(answers))
+    (wanted, found, _), both = lists["`recommend`"], lists[NEW][2]
     hit = pl.col("item_id") == pl.lit(pl.Series(answers)).gather(pl.col("request"))
     return {
         "requests": results,
@@ -90,6 +96,19 @@ def requests(model_file: str, indexed_file: str, answers: list[int]) -> dict[str
         "indexed_hits": len(found.filter(hit)) / len(answers),
         "score_error": (both["score_right"] / both["score"] - 1).abs().median(),
     }
+
+
+def _searches(model: Any, count: int) -> dict[str, Any]:
+    """Without the network, the ids and the frame, which cost both sides the same."""
+    vectors = model.query_vectors(Queries.whole(model.knowledge.state, np.arange(count)))
+    table, mask = model.item_vectors(), Mask(model.knowledge.known)
+    began = time.process_time()
+    wanted = np.vstack([top_k(vector[None] @ table.T, mask, 10).items for vector in vectors])
+    between = time.process_time()
+    found = np.vstack([model.index.lists.top(vector[None].numpy(), mask, 10).items for vector in vectors])
+    slow, quick = (between - began) / count, (time.process_time() - between) / count
+    recall = float((wanted[:, :, None] == found[:, None]).any(2).mean())
+    return {"exact": slow, "indexed": quick, "recall": recall, "judged": True}
 
 
 def _timed(request: Request, model: Any, count: int) -> tuple[float, pl.DataFrame]:

@@ -1,5 +1,6 @@
 """A model's approximate index: how it is built, checked against exact search, and saved."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -12,13 +13,14 @@ from sparrec.errors import InputError, notify, require_extra
 from sparrec.progress import showing
 from sparrec.ranking.graph import Graph
 from sparrec.ranking.lists import Mask, Pairs
-from sparrec.ranking.search import Search
+from sparrec.ranking.search import CHECKED_PLACES, Search
 
 if TYPE_CHECKING:
     from sparrec.models.answering import Answering
 
 RECALL = 0.98  # on the sample, so that other users safely get 0.95
 CHECKED = 300  # users, and items
+TIED_PLACES = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,10 +45,12 @@ class Index:
         unseen = Mask(knowledge.known, knowledge.seen(asked[rows], "hide"))
         items = rng.permutation(np.flatnonzero(units.any(1)))[:CHECKED]
         others = Mask(knowledge.known, Pairs(np.arange(len(items)), items))
-        index = cls(
-            Search(graph, vectors).tuned(users[rows], unseen, recall),
-            Search(cosines, units).tuned(units[items], others, recall),
-        )
+        with showing("Checking the index", progress) as advance:
+            lists = Search(graph, vectors).tuned(users[rows], unseen, recall)
+            advance(1 / 3, "whole lists")
+            lists = lists.deepened(_agreement(model, asked[rows]), recall) if len(rows) else lists
+            advance(2 / 3, "similar items")
+            index = cls(lists, Search(cosines, units).tuned(units[items], others, recall))
         if (reached := min(index.lists.recall, index.similar.recall)) < recall:
             notify(
                 f"The index of {model.name} finds only {reached:.1%} of the exact top 10, not {recall:.1%}. "
@@ -78,6 +82,24 @@ class Index:
         graphs, (vectors, units) = [Graph.from_tree(graph) for graph in tree["graphs"]], _tables(model)
         lists, similar = tree["searches"]
         return cls(Search(graphs[0], vectors, **lists), Search(graphs[-1], units, **similar))
+
+
+def _agreement(model: "Answering", asked: Queries) -> Callable[[Search], np.ndarray]:
+    """For each place of the model's lists, whether a search fills it with an item that exact ranking might.
+
+    The right products are not enough: new items compete with repeats and neighbours by way of an estimated total.
+    """
+    knowledge, depth = model.knowledge, min(TIED_PLACES, len(model.log.catalog))
+    states, mask = knowledge.states(asked), Mask(knowledge.known, knowledge.seen(asked, "auto"))
+    exact, k = model.rank(states, mask, depth), min(CHECKED_PLACES, depth)
+    worthy = exact.scores >= exact.scores[:, k - 1 : k]
+    clear = ~worthy[:, -1]  # otherwise a tie may go on past what was listed
+
+    def finds(search: Search) -> np.ndarray:
+        found = model.rank_by_index(search, states, mask, k).items
+        return ((found[:, :, None] == exact.items[:, None]) & worthy[:, None]).any(2)[clear].ravel()
+
+    return finds
 
 
 @torch.no_grad()

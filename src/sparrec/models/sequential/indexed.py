@@ -6,7 +6,7 @@ import numpy as np
 
 from sparrec.nn.policy import NEVER, Outlook
 from sparrec.ranking.lists import Mask, Pairs, Ranked
-from sparrec.ranking.search import Search
+from sparrec.ranking.search import Search, hidden_by, outside
 
 
 def indexed_top(
@@ -20,20 +20,20 @@ def indexed_top(
         repeats = [part.cpu().numpy() for part in (slots.states, slots.items, slots.log_chances)]
         log_new = slots.log_new.cpu().numpy()
     for row, state in enumerate(states):
-        own, near = mask[np.array([row])], search.near(state)
+        hidden, near = hidden_by(mask[np.array([row])]), search.near(state)
         (again, again_scores), (lent, chances) = _of(row, repeats), _of(row, known or (nothing,) * 3)
         old = again if omitted is None else np.union1d(again, omitted[np.array([row])].items)
-        lent, chances = (part[~np.isin(lent, old)] for part in (lent, chances))
+        fresh = outside(lent, old)
+        lent, chances = lent[fresh], chances[fresh]
 
-        hidden = old if own.hidden is None else np.concatenate([old, own.hidden.items])
-        new, logits = search.best(state, near, Mask(own.allowed, Pairs(np.zeros_like(hidden), hidden)), k)
+        new, logits = search.best(state, near, mask.allowed, np.concatenate([old, hidden]), k)
         total = search.log_total(state, near, old) - np.log1p(-chances.sum())
-        others, unwanted = ~np.isin(new, lent), np.setdiff1d(old, again)
+        others, unwanted = outside(new, lent), old[outside(old, again)]
         lent_scores = np.logaddexp(search.vectors[lent] @ state - total, np.log(chances))
 
         items = np.concatenate([lent, again, unwanted])
         scores = np.concatenate([lent_scores + log_new[row], again_scores, np.full(len(unwanted), NEVER)])
-        free = own.permits(Pairs(np.zeros_like(items), items))
+        free = mask.allowed[items] & outside(items, hidden)
         new_scores = logits[others] - total + log_new[row]
         ranked.put(row, np.concatenate([items[free], new[others]]), np.concatenate([scores[free], new_scores]))
     return ranked
