@@ -1,4 +1,4 @@
-"""Our own parsing, fuzzed: written input is read rightly or refused, and no input ends in anything but an InputError."""
+"""Our own parsing, fuzzed: input is read rightly or refused, and none ends in anything but an InputError."""
 
 import copy
 import csv
@@ -99,6 +99,7 @@ def model():
     st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
     st.sampled_from(["\n", "\r\n"]),
 )
+@example([["xx", "xx", "x\n,\nx"]], ",", csv.QUOTE_MINIMAL, "\n")
 def test_what_pythons_csv_writes_is_read_back(path, rows, separator, quoting, end):
     text = io.StringIO(newline="")
     writer = csv.writer(text, delimiter=separator, quoting=quoting, lineterminator=end)

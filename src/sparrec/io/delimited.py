@@ -61,8 +61,7 @@ def body_of(text: str, skipped_lines: int) -> str:
 def read_body(name: str, body: str, layout: Layout) -> Table:
     """Rows without a header, which follow the lines that the layout skips."""
     check_columns(name, len(layout.headers))
-    # A row of nothing but padding becomes an empty line, so that its width does not matter.
-    body = re.sub(rf"\n[ \t\xa0\x1a{re.escape(layout.separator)}]+(?=\n|\Z)", "\n", f"\n{body}")[1:]
+    body = _without_padding(body, layout)
 
     def locate(row: int) -> str:
         lines = (line for line, cells in _records(name, body, layout) if cells)
@@ -71,6 +70,17 @@ def read_body(name: str, body: str, layout: Layout) -> Table:
     table = text_table(name, _cells(name, body, layout), layout.headers, locate)
     frame = table.frame.select(unescape(pl.all()))
     return replace(table, frame=_join_genres(frame) if layout is _U_ITEM else frame)
+
+
+def _without_padding(body: str, layout: Layout) -> str:
+    """A row of nothing but padding becomes an empty line, so that its width does not matter."""
+    mark = re.escape(layout.separator[-1])
+    padding = rf"[ \t\xa0\x1a{mark}]+(?=\n|\Z)"
+    if not re.search(rf"\n{padding}", f"\n{body}"):
+        return body
+    # Quoted values are put back whole, as a line within one is no row.
+    quoted = rf'(?<![^{mark}\n]) ?"(?:[^"]++|"")*+"' if layout.quote else "(?!)"
+    return re.sub(rf"({quoted})|(?<![^\n]){padding}", r"\1", body)
 
 
 def find_layout(name: str, text: str, known: Collection[str]) -> Layout:
