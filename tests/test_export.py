@@ -6,6 +6,7 @@ import numpy as np
 import onnxruntime
 import polars as pl
 import pytest
+from disk import files_of_at_most
 from planted import planted
 
 import sparrec
@@ -80,6 +81,33 @@ def test_only_an_earlier_export_is_replaced(taste, tmp_path):
     (tmp_path / "export.json").write_text("{}")
     sparrec.export_model(model, tmp_path)
     assert {path.name for path in tmp_path.iterdir()} == {"items.parquet", "users.parquet", "export.json"}
+
+
+def test_of_a_blend_the_member_with_vectors_is_exported(taste, tmp_path):
+    auto = sparrec.Auto(models="als").fit(taste, progress=False)
+    als, popular = auto.parts[0], sparrec.Popular().fit(taste, progress=False)
+    auto.members, auto.weights = {"popular": popular, "als": als}, {"popular": 0.5, "als": 0.5}
+    auto.save(tmp_path / "auto")
+    done = sparrec.export_model(sparrec.load(tmp_path / "auto"), tmp_path / "out")
+    assert (done.model, done.left_out) == ("als", ["popular"])
+    assert 0 < done.vectors_agreement < 1
+    assert pl.read_parquet(tmp_path / "out" / "items.parquet")["vector"].to_numpy() == pytest.approx(
+        als.item_vectors().numpy()
+    )
+
+
+def test_auto_without_vectors_names_its_choice(taste, tmp_path):
+    with pytest.raises(InputError, match="auto model, which chose popular, has no vectors"):
+        sparrec.export_model(sparrec.Auto(models="popular").fit(taste, progress=False), tmp_path)
+
+
+def test_a_full_disk_leaves_the_earlier_export(taste, tmp_path):
+    model = sparrec.ALS(dim=2, epochs=1, l2=1).fit(taste, progress=False)
+    sparrec.export_model(model, tmp_path)
+    before = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+    with files_of_at_most(100), pytest.raises(InputError, match="Cannot write in"):
+        sparrec.export_model(model, tmp_path)
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
 def test_a_model_without_vectors_names_those_that_have_them(taste, tmp_path):

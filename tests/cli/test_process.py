@@ -31,6 +31,15 @@ def test_a_closed_pipe_is_quiet(tmp_path):
         assert (process.stderr.read(), process.wait()) == (b"", 0)
 
 
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="It needs a device that is always full.")
+def test_output_to_a_full_disk_gets_one_message():
+    with Path("/dev/full").open("w") as full:
+        arguments = [sys.executable, "-m", "sparrec", "dataset", "--json"]
+        ended = subprocess.run(arguments, stdout=full, stderr=subprocess.PIPE, text=True, check=False)
+    assert (ended.returncode, ended.stderr.count("\n")) == (1, 1)
+    assert "the output is not whole" in ended.stderr
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_a_fresh_install_runs_the_demo(source, tmp_path):

@@ -9,8 +9,10 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from disk import files_of_at_most
 
-from sparrec.datasets import DATASETS, movielens
+from sparrec import InputError
+from sparrec.datasets import DATASETS, movielens, prepare
 
 FILMS = {"ratings.dat": "1::8::5::900000060\n1::9::2::900000000\n", "movies.dat": "8::Eight (1997)::Action\n"}
 VISITS = "timestamp,visitorid,event,itemid,transactionid\n"
@@ -146,3 +148,12 @@ def test_an_interruption_leaves_nothing(run, lay, monkeypatch):
     monkeypatch.setattr(movielens, "convert", interrupted)
     assert run(f"ml-1m --source {lay(FILMS)} --out new/out")[0] == 130
     assert list(Path().iterdir()) == [Path("in")]
+
+
+def test_a_disk_that_fills_at_the_items_leaves_nothing(tmp_path):
+    (tmp_path / "ratings.csv").write_text("userId,movieId,rating,timestamp\n1,1,4.0,900000000\n")
+    films = "".join(f"{film},Film {film**9} (1995),Drama\n" for film in range(5000))
+    (tmp_path / "movies.csv").write_text("movieId,title,genres\n" + films)
+    with files_of_at_most(10_000), pytest.raises(InputError, match="Cannot write"):
+        prepare("ml-latest-small", tmp_path / "out", tmp_path, progress=False)
+    assert not (tmp_path / "out").exists()

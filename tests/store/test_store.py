@@ -47,7 +47,7 @@ def test_an_event_id_counts_once_and_a_follower_misses_nothing(store, store_url)
             followed += store.events_after(followed[-1].cursor if followed else 0)
     followed += store.events_after(followed[-1].cursor if followed else 0)
     assert sum(future.result() for future in sending) == 15 + 4 * 15 == len(followed)
-    assert followed == store.events_after() and followed[-1].cursor == store.last_cursor()
+    assert followed == store.events_after()
 
 
 def test_one_bad_event_refuses_the_batch(store):
@@ -115,7 +115,7 @@ def test_erasing_leaves_only_a_fingerprint(store, tmp_path):
     assert [erasure.fingerprint for erasure in store.erasures_after()] == [fingerprint("anna-berg")]
     assert not any(b"anna-berg" in file.read_bytes() for file in tmp_path.iterdir())
     store.add_events([Event("eve", "i")])
-    assert store.last_cursor() == 4  # no number is used again
+    assert store.events_after()[-1].cursor == 4  # no number is used again
 
 
 def test_the_migrations_give_the_schema_and_a_newer_store_is_refused(store, store_url):

@@ -1,5 +1,6 @@
 """The list of commands, and how each way of ending is reported."""
 
+import errno
 import io
 import os
 import sys
@@ -46,11 +47,21 @@ class _Commands(TyperGroup):
             advice += " To go on, run the same command again." if ctx.invoked_subcommand == "compare" else ""
             tell(f"Interrupted.{advice}")
             raise typer.Exit(130) from None
-        except BrokenPipeError:
-            # The reader has all that it wants. Python flushes once more as it exits, which must not fail again.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except BrokenPipeError:  # the reader has all that it wants
+            _drop_output()
             raise typer.Exit(0) from None
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            _drop_output()
+            tell(f"Error: {error.strerror}, so the output is not whole. Make room, and run the command again.")
+            raise typer.Exit(1) from None
         return result
+
+
+def _drop_output() -> None:
+    """Python flushes once more as it exits, which must not fail again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 app = typer.Typer(

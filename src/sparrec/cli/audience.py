@@ -7,8 +7,7 @@ from typer import Option
 
 from sparrec.cli.options import AsJson, Images, ModelFile, refuse_overwriting
 from sparrec.cli.output import deliver, tell
-from sparrec.cli.recommend import show_lists
-from sparrec.errors import InputError
+from sparrec.cli.recommend import Out, check_out, show_lists
 from sparrec.models.registry import load
 
 NewItems = Annotated[Path, Option(metavar="FILE", help="One row for each item, with the columns that training had.")]
@@ -25,17 +24,11 @@ def audience(
         str, Option(metavar="hide|keep|auto", help="What to do with people who have met the item already.")
     ] = "auto",
     images: Images = None,
-    out: Annotated[Path | None, Option(metavar="FILE", help="Write a .csv, .parquet or .jsonl file.")] = None,
+    out: Out = None,
     as_json: AsJson = False,
 ) -> None:
     """List the people to tell about each item, even one that nobody has seen."""
-    from sparrec.io.write import check_table_path
-
-    if out is not None:
-        refuse_overwriting(out, model, items, images)
-        check_table_path(out)
-        if as_json:
-            raise InputError("Choose either --json or --out. For JSON Lines in a file, name it .jsonl.")
+    check_out(out, as_json, model, items, images)
     found = load(model).audience(items, k, cap=cap, reasons=reasons, images=images, seen=seen, progress=True)
 
     count, fallbacks = found["item_id"].n_unique(), found.filter("fallback")["item_id"].n_unique()

@@ -66,13 +66,13 @@ def compare(
 
     # Every mistake that can be found without the events is found before they are read.
     if report:
+        refuse_overwriting(report, events, items, images, option="--report")
         check_writable(report)
         if report.suffix.lower() not in (".html", ".htm"):
             raise InputError(f"The report is a web page, so {report} needs the extension .html.")
     if out:
+        refuse_overwriting(out, events, items, images)
         check_table_path(out)
-    for written in filter(None, (report, out)):
-        refuse_overwriting(written, events, items, images)
     names = list(dict.fromkeys(model_class(name).name for name in model or ()))
     Budget(time_limit, len(names))
     with_content = content_adder(images, image_model, None, None, device)

@@ -54,7 +54,7 @@ def explain(
     recommender = load(model)
     known = recommender.log
     if not isinstance(recommender, Explains):
-        raise InputError(f"A {recommender.name} model gives no reasons. Train one that does, with --model mfgan.")
+        raise InputError(f"This {recommender.name} model gives no reasons. Train one that does, with --model mfgan.")
     log = None if history is None else read_like(history, known, **reading)
     if log is not None:
         tell_reading(log)

@@ -2,13 +2,14 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from sparrec.errors import InputError
+from sparrec.errors import InputError, unknown
+from sparrec.io.files import files_of
 from sparrec.io.urls import file_of
 
 if TYPE_CHECKING:
@@ -135,7 +136,25 @@ def pairs(option: str, texts: Iterable[str] | None) -> list[tuple[str, str]]:
     return found
 
 
-def refuse_overwriting(out: Path, *inputs: Path | str | None) -> None:
-    for path in map(file_of, filter(None, inputs)):
-        if path is not None and path.exists() and out.exists() and out.samefile(path):
-            raise InputError(f"Writing {out} would replace the input file {path}. Give --out another name.")
+def check_setting_names(settings: Iterable[str], known: Collection[str]) -> None:
+    """Before they become keyword arguments, where a name such as `preset` would clash."""
+    for name in settings:
+        if name not in known:
+            raise unknown("setting", name, known)
+
+
+def refuse_overwriting(out: Path, *inputs: Path | str | None, option: str = "--out") -> None:
+    """An input that is a folder or a pattern stands for each of its files."""
+    if not out.exists():
+        return
+    for source in filter(None, map(file_of, filter(None, inputs))):
+        for path in _files_in(source):
+            if path.exists() and out.samefile(path):
+                raise InputError(f"Writing {out} would replace the input file {path}. Give {option} another name.")
+
+
+def _files_in(source: Path) -> list[Path]:
+    try:
+        return [source, *(Path(file.path).expanduser() for file in files_of(source))]
+    except InputError:  # a folder of pictures, or a mistake that its reader will name
+        return [source]

@@ -17,6 +17,7 @@ from sparrec.cli.options import (
     Seed,
     Seen,
     Set,
+    check_setting_names,
     pairs,
     reads_events,
     refuse_overwriting,
@@ -55,15 +56,18 @@ def simulate(
     from sparrec.io.events import read
     from sparrec.models.baselines.popular import Popular
     from sparrec.report.calibration import write_simulation
+    from sparrec.simulation.settings import SimulatorSettings
     from sparrec.simulation.simulator import Simulator
 
     if visits is None:
         visits = MOST_ADAPTING if adapt else 2000
     check_size(visits, lists, adapt)
     if report is not None:
-        refuse_overwriting(report, events, items, *models or [])
+        refuse_overwriting(report, events, items, *models or [], option="--report")
         check_writable(report)
-    simulator, players = Simulator(preset=preset, **dict(pairs("--set", settings))), _loaded(models)
+    chosen = dict(pairs("--set", settings))
+    check_setting_names(chosen, SimulatorSettings.model_fields)
+    simulator, players = Simulator(preset=preset, **chosen), _loaded(models)
     log = read(events, items, impressions=True, **reading)
     tell_reading(log)
     fidelity = simulator.fit(log, seed, device=device).fidelity

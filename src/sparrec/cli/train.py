@@ -2,7 +2,7 @@
 
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -19,6 +19,7 @@ from sparrec.cli.options import (
     Set,
     Text,
     TextModel,
+    check_setting_names,
     content_adder,
     pairs,
     reads_events,
@@ -27,12 +28,13 @@ from sparrec.cli.options import (
 from sparrec.cli.output import tell, tell_reading
 from sparrec.cli.ranks import heard_at_rank_zero, in_processes
 from sparrec.cli.scores import report
-from sparrec.errors import InputError, unknown
+from sparrec.errors import InputError
 from sparrec.io.urls import shown
 from sparrec.models.registry import MODELS, load, model_class
 
 if TYPE_CHECKING:
     from sparrec.models.auto.model import Auto
+    from sparrec.models.base import Recommender
 
 START_AND_END = 1.0  # seconds, for Python to start, and to save the model
 
@@ -113,8 +115,7 @@ def train(
         model = "cog4rec"
         tell("These settings are not auto's, so cog4rec is trained. --model names another.")
     kind = model_class(model or "auto")
-    if strays := [name for name in chosen if name not in kind.settings_type.model_fields]:
-        raise unknown("setting", strays[0], kind.settings_type.model_fields)
+    check_setting_names(chosen, kind.settings_type.model_fields)
     recommender = kind(preset=preset, **chosen)
     if earlier:
         kind(preset=preset, **chosen).follow(earlier)
@@ -162,7 +163,7 @@ def train(
         kept = f" Once that is mended, --resume takes the training from {checkpoint}." if checkpoint.exists() else ""
         raise InputError(f"{error}{kept}") from error
     if isinstance(recommender, Auto):
-        tell_choice(recommender)
+        _tell_choice(recommender)
     if earlier:
         before, after = (
             f"{len(log):,} events, {len(log.users):,} users and {len(log.catalog):,} items"
@@ -178,6 +179,13 @@ def train(
     if result is not None:
         report(result, as_json)
         return
+    _tell_next_step(recommender, events, out)
+    if as_json:
+        print("null")
+
+
+def _tell_next_step(recommender: "Recommender[Any]", events: str, out: Path) -> None:
+    """For a model that was not compared with the rules of thumb."""
     if recommender.builds_lists:
         command = f"sparrec simulate {shown(events)} --model {out}"
         tell(f"To see what its lists earn over a visit, beside simple rules: {command}")
@@ -187,11 +195,9 @@ def train(
         reason = "Too few users have an event to hold out" if recommender.validates else "No events were held out"
         remedy = "`sparrec evaluate` scores it on later ones."
         tell(f"{reason}, so the model was not compared with the rules of thumb. {remedy}")
-    if as_json:
-        print("null")
 
 
-def tell_choice(auto: "Auto") -> None:
+def _tell_choice(auto: "Auto") -> None:
     for trial in auto.trials.iter_rows(named=True):
         score = "" if trial["validation"] is None else f"{trial['validation']:.3f} on validation, "
         tell(f"  {trial['model']}: {score}{trial['seconds']:.0f} s, {trial['outcome']}")

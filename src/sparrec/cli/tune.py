@@ -18,13 +18,15 @@ from sparrec.cli.options import (
     Set,
     Text,
     TextModel,
+    check_setting_names,
     content_adder,
     pairs,
     reads_events,
     refuse_overwriting,
 )
 from sparrec.cli.output import deliver, show, table, tell, tell_reading
-from sparrec.errors import InputError
+from sparrec.errors import InputError, require_extra
+from sparrec.models.registry import model_class
 
 
 @reads_events
@@ -52,7 +54,6 @@ def tune(
 
     What --set or --preset names is not searched. The same command goes on with an interrupted search.
     """
-    from sparrec.errors import require_extra
     from sparrec.evaluation import tuning
     from sparrec.io.archive import check_writable
     from sparrec.io.events import read
@@ -64,6 +65,8 @@ def tune(
     if study.resolve() == out.resolve():
         raise InputError("--study and --out name the same file. Give one of them another name.")
     refuse_overwriting(out, events, items, images)
+    refuse_overwriting(study, events, items, images, option="--study")
+    check_setting_names(fixed, model_class(model).settings_type.model_fields)
     space = tuning.search_space(Chosen(model, preset, fixed))
     log = content_adder(images, image_model, text, text_model, device)(read(events, items, **reading))
     tell_reading(log)

@@ -92,6 +92,7 @@ def _check_origin(dataset: Dataset, source: Path | None, mirror: str | None) -> 
 
 def _convert(dataset: Dataset, files: list[File], events: Path, items: Path, advance: Advance) -> tuple[int, int]:
     """Each converter hands over its events block by block, and then returns the items."""
+    import pyarrow.parquet as pq
     from polars.exceptions import InvalidOperationError
 
     from sparrec.datasets.output import EventsFile
@@ -111,8 +112,7 @@ def _convert(dataset: Dataset, files: list[File], events: Path, items: Path, adv
     if not output.rows:
         raise InputError(f"{matching(files, dataset.needed[0])[0].place} has no events. Get it again.")
     catalog = catalog.unique("item_id", keep="first").sort("item_id")
-    with items.open("wb") as file:
-        catalog.write_parquet(file)
+    pq.write_table(catalog.to_arrow(), items, compression="zstd")  # Polars would hide a full disk's OSError
     return output.rows, len(catalog)
 
 

@@ -56,7 +56,9 @@ def export_model(
     folder = Path(folder)
     if (part := model.part_with(HasVectors)) is None:
         able = ", ".join(name for name in MODELS if issubclass(model_class(name), HasVectors))
-        raise InputError(f"This {model.name} model has no vectors to export. Train with --model and one of: {able}.")
+        chosen = " and ".join(other.name for other in model.parts if other is not model)
+        what = f"This {model.name} model" + f", which chose {chosen}," * bool(chosen)
+        raise InputError(f"{what} has no vectors to export. Train with --model and one of: {able}.")
     sequential = part if encoder and isinstance(part, Sequential) else None
     if sequential:
         require_extra("Writing ONNX (which --no-encoder leaves out)", "export", "onnx", "onnxscript", "onnxruntime")
@@ -95,7 +97,7 @@ def export_model(
                     (draft / file).replace(folder / file)
                 else:
                     (folder / file).unlink(missing_ok=True)
-    except OSError as error:
+    except (OSError, pl.exceptions.ComputeError) as error:  # the second is how Polars reports a full disk
         raise InputError(f"Cannot write in {folder}: {error}.") from error
     return exported
 

@@ -1,11 +1,11 @@
 """A simulator's calibration as a picture."""
 
-import math
 import os
 from html import escape
 
 import polars as pl
 
+from sparrec.report.charts import round_ticks
 from sparrec.report.page import write_page
 from sparrec.simulation.fidelity import Fidelity
 
@@ -14,10 +14,7 @@ SIZE, MARGIN = 300, 55
 
 def calibration_svg(curves: dict[str, Fidelity]) -> str:
     """Predicted against observed chances. A perfect simulator lies on the diagonal, and is spread along it."""
-    most = max(max(*fit.predicted, *fit.observed, 1e-3) for fit in curves.values())
-    unit = 10 ** math.floor(math.log10(most / 5))
-    step = unit * next(size for size in (1, 2, 5, 10) if most <= 6 * size * unit)
-    ticks = [step * number for number in range(math.ceil(most / step) + 1)]
+    ticks = round_ticks(0, max(max(*fit.predicted, *fit.observed) for fit in curves.values()), steps=6)
     top = ticks[-1]
 
     def at(x: float, y: float) -> tuple[float, float]:

@@ -87,7 +87,7 @@ def scatter(points: Sequence[Point]) -> str:
     """Scores against training time, on a scale of powers of ten. The points are numbered from 1."""
     powers = [math.log10(max(point.seconds, 0.01)) for point in points]
     first, last = math.floor(min(powers)), math.floor(max(powers)) + 1
-    ticks = _ticks(0, max(point.high or point.value for point in points))
+    ticks = round_ticks(0, max(point.high or point.value for point in points))
 
     def x(power: float) -> float:
         return round(52 + 296 * (power - first) / (last - first), 1)
@@ -109,7 +109,7 @@ def scatter(points: Sequence[Point]) -> str:
 
 def curve(phases: Sequence[Sequence[float]], least: float, most: float) -> str:
     """Scores by epoch. Each phase goes on where the last ended, in another colour."""
-    ticks, epochs, done = _ticks(least, most), sum(map(len, phases)), 0
+    ticks, epochs, done = round_ticks(least, most), sum(map(len, phases)), 0
 
     def y(value: float) -> float:
         return round(110 - 102 * (value - ticks[0]) / (ticks[-1] - ticks[0]), 1)
@@ -125,11 +125,11 @@ def curve(phases: Sequence[Sequence[float]], least: float, most: float) -> str:
     return _svg(240, 134, "Validation score by epoch", parts)
 
 
-def _ticks(least: float, most: float) -> list[float]:
-    """A few round numbers that span these."""
+def round_ticks(least: float, most: float, steps: int = 4) -> list[float]:
+    """Round numbers that span these, in at most about so many steps."""
     width = max(most - least, 1e-3)
-    unit = 10.0 ** math.floor(math.log10(width / 4))
-    step = unit * next(size for size in (1, 2, 5, 10) if width <= 4.001 * size * unit)
+    unit = 10.0 ** math.floor(math.log10(width / steps))
+    step = unit * next(size for size in (1, 2, 5, 10) if width <= (steps + 0.001) * size * unit)
     first = math.floor(least / step)
     return [step * number for number in range(first, max(first + 1, math.ceil(most / step)) + 1)]
 

@@ -61,7 +61,7 @@ def explanation(service: Service, request: Explain) -> Answer:
     served, past, degraded = _visitor(service, request)
     model = served.model
     if (explainer := model.part_with(ExplainsLists)) is None:
-        raise InputError(f"A {model.name} model gives no reasons. Train one that does, with --model mfgan.")
+        raise InputError(f"This {model.name} model gives no reasons. Train one that does, with --model mfgan.")
     log, allowed = served.histories.joined([past]), served.allowed(request)
     if not (log.in_state & model.knowledge.knows(log.items)).any():
         raise FieldError("history", "No event of this visitor is on an item that the model knows. Give one, or a user.")

@@ -1,7 +1,7 @@
 """What may be sent."""
 
 import math
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -20,9 +20,9 @@ from sparrec.errors import unknown
 from sparrec.io.keys import NULLS, key_of
 from sparrec.server import limits
 from sparrec.store import LONGEST_TEXT, Event, storable
+from sparrec.store.records import microseconds
 
 _TIMES = TypeAdapter(datetime)
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LARGEST = 1e29
 
 
@@ -33,14 +33,14 @@ def _key(value: Any) -> str:
     return key
 
 
-def _microseconds(value: Any) -> int:
+def _time(value: Any) -> int:
     try:
         time = _TIMES.validate_python(value)
     except ValidationError:
         time = None
     if time is None or not 1970 <= time.year < 2199:
         raise ValueError("This must be a time from 1970 on: ISO 8601 text, or Unix seconds or milliseconds")
-    return max(0, (time.replace(tzinfo=time.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1))
+    return max(0, microseconds(time))
 
 
 def _values(value: Any) -> tuple[str, ...]:
@@ -63,7 +63,7 @@ _Text = Annotated[str, Field(min_length=1, max_length=LONGEST_TEXT)]
 _Plain = _Text | float | bool
 Key = Annotated[str, PlainValidator(_key, json_schema_input_type=_Text | float)]  # 42 and "42" are one id
 Name = Annotated[str, PlainValidator(_key, json_schema_input_type=_Text)]
-Time = Annotated[int, PlainValidator(_microseconds, json_schema_input_type=datetime | float)]
+Time = Annotated[int, PlainValidator(_time, json_schema_input_type=datetime | float)]
 Values = Annotated[tuple[str, ...], PlainValidator(_values, json_schema_input_type=_Plain | list[_Plain])]
 Cell = Annotated[Any, PlainValidator(_cell, json_schema_input_type=str | float | bool | list[str | float] | None)]
 Number = Annotated[float, Field(gt=-_LARGEST, lt=_LARGEST)]

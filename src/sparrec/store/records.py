@@ -1,6 +1,5 @@
 """What goes into the store and comes out. Ids are text, and times are whole microseconds since 1970, in UTC."""
 
-import math
 import re
 import time
 from collections.abc import Mapping, Sequence
@@ -63,6 +62,11 @@ def now() -> int:
     return time.time_ns() // 1000
 
 
+def microseconds(moment: datetime) -> int:
+    """A time with no zone is in UTC."""
+    return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
+
+
 def storable(text: str) -> bool:
     return len(text) <= LONGEST_TEXT and not _UNSTORABLE.search(text)
 
@@ -90,7 +94,7 @@ def event_row(number: int, event: Event | Mapping[str, Any], received: int) -> d
 
 
 def _number(place: str, value: Any) -> float:
-    if not isinstance(value, Real) or not -1e30 < value < 1e30 or math.isnan(value):  # type: ignore[operator]
+    if not isinstance(value, Real) or not -1e30 < value < 1e30:  # type: ignore[operator]
         raise InputError(f"{place} must be a number of less than 30 digits. It is {ascii(value)[:80]}.")
     return float(value)
 
@@ -103,7 +107,7 @@ def _position(place: str, value: Any) -> int:
 
 def _time(place: str, value: Any) -> int:
     if isinstance(value, datetime):
-        value = (value.replace(tzinfo=value.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
+        value = microseconds(value)
     if not isinstance(value, Integral) or not 0 <= int(value) < _LAST_TIME:
         raise InputError(f"{place} must be a time from 1970 to 2199, as a datetime or in whole microseconds.")
     return int(value)

@@ -111,10 +111,6 @@ class Store:
         query = select(*_EVENT_COLUMNS).where(schema.events.c.id > cursor).order_by(schema.events.c.id).limit(limit)
         return list(map(Event._make, self._rows(query)))
 
-    def last_cursor(self) -> int:
-        """That of the newest event, or 0."""
-        return self._rows(select(func.max(schema.events.c.id)))[0][0] or 0
-
     def add_lists(self, lists: Iterable[ServedList]) -> None:
         """A `list_id` counts once. A user whose id is not `storable` can have no events, and is recorded as nobody."""
         rows = [
