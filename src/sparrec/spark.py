@@ -43,7 +43,7 @@ def read(
     The parts are read as any folder is, and then removed. With a local master, the temporary folder will do.
     """
     _check_frame(events, "events")
-    master = events.sparkSession.conf.get("spark.master", "")
+    master = events.sparkSession.conf.get("spark.master", None) or ""
     if staging is None and master.partition("[")[0] != "local":
         raise InputError(
             "On a cluster, name a folder that the driver and all executors share: staging='/mnt/shared/tmp'."
@@ -56,7 +56,7 @@ def read(
             shutil.copymode(staging, folder)
         if _is_frame(items):
             items = pq.read_table(_staged(items, folder / "items"))
-        return local.read(_staged(events, folder / "events"), items, **options)  # type: ignore[arg-type]
+        return local.read(_staged(events, folder / "events"), items, **options)
 
 
 def recommend(
