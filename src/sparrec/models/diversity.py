@@ -36,7 +36,7 @@ class Limits:
         if not self.columns:
             return lists(np.arange(count), k)
         ranked, short, depth = Ranked.empty(count, k), np.arange(count), k
-        longest = max(k, np.count_nonzero(allowed))
+        longest = max(k, int(np.count_nonzero(allowed)))
         while len(short):
             depth, again = min(depth * DEEPER, longest), []
             for rows in np.array_split(short, min(len(short), 1 + len(short) * depth // PLACES_AT_ONCE)):

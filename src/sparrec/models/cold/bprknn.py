@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from pydantic import Field
+from scipy import sparse
 from torch import Tensor, nn
 
 from sparrec.models.baselines.pairwise import FactorModel, FactorSettings
@@ -24,6 +25,7 @@ class BPRkNN(ForNewItems[BPRkNNSettings], FactorModel[BPRkNNSettings]):
 
     name = "bprknn"
     settings_type = BPRkNNSettings
+    _lenders: tuple[np.ndarray, np.ndarray, sparse.csr_array] | None  # counts, the items with none, and their cosines
 
     def build(self, features: ItemFeatures) -> nn.Module:
         self._lenders = None

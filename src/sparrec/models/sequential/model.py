@@ -65,9 +65,12 @@ class Sequential(Trained[SettingsT], VectorAudience):
 
     def item_scores(self, outlook: Outlook, queries: Queries) -> Tensor:
         """The logarithm of every item's score at these queries' states."""
-        omitted, move = self._omitted(queries), partial(torch.as_tensor, device=outlook.states.device)
-        known = self._lent(queries)
-        return outlook.log_chances(omitted and [move(omitted.rows), move(omitted.items)], known and [*map(move, known)])
+        omitted, known = self._omitted(queries), self._lent(queries)
+        move = partial(torch.as_tensor, device=outlook.states.device)
+        return outlook.log_chances(
+            None if omitted is None else [move(omitted.rows), move(omitted.items)],
+            None if known is None else [*map(move, known)],
+        )
 
     def partner_rate(self) -> float:
         """The learning rate of the objective's own networks."""
