@@ -84,7 +84,8 @@ class _Gathered:
         )
         self.lengths = np.pad(self.lengths, (0, len(self.users) - len(self.lengths)))
         np.add.at(self.lengths, users, 1)
-        columns = {"user": users, "item": items, "name": self._name(rows)} | rows.numbers
+        columns: dict[str, np.ndarray | pl.Series] = {"user": users, "item": items, "name": self._name(rows)}
+        columns |= rows.numbers
         # The numbers of sessions, orders and lists hold within a piece only.
         columns |= {role: group_column(rows.table, rows.roles[role]) for role in GROUP_ROLES if role in rows.roles}
         self.shelf.put(self._pieces, pl.DataFrame(columns | ({} if rows.times is None else {"time": rows.times})))
