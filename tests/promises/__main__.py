@@ -20,6 +20,7 @@ from sparrec.store import Event, ServedList, Store
 
 HERE = Path(__file__).parent
 ROOT = HERE.parent.parent
+FOR_CONTRIBUTORS = ("architecture", "contributing")
 ITEMS, START = 16, 1_700_000_000
 TINY = {"dim": 4, "hidden": 4, "inputs": 4, "layers": 1, "max_length": 5, "epochs": 3, "early_stopping": False}
 OTHERWISE = {
@@ -101,7 +102,7 @@ def write_store(folder):
 
 def write_interface(folder):
     """A member of a class is public if the manual names it. The rest are hooks for writing a method."""
-    pages = [ROOT / "README.md", *(page for page in ROOT.glob("docs/*.md") if page.stem != "architecture")]
+    pages = [ROOT / "README.md", *(page for page in ROOT.glob("docs/*.md") if page.stem not in FOR_CONTRIBUTORS)]
     named = set(re.findall(r"\w\.(\w+)|`(\w+)\(", "\n".join(page.read_text(encoding="utf-8") for page in pages)))
     public = {name for pair in named for name in pair} | {"fit", "save", "load"}
     write_json(folder / "interface.json", interface(public.__contains__))
