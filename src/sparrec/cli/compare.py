@@ -66,10 +66,10 @@ def compare(
 
     # Every mistake that can be found without the events is found before they are read.
     if report:
-        refuse_overwriting(report, events, items, images, option="--report")
         check_writable(report)
         if report.suffix.lower() not in (".html", ".htm"):
             raise InputError(f"The report is a web page, so {report} needs the extension .html.")
+        refuse_overwriting(report, events, items, images, option="--report")
     if out:
         refuse_overwriting(out, events, items, images)
         check_table_path(out)

@@ -42,7 +42,7 @@ class Arm:
     def open(self) -> Served:
         """A model counts as whole once it has made a list."""
         model = load(self.path)
-        busiest = Queries.whole(model.log, model.knowledge.state.lengths.argmax(keepdims=True))
+        busiest = Queries.whole(model.log, np.array([model.knowledge.state.lengths.argmax()]))
         if not np.isfinite(model.answer(busiest, 1, seen="keep")[0].scores).all():
             raise InputError(f"{self.path} gives no list, so its weights are damaged. Copy it again, or train anew.")
         return Served(self.name, model, model.log.catalog.ids.dtype)

@@ -42,11 +42,11 @@ def audience(service: Service, request: Audience) -> Answer:
     with about("items"):
         rows = [added.get(item.item_id, item.row) if len(item.row) == 1 else item.row for item in request.items]
         table = served.table(rows, lenient=all(row["item_id"] in added for row in rows))
-    options = request.model_dump(include={"cap", "reasons", "seen"}) | {"images": service.images}
+    options = request.model_dump(include={"cap", "reasons", "seen"})
     depth = request.k
     while True:  # until the erased have been made up for
         with about("items"):
-            frame = model.audience(table, depth, **options)
+            frame = model.audience(table, depth, images=service.images, **options)
         kept = frame.filter(pl.Series([service.link.may_recall(key_of(u)) for u in frame["user_id"]], dtype=pl.Boolean))
         erased = frame["user_id"].n_unique() - kept["user_id"].n_unique()
         if request.k + erased <= depth:

@@ -13,7 +13,8 @@ from polars.exceptions import PanicException
 from sparrec.server import limits
 from sparrec.server.faults import Overloaded
 
-Q, T = TypeVar("Q"), TypeVar("T")
+Q = TypeVar("Q")
+T = TypeVar("T")
 ANY_FAULT = (Exception, PanicException)  # none may end a thread that the server needs
 logger = logging.getLogger("sparrec.server")
 
