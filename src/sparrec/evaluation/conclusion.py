@@ -42,7 +42,9 @@ def conclude(result: "Comparison") -> Conclusion:
         }[result.standing(best)]
         hurried = any(run.cut_short for runs in result.runs.values() for run in runs)
         hope = ["The time limit cut training short, so more time may change that."] * hurried
-        return Conclusion(reference, f"No model beat {rival}.", [nearest, hits, *hope])
+        more_hits = result.figure(best, "hr")["value"] > result.figure(reference, "hr")["value"]
+        places = ["The verdict also weighs how high in the list those hits stand."] * more_hits
+        return Conclusion(reference, f"No model beat {rival}.", [nearest, hits, *places, *hope])
     reasons = [hits, "Its lead in accuracy is more than luck would explain."]
     if level := [label for label in winners[1:] if result.standing(best, label) == "level"]:
         reasons.append(f"It cannot be told apart from {', '.join(level)}.")

@@ -171,7 +171,7 @@ class Answering:
     def take_in(self, placing: Placing) -> None:
         """Makes a shallow copy fit its longer catalogue, by replacing what it shares, and never by changing that."""
         raise InputError(
-            f"A {self.name} model knows items by their events alone. For new items, train lara or cog4rec."
+            f"This {self.name} model knows items by their events alone. For new items, train lara or cog4rec."
         )
 
     def placed(self, items: np.ndarray) -> np.ndarray:

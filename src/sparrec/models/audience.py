@@ -77,7 +77,7 @@ def by_critic(critic: Critic, users: Tensor, items: Tensor) -> Scorer:
 
 def no_audience(name: str) -> InputError:
     able = [other for other in MODELS if issubclass(model_class(other), FindsAudience)]
-    return InputError(f"A {name} model cannot find an audience. Train one that can: {', '.join(able)}.")
+    return InputError(f"This {name} model cannot find an audience. Train one that can: {', '.join(able)}.")
 
 
 def audiences(

@@ -19,7 +19,7 @@ def load_generator(path: str, log: EventLog) -> Sequential[Any]:
     """Refuses one that knows more than `log`, as it might know the events that the result is judged on."""
     model = load(path)
     if not isinstance(model, Sequential):
-        raise InputError(f"The generator must be a next-item model, such as sasrec. {path} is a {model.name} model.")
+        raise InputError(f"The generator must be a next-item model, such as sasrec. {path} holds {model.name}.")
     own = model.log
     if (own.catalog.ids.keys, own.users.keys, own.event_types) != (
         log.catalog.ids.keys,
