@@ -21,6 +21,7 @@ from sparrec.data import (
     Vectors,
 )
 from sparrec.errors import InputError
+from sparrec.io.ids import as_series
 
 _ATTRIBUTES = {"labels": Labels, "numbers": Numbers, "vectors": Vectors, "texts": Texts}
 _NAMES = {kind: name for name, kind in _ATTRIBUTES.items()}
@@ -80,7 +81,13 @@ def _check_catalog(catalog: Catalog) -> None:
 
 def _are_ids(ids: Ids) -> bool:
     is_type = isinstance(getattr(pl, ids.dtype), type) and issubclass(getattr(pl, ids.dtype), pl.DataType)
-    return is_type and isinstance(ids.keys, list) and set(map(type, ids.keys)) <= {str}
+    if not (is_type and isinstance(ids.keys, list) and set(map(type, ids.keys)) <= {str}):
+        return False
+    try:
+        as_series("", ids, np.arange(0))  # casts them all, once, for every later answer
+    except pl.exceptions.PolarsError:
+        return False
+    return True
 
 
 def _are_offsets(offsets: np.ndarray, rows: int, total: int) -> bool:
