@@ -5,9 +5,9 @@ from typing import Annotated
 
 from typer import Option
 
+from sparrec.cli.lists import Out, check_out, show_lists
 from sparrec.cli.options import AsJson, Images, ModelFile, refuse_overwriting
 from sparrec.cli.output import deliver, tell
-from sparrec.cli.recommend import Out, check_out, show_lists
 from sparrec.models.registry import load
 
 NewItems = Annotated[Path, Option(metavar="FILE", help="One row for each item, with the columns that training had.")]

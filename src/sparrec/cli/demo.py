@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from sparrec.cli.lists import with_titles
 from sparrec.cli.output import show, table, tell
-from sparrec.cli.recommend import with_titles
 from sparrec.cli.scores import ndcg_by_event, standings
 from sparrec.models.registry import model_class
 

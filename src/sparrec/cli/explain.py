@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from sparrec.cli.lists import with_titles
 from sparrec.cli.options import AsJson, ModelFile, Reading, Seen, reads_events, refuse_overwriting
 from sparrec.cli.output import deliver, show, table, tell, tell_reading
-from sparrec.cli.recommend import with_titles
 from sparrec.errors import InputError
 from sparrec.models.registry import load
 

@@ -5,9 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from sparrec.cli.options import AsJson, ModelFile, Reading, Seen, reads_events
-from sparrec.cli.output import deliver, tell
-from sparrec.cli.recommend import (
+from sparrec.cli.lists import (
     AtMost,
     Block,
     History,
@@ -24,6 +22,8 @@ from sparrec.cli.recommend import (
     tell_fallbacks,
     tell_unknown_blocks,
 )
+from sparrec.cli.options import AsJson, ModelFile, Reading, Seen, reads_events
+from sparrec.cli.output import deliver, tell
 from sparrec.errors import InputError
 from sparrec.models.registry import load
 

@@ -1,7 +1,8 @@
 """Results as CSV, Parquet or JSON Lines."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import polars as pl
@@ -36,13 +37,23 @@ def write_batches(frames: Iterable[pl.DataFrame], path: str | os.PathLike[str]) 
             rows += len(frame)
             if ending == ".parquet":  # Polars cannot add to such a file, but it can stream several into one
                 parts.append(temporary.with_name(f"{number}.parquet"))
-                with parts[-1].open("wb") as part:
+                with parts[-1].open("wb") as part, _as_os_error():
                     frame.write_parquet(part, compression="lz4")
             else:
                 file.write((csv_text(frame, header=not number) if ending == ".csv" else frame.write_ndjson()).encode())
         if parts:
-            pl.scan_parquet(parts, glob=False, hive_partitioning=False).sink_parquet(file)
+            with _as_os_error():
+                pl.scan_parquet(parts, glob=False, hive_partitioning=False).sink_parquet(file)
     return rows
+
+
+@contextmanager
+def _as_os_error() -> Iterator[None]:
+    """Polars reports a full disk as an error of its own."""
+    try:
+        yield
+    except pl.exceptions.ComputeError as error:
+        raise OSError(error) from error
 
 
 def csv_text(frame: pl.DataFrame, header: bool = True) -> str:

@@ -1,0 +1,121 @@
+"""What the commands that give lists share: their options, and the table on a terminal."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from sparrec.cli.options import Reading, pairs, refuse_overwriting
+from sparrec.cli.output import show, table, tell, tell_reading
+from sparrec.errors import InputError
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from sparrec.data import Catalog, EventLog
+
+ROWS_ON_TERMINAL = 200
+
+User = Annotated[list[str] | None, Option(metavar="ID", help="Recommend to this user. Repeatable.")]
+Users = Annotated[Path | None, Option(metavar="FILE", help="Recommend to the users in this file.")]
+History = Annotated[
+    Path | None, Option(metavar="EVENTS", help="Recommend to everyone in these events, from them alone.")
+]
+Length = Annotated[int, Option("-k", metavar="N", help="The length of each list.")]
+Where = Annotated[list[str] | None, Option(metavar="COLUMN=VALUE", help="Only items with this value. Repeatable.")]
+Block = Annotated[list[str] | None, Option(metavar="ID", help="Never this item. Repeatable.")]
+AtMost = Annotated[
+    list[str] | None, Option(metavar="COLUMN=N", help="At most N items in a list for each value. Repeatable.")
+]
+Out = Annotated[Path | None, Option(metavar="FILE", help="Write a .csv, .parquet or .jsonl file.")]
+
+
+def check_out(out: Path | None, as_json: bool, *inputs: Path | None) -> None:
+    from sparrec.io.write import check_table_path
+
+    if out is not None:
+        refuse_overwriting(out, *inputs)
+        check_table_path(out)
+        if as_json:
+            raise InputError("Choose either --json or --out. For JSON Lines in a file, name it .jsonl.")
+
+
+def named_users(user: list[str] | None, users: Path | None, history: Path | None, reading: Reading) -> list[str] | None:
+    from sparrec.io.ids import read_ids
+
+    if history is None and set(reading) - {"encoding"}:
+        raise InputError("The options for reading events apply only to --history. Add that, or leave them out.")
+    return (user or []) + (read_ids(users, encoding=reading.get("encoding")) if users else []) or None
+
+
+def filters_of(where: list[str] | None, block: list[str] | None, at_most: list[str] | None) -> dict[str, Any]:
+    """The options as the model's keyword arguments."""
+    limits = dict(pairs("--at-most", at_most))
+    for column, count in limits.items():
+        if not count.strip().isdecimal():
+            raise InputError(f"--at-most takes a column and a count, as in {column}=2. It was given {count!r}.")
+    counts = {column: int(count) for column, count in limits.items()}
+    return {"where": grouped("--where", where), "block": block or (), "at_most": counts}
+
+
+def grouped(option: str, texts: list[str] | None) -> dict[str, list[str]]:
+    values: dict[str, list[str]] = {}
+    for column, value in pairs(option, texts):
+        values.setdefault(column, []).append(value)
+    return values
+
+
+def read_history(history: Path | None, like: "EventLog", reading: Reading) -> "EventLog | None":
+    from sparrec.io.events import read_like
+
+    if history is None:
+        return None
+    log = read_like(history, like, **reading)
+    if not len(log.users):
+        raise InputError(f"{history} has no events, so there is nobody to recommend to.")
+    tell_reading(log)
+    return log
+
+
+def tell_unknown_blocks(block: list[str] | None, catalog: "Catalog") -> None:
+    for item, row in zip(block or [], catalog.ids.find(block or []), strict=True):
+        if row < 0:
+            tell(f"The model has no item {item!r}, so blocking it changes nothing.")
+
+
+def tell_fallbacks(lists: "pl.DataFrame") -> None:
+    tell_counts(lists["user_id"].n_unique(), lists.filter("fallback")["user_id"].n_unique())
+
+
+def tell_counts(count: int, fallbacks: int) -> None:
+    if not count:
+        tell("No item is left to recommend. Loosen --where, --block or --seen.")
+    if fallbacks:
+        tell(f"Fallback lists of popular items, for users of whom nothing is known: {fallbacks:,} of {count:,}.")
+
+
+def with_titles(frame: "pl.DataFrame", catalog: "Catalog") -> "pl.DataFrame":
+    """Puts each item's title, where the catalogue has titles, after its id."""
+    import polars as pl
+
+    from sparrec.io.ids import keys_of
+
+    if (titles := catalog.titles) is None:
+        return frame
+    rows = catalog.ids.find(keys_of(frame["item_id"]))
+    column = pl.Series("title", [titles[row] if row >= 0 else None for row in rows], dtype=pl.String)
+    return frame.clone().insert_column(frame.get_column_index("item_id") + 1, column)
+
+
+def show_lists(title: str, lists: "pl.DataFrame", catalog: "Catalog | None" = None, total: int = 0) -> None:
+    """`total` is the number of rows, where `lists` has only the first."""
+    shown, total = lists.head(ROWS_ON_TERMINAL), max(total, len(lists))
+    shown = shown if catalog is None else with_titles(shown, catalog)
+    rows = [
+        row | {"score": "" if row["score"] is None else f"{row['score']:.4g}", "fallback": "yes" * row["fallback"]}
+        for row in shown.iter_rows(named=True)
+    ]
+    headers = [name for name in shown.columns if name != "fallback" or shown["fallback"].any()]
+    show(table(title, headers, ([row[name] for name in headers] for row in rows)))
+    if len(shown) < total:
+        tell(f"These are the first {len(shown):,} of {total:,} rows. For all of them, add --out FILE or a pipe.")
