@@ -10,6 +10,7 @@ import sparrec
 from sparrec.data import Queries
 from sparrec.io import archive
 from sparrec.models.abilities import KnowsTime
+from sparrec.models.lird.agent import Agent
 from sparrec.models.registry import MODELS, model_class
 
 SMALL = {"dim": 16, "layers": 1, "max_length": 10, "dropout": 0.1, "batch_size": 128, "learning_rate": 0.01}
@@ -18,9 +19,9 @@ EVERYTHING = 99  # the user who has met all the others
 CATALOG = pl.DataFrame({"item_id": range(ITEMS), "colour": ["red"] * 3 + ["blue", "green", "grey"] * 9})
 
 
-def small(name, epochs=2):
+def small(name, epochs=2, **more):
     kind = model_class(name)
-    wanted = SMALL | {"epochs": epochs}
+    wanted = SMALL | {"epochs": epochs} | more
     return kind(**{key: value for key, value in wanted.items() if key in kind.settings_type.model_fields})
 
 
@@ -72,7 +73,10 @@ def test_is_public_under_its_class_name(name):
 def test_finds_a_planted_pattern_of_its_own_kind(name):
     kind = model_class(name).finds
     events, following = planted(kind)
-    model = fit(name, sparrec.read(events, CATALOGS.get(kind)), epochs=30 if kind == "attributes" else 8)
+    # An agent's returns are noisy: with fewer steps or less patience, DQN misses the pattern for one seed in three.
+    longer = {"steps": 40, "patience": 8} if issubclass(model_class(name), Agent) else {}
+    model = small(name, 30 if kind == "attributes" else 8, **longer)
+    model.fit(sparrec.read(events, CATALOGS.get(kind)), device="cpu", precision="fp32", progress=False)
     best = model.recommend(k=1, seen="hide" if kind in ("taste", "attributes") else "keep")
     assert len(best.join(following, on=["user_id", "item_id"])) >= 0.9 * len(following)
 

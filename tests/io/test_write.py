@@ -3,6 +3,7 @@ import io
 
 import polars as pl
 import pytest
+from disk import files_of_at_most
 
 from sparrec.errors import InputError
 from sparrec.io.events import read
@@ -50,3 +51,12 @@ def test_escaped_ids_are_read_back_as_they_were(tmp_path):
     ids = ["=1+1", "'=1+1", "''@x", "-abc", "-5", "'-5", 'a,"b"', "'plain"]
     write_table(pl.DataFrame({"user_id": ids, "item_id": ids}), path := tmp_path / "out.csv")
     assert read(path).catalog.ids.keys == read_ids(path) == ids
+
+
+@pytest.mark.parametrize("ending", ["csv", "parquet", "jsonl"])
+def test_a_full_disk_is_named_and_spares_the_earlier_file(ending, tmp_path):
+    path = tmp_path / f"lists.{ending}"
+    path.write_text("earlier")
+    with files_of_at_most(20), pytest.raises(InputError, match="Cannot write"):
+        write_table(RESULTS, path)
+    assert [(file, file.read_text()) for file in tmp_path.iterdir()] == [(path, "earlier")]

@@ -122,6 +122,5 @@ def test_what_cannot_be_learned_from_is_named():
     with pytest.raises(sparrec.InputError, match="attributes=false"):
         sparrec.NFM(attributes=False).fit(tiny(anna=[0]))
     with pytest.raises(sparrec.InputError, match="learns from likes"):
-        sparrec.Ridge().fit(
-            sparrec.read(pl.DataFrame({"user_id": 1, "item_id": [0, 1], "rating": [1, 2]}), ITEMS, liked=4)
-        )
+        ratings = pl.DataFrame({"user_id": 1, "item_id": [0, 1], "rating": [1, 2]})
+        sparrec.Ridge().fit(sparrec.read(ratings, ITEMS, values={"top rating": 0}))
