@@ -20,7 +20,7 @@ FAST = {"device": "cpu", "progress": False}
 
 @pytest.fixture(scope="module")
 def tastes():
-    """User u likes colour u % 3 and shape u // 3 % 3. No item is both red and round, so only users 0, 9, … want that."""
+    """User u likes colour u % 3 and shape u // 3 % 3. No item is red and round, so only users 0, 9, … want that."""
     rng, kinds, users = np.random.default_rng(0), np.repeat(np.arange(1, 9), 12), np.arange(180)[:, None]
     fits = (users % 3 == kinds % 3) | (users // 3 % 3 == kinds // 3)
     fans, liked = np.nonzero(fits & (rng.random(fits.shape) < 0.6))

@@ -16,8 +16,8 @@ from seeded import examples
 
 import sparrec
 from sparrec import InputError
-from sparrec.cli.options import pairs
 from sparrec.cli.lists import filters_of
+from sparrec.cli.options import pairs
 from sparrec.io.archive import read_archive, write_archive
 from sparrec.io.ids import read_ids
 from sparrec.io.items import read_items
