@@ -70,7 +70,7 @@ def launch(job: Callable[[], None], count: int) -> None:
 def _watch(members: dict[Connection, BaseProcess]) -> None:
     """Raises the error that began a failure, rather than those that it caused in the other processes."""
     running, caused = dict(members), None
-    while running and (ready := wait(running, caused and GRACE_SECONDS)):
+    while running and (ready := wait(running, GRACE_SECONDS if caused else None)):
         for reports in [reports for reports in running if reports in ready]:
             process = running.pop(reports)
             try:
