@@ -26,7 +26,10 @@ def taste():
     "settings",
     [
         {"repeats": "items", "neighbours": 0.3, "layers": 1},
-        {"encoder": "gru4rec", "layers": 2, "omit_seen": True, "neighbours": 0.2, "cosine": 10},
+        pytest.param(
+            {"encoder": "gru4rec", "layers": 2, "omit_seen": True, "neighbours": 0.2, "cosine": 10},
+            marks=pytest.mark.slow,
+        ),
         pytest.param({"encoder": "caser", "repeats": "events", "context": False}, marks=pytest.mark.slow),
         pytest.param({"encoder": "fpmc", "repeats": "off", "projection": True}, marks=pytest.mark.slow),
         pytest.param({"positions": "absolute", "layers": 2, "loss": "sampled"}, marks=pytest.mark.slow),

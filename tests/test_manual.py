@@ -1,4 +1,4 @@
-"""The manual's examples run, on a generated shop. Only training is cut short."""
+"""The manual's examples run, on a generated shop. Only training and tuning are cut short."""
 
 import re
 import shlex
@@ -83,7 +83,7 @@ def test_a_pages_examples_run(page, files, tmp_path, monkeypatch):
     train = Trainer.train
     monkeypatch.setattr(Trainer, "train", lambda trainer, phase: train(trainer, briefly(phase)))
     names = {"sparrec": sparrec, "log": sparrec.read("events.csv", "items.csv"), "model": sparrec.load("shop.sparrec")}
-    for excuse, language, text in BLOCK.findall(page.read_text()):
+    for excuse, language, text in BLOCK.findall(re.sub(r"(trials[ =])\d+", r"\g<1>3", page.read_text())):
         if language == "python":
             code = compile(text, page, "exec")
             if not excuse:

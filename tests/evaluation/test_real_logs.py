@@ -8,6 +8,7 @@ import sparrec
 pytestmark = pytest.mark.skipif("SPARREC_DATA" not in os.environ, reason="SPARREC_DATA names no folder of public data")
 
 
+@pytest.mark.slow
 def test_on_a_real_shop_purchases_follow_the_history_and_not_the_crowd():
     log = sparrec.read(Path(os.environ["SPARREC_DATA"]) / "retailrocket-buyers/events.csv.gz")
     result = sparrec.compare(["popular", "repeat"], log)

@@ -70,6 +70,7 @@ def events(tmp_path, monkeypatch):
     planted("sequence")[0].head(320).write_csv("events.csv")
 
 
+@pytest.mark.slow
 def test_two_ranks_train_every_method_as_one(folder, ranks, subtests):
     """One test, so that several test workers do not each launch the ranks."""
     first, second = ranks
