@@ -10,6 +10,7 @@ from sketches import events_of
 
 import sparrec
 from sparrec.cli import demo, main
+from sparrec.cli.train import left_for_fitting
 from sparrec.simulation.shop import demo_shop
 
 TINY = "--model sasrec --set dim=8 --set layers=1 --set epochs=2"
@@ -230,3 +231,8 @@ def test_explain_names_the_model_that_can(run):
     ended = run("explain shop.sparrec --user visitor-7")
     assert ended.status == 2
     assert "--model mfgan" in ended.err
+
+
+@pytest.mark.parametrize(("limit", "spent", "left"), [(600, 5, 589), (600, 200, 279), (20, 5, 10), (1, 5, 1e-3)])
+def test_auto_keeps_time_for_the_end_of_the_command(limit, spent, left):
+    assert left_for_fitting(limit, spent) == pytest.approx(left)

@@ -36,7 +36,8 @@ if TYPE_CHECKING:
     from sparrec.models.auto.model import Auto
     from sparrec.models.base import Recommender
 
-START_AND_END = 1.0  # seconds, for Python to start, and to save the model
+START_AND_END = 1.0  # seconds, for Python to start and to end
+CLOSING_SHARE = 0.2  # the most of auto's limit that is kept for the rules of thumb and for saving
 
 
 @reads_events
@@ -141,8 +142,8 @@ def train(
     if graph:
         log = with_graph(log, graph, links, seed=seed, progress=True)
     tell_reading(log)
-    if isinstance(recommender, Auto):  # its limit is for the whole command
-        time_limit = max(1e-3, (time_limit or TIME_LIMIT) - (time.monotonic() - began) - START_AND_END)
+    if isinstance(recommender, Auto):
+        time_limit = left_for_fitting(time_limit or TIME_LIMIT, time.monotonic() - began)
     result = fit_and_compare(
         recommender,
         log,
@@ -182,6 +183,11 @@ def train(
     _tell_next_step(recommender, events, out)
     if as_json:
         print("null")
+
+
+def left_for_fitting(limit: float, spent: float) -> float:
+    """auto's limit is for the whole command, whose end takes about as long as its start did."""
+    return max(1e-3, limit - spent - min(spent, CLOSING_SHARE * limit) - START_AND_END)
 
 
 def _tell_next_step(recommender: "Recommender[Any]", events: str, out: Path) -> None:
