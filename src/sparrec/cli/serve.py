@@ -40,10 +40,12 @@ def serve(
     from sparrec.server.app import create_app
     from sparrec.server.guard import READ_KEY, WRITE_KEY, Access
     from sparrec.server.service import Service
+    from sparrec.training.memory import keep_few_kernels
 
     access = Access(os.environ.get(WRITE_KEY), os.environ.get(READ_KEY), no_key)
     access.check_address(host)
     running.log_to_standard_error()
+    keep_few_kernels()
     service = Service(models, store, shares=share or (), explore=explore, images=images)
     try:
         listener = running.listen(host, port)

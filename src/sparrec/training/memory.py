@@ -1,6 +1,7 @@
-"""Keeps the memory that one step frees for the next step."""
+"""What the process keeps in memory from one step to the next."""
 
 import ctypes
+import os
 import platform
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
@@ -15,6 +16,15 @@ def reuse_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_MMAP_THRESHOLD, 32 * 2**20)
         libc.mallopt(_TRIM_THRESHOLD, 256 * 2**20)
+
+
+def keep_few_kernels() -> None:
+    """oneDNN, and PyTorch's wrapper of it, each keep a kernel for the last 1,024 shapes. A server's seldom come again.
+
+    It must be called before the first product, as both read their variable once.
+    """
+    for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(variable, "32")
 
 
 def release_freed_memory() -> None:
