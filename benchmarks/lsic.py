@@ -4,7 +4,7 @@ DATA_FOLDER holds ml-100k/ and ml-1m/posters.zip. Finished runs are kept, so a r
 """
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,6 @@ from sparrec.evaluation.protocols import LSIC_CUT, top_n_exam
 from sparrec.models.registry import model_class
 
 CUTS = (0.6, 0.7, 0.87)  # the default's settings were chosen on the events before the first
-SEEDS = 3  # of LSIC on those, as one seed moves P@5 as much as the gaps between models
 RARE = 5  # events
 RECENT, BLEND = "popular, last 28 days", "ease + recent, fixed"
 COLUMNS = {f"{title}@{k}": (name, k) for title, name in (("P", "precision"), ("N", "ndcg")) for k in (3, 5, 10)}
@@ -116,9 +115,8 @@ def pooled(results: list["sparrec.Comparison"], reference: str, metric: str, k: 
 
 
 def other_cuts(options: Any) -> str:
-    entries = {label: replace(e, seeds=SEEDS) if e.model == "lsic" else e for label, e in DEFAULTS.items()}
     held = [
-        Contest(options.data, "ml-100k", partial(exams, cut), options.runs, options.jobs).hold(entries) for cut in CUTS
+        Contest(options.data, "ml-100k", partial(exams, cut), options.runs, options.jobs).hold(DEFAULTS) for cut in CUTS
     ]
     _, returning, rare = (list(results) for results in zip(*held, strict=True))
     precision, ndcg = pooled(returning, BLEND, "precision", 5), pooled(returning, BLEND, "ndcg", 10)

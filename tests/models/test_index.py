@@ -190,6 +190,19 @@ def test_recall_is_a_share(exact, share):
         exact.with_index(recall=share)
 
 
+@pytest.mark.parametrize("spread", [0.3, 0])
+def test_clumps_of_like_items_are_found_whole(spread):
+    rng = np.random.default_rng(0)
+    middles = rng.normal(size=(12, 32))
+    vectors = (middles.repeat(400, 0) + spread * rng.normal(size=(4800, 32))).astype(np.float32)
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    graph = Graph.build(vectors, lambda *_: None)
+    for clump in range(12):
+        found = graph.nearest(vectors[400 * clump], 128)
+        assert np.count_nonzero(found // 400 == clump) == 400
+        assert len(set(found)) == len(found) < 2400
+
+
 def test_a_blend_indexes_the_members_that_can_be(tmp_path):
     exact = fit("auto", shop(300, 100), models="als")
     exact.with_index().save(tmp_path / "auto.sparrec")

@@ -14,7 +14,7 @@ from sparrec.ranking.lists import Mask, Ranked
 
 LEAST_EFFORT, MOST_EFFORT = 64, 4096
 MARGIN = 4  # candidates for each place of a list, as the last that a graph finds are the least sure
-STEP_COST = 16  # one more candidate from the graph costs about as much as this many exact products
+STEP_COST = 24  # one more candidate from the graph costs about as much as this many exact products
 GATHER_COST = 4  # so does picking a row out, against passing over the whole table
 SAMPLED = 8192  # items that stand for the rest in a softmax's total
 CHECKED_PLACES = 10
@@ -58,9 +58,11 @@ class Search:
         """
         count = self.effort
         while True:
-            items = near[allowed[near] & outside(near, hidden)]
-            if (passed := np.count_nonzero(items < self.graph.covered)) >= MARGIN * k:
-                return items, self.vectors[items] @ query
+            free, products = allowed[near] & outside(near, hidden), self.vectors[near] @ query
+            # Only the graph's best say how deep the search has gone. The others may be anywhere in the order.
+            found = near < self.graph.covered
+            if (passed := np.count_nonzero(free[found][np.argsort(-products[found])[:count]])) >= MARGIN * k:
+                return near[free], products[free]
             count = int(count * max(2, 1.5 * MARGIN * k / (passed + 1)))
             if count * STEP_COST >= min(int(np.count_nonzero(allowed)), len(self.vectors) // GATHER_COST):
                 return self._exact(query, allowed, hidden)
