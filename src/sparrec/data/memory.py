@@ -18,15 +18,15 @@ def capacity() -> float:
         if not stated.replace(".", "", 1).isdecimal():
             raise InputError(f"{VARIABLE} must be a number of gigabytes, such as 16. It is {stated!r}.")
         return float(stated) * 1e9
-    return _detected(_CONTAINER_LIMITS)
+    return _detected()
 
 
 @cache  # every request asks
-def _detected(container_limits: tuple[str, ...]) -> float:
+def _detected() -> float:
     limits = [float("inf")]
     if hasattr(os, "sysconf"):
         limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    for path in map(Path, container_limits):
+    for path in map(Path, _CONTAINER_LIMITS):
         if os.access(path, os.R_OK) and (limit := path.read_text().strip()).isdecimal():
             limits.append(int(limit))
     return min(limits)
