@@ -30,12 +30,13 @@ from sparrec.cli.store import ab, erase
 from sparrec.cli.train import train
 from sparrec.cli.tune import tune
 from sparrec.errors import InputError, SparrecError
+from sparrec.spelling import on_command_line
 
 
 class _Commands(TyperGroup):
     def invoke(self, ctx: Any) -> Any:
         try:
-            with warnings.catch_warnings():
+            with on_command_line(), warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_, **__: tell(str(message))
                 result = super().invoke(ctx)
             sys.stdout.flush()

@@ -9,6 +9,7 @@ from typer import Argument, Option
 from sparrec.cli.options import AsJson
 from sparrec.cli.output import on_terminal, print_csv, show, table, tell
 from sparrec.errors import InputError
+from sparrec.spelling import quoted
 
 if TYPE_CHECKING:
     from sparrec.datasets import Dataset
@@ -29,7 +30,6 @@ def dataset(
 ) -> None:
     """List the papers' data sets, or get one ready to train on."""
     from sparrec.datasets import DATASETS, describe, prepare
-    from sparrec.io.columns import quoted
 
     if out is None and source is None and mirror is None:
         _list(list(DATASETS.values()) if name == "list" else [describe(name)], as_json)

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from sparrec.cli.output import tell
+from sparrec.spelling import on_command_line
 
 
 def in_processes(command: Callable[..., None], arguments: dict[str, Any], count: int) -> None:
@@ -19,7 +20,8 @@ def in_processes(command: Callable[..., None], arguments: dict[str, Any], count:
 
 def _run(command: Any, arguments: dict[str, Any]) -> None:
     warnings.showwarning = lambda message, *_, **__: tell(str(message))
-    command.__wrapped__(**arguments)
+    with on_command_line():
+        command.__wrapped__(**arguments)
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import product
 
 from sparrec.errors import InputError, unknown
+from sparrec.spelling import quoted
 
 
 @dataclass(frozen=True)
@@ -140,11 +141,6 @@ def missing_column(source: str, headers: Sequence[str], roles: Sequence[str]) ->
 
 def column_option(role: str, header: str) -> str:
     return f"--column {quoted(f'{role}={header}')}"
-
-
-def quoted(argument: str) -> str:
-    """An argument as any shell takes it."""
-    return argument if re.fullmatch(r"[\w=.:/%+-]+", argument) else f'"{argument}"'
 
 
 def listing(names: Sequence[str], limit: int = 20) -> str:

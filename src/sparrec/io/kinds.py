@@ -5,11 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from sparrec.data import EventLog, EventType, ReadOptions
-from sparrec.io.columns import listing, quoted
+from sparrec.io.columns import listing
 from sparrec.io.event_names import LIKED, LOW, RATING_WORDS, TOP, UNTYPED, event_type, type_like, word_of
 from sparrec.io.keys import encode, key_column
 from sparrec.io.numbers import present_text
 from sparrec.io.table import Table
+from sparrec.spelling import quoted
 
 _YES, _NO = ["1", "1.0", "true", "yes", "t", "y"], ["0", "0.0", "false", "no", "f", "n"]
 

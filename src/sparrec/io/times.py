@@ -9,10 +9,11 @@ import polars as pl
 
 from sparrec.data.log import SECOND
 from sparrec.errors import InputError
-from sparrec.io.columns import plain, quoted
+from sparrec.io.columns import plain
 from sparrec.io.date_formats import ORDERS, format_of, order_of
 from sparrec.io.numbers import present_text, try_numbers
 from sparrec.io.table import Table, blank_out
+from sparrec.spelling import quoted
 
 UNITS = {"seconds": 1, "milliseconds": 10**3, "microseconds": 10**6, "nanoseconds": 10**9}  # in a second
 EXCEL = "excel"  # days since 30 December 1899
