@@ -104,6 +104,20 @@ def test_a_model_that_overruns_is_stopped_while_there_is_time_for_the_rest(tiny,
     assert result.failures == {"endless": "It ran out of time, and was stopped after 46 seconds."}
 
 
+def test_a_verdict_opens_with_the_models_that_had_no_full_turn_and_holds_nothing_against_them(shop, clock):
+    class Slow(sparrec.Repeat):
+        def learn(self, run, validate):
+            clock.now += 50
+            super().learn(run, validate)
+
+    late = compare({"popular": Popular(), "repeat": Slow(), "ease": sparrec.EASE()}, shop, budget=40, share=0.5)
+    hurried = compare(["popular", "repeat", "als"], shop, time_limit=1e-6, share=0.5)
+    for result, opening in ((late, "No result for ease."), (hurried, "Cut short by the time limit: als.")):
+        assert result.conclusion.headline.startswith(f"{opening} It is still open whether a model beats")
+        assert repr(result).startswith(opening)
+        assert "behind" not in str(result.conclusion)
+
+
 def test_twins_get_the_same_time(clock):
     shared = budget.Budget(90, 3)
     assert shared.grant("cog4rec") == shared.grant("cog4rec") < shared.grant("lsic")

@@ -64,3 +64,17 @@ def test_habit_by_hand():
     events = pl.DataFrame({"user_id": "anna", "item_id": ["tea", "tea", "jam"], "order_id": [1, 2, 3]})
     lists = sparrec.Habit(memory=1, trend=1).fit(sparrec.read(events), progress=False).recommend()
     assert dict(lists.select("item_id", "score").rows()) == pytest.approx({"tea": 0.85, "jam": 1.1 * 2 / 3})
+
+
+def test_a_view_is_not_an_order():
+    orders = " ".join(f"milk$@{day}#{day} bread$@{day}#{day} eggs$@{day}#{day}" for day in (1, 2, 3))
+    views = " ".join(f"{'xyz'[minute % 3]}@{100 * minute}" for minute in range(1, 31))
+    habit = sparrec.Habit(memory=8, trend=0.25, trend_days=14)
+    habit.fit(log_of(anna=orders + " tea$@3#3", ben="x$@1#4 y$@1#4 z$@1#4 milk@2"))
+    before, after = (
+        dict(habit.recommend(history=events_of(anna=history), k=7, seen="keep").select("item_id", "score").iter_rows())
+        for history in (f"{orders} tea$@3#3", f"{orders} tea$@3#3 {views}")
+    )
+    assert set(list(after)[4:]) == {"x", "y", "z"}
+    assert [after[item] for item in ("milk", "tea")] == pytest.approx([before[item] for item in ("milk", "tea")])
+    assert after["z"] > after["x"] > before["x"]

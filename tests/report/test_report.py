@@ -63,5 +63,5 @@ def test_the_page_shows_the_figures_of_the_frame_and_users_text_as_text(chromium
 def test_a_notebook_gets_the_page_in_a_frame_even_for_a_tiny_log():
     frame = sparrec.compare(["popular", "lara"], log_of(anna="a b", ben="b a c"))._repr_html_()
     page = html.unescape(re.fullmatch(r'<iframe [^<>]* srcdoc="([^"]*)"></iframe>', frame)[1])
-    for words in ("<h1>This log is too small to tell models apart.", "No result for lara", "User anna"):
+    for words in ("<h1>No result for lara. This log is too small to tell models apart.", "User anna"):
         assert words in page

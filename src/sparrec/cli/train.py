@@ -173,7 +173,8 @@ def train(
         tell(f"Went on from {start_from}, which had {before}. There are now {after}.")
     tell(f"Saved {recommender.name} to {out}.")
     if not isinstance(recommender, Auto) and any(phase.stopped_by == "time" for phase in recommender.record):
-        tell(f"The time limit cut training short. The same command with --resume goes on from {checkpoint}.")
+        way_on = f" The same command with --resume goes on from {checkpoint}." * recommender.has_weights
+        tell(f"The time limit cut training short.{way_on}")
     else:
         checkpoint.unlink(missing_ok=True)
 

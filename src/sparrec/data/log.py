@@ -8,13 +8,14 @@ from typing import Any, Self
 import numpy as np
 
 from sparrec.data.catalog import Catalog, Numbers
+from sparrec.data.clock import SECOND as SECOND
+from sparrec.data.clock import present, short_life
 from sparrec.data.event_types import EventType
 from sparrec.data.ids import Ids
 from sparrec.data.mapped import selected
 from sparrec.data.ragged import marks_before, offsets_of, row_blocks, run_starts
 from sparrec.data.reading import ReadOptions, ReadReport
 
-SECOND = 1_000_000  # times are whole microseconds since 1970, in UTC
 REPEATS_MATTER_FROM = 0.02  # as a share of events
 LARGEST_SALES = 0.01  # this share count as the next largest, so that no wholesale order rules a training step
 
@@ -59,6 +60,16 @@ class EventLog:
     def owners(self) -> np.ndarray:
         """The user of each event."""
         return np.repeat(np.arange(len(self.users), dtype=np.int32), self.lengths)
+
+    @cached_property
+    def now(self) -> int:
+        """The time of the newest event that is not dated far beyond the rest. 0 without times."""
+        return 0 if self.times is None or not len(self) else present(self.times)
+
+    @cached_property
+    def short_life(self) -> float | None:
+        """Where items come and go as news does, their median age at an event."""
+        return None if self.times is None else short_life(self.times, self.items)
 
     @cached_property
     def values(self) -> np.ndarray:

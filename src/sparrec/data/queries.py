@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from sparrec.data.log import EventLog
-from sparrec.data.ragged import spans
+from sparrec.data.ragged import run_starts, spans
 
 NO_ITEM = -1
 
@@ -38,6 +38,27 @@ class Queries:
         """The query and the log position of every event in these histories, or of the `latest` in each."""
         starts = self.starts if latest is None else np.maximum(self.starts, self.ends - latest)
         return spans(starts, self.ends)
+
+    def longest(self) -> Self:
+        """Each user's longest history among these. All the others are starts of it."""
+        users, rows = np.unique(self.users, return_inverse=True)
+        ends = np.zeros(len(users), dtype=np.int64)
+        np.maximum.at(ends, rows, self.ends)
+        return type(self)(self.log, users, ends)
+
+    def last_meetings(self) -> tuple[np.ndarray, np.ndarray]:
+        """Like `events`, for just the last event on each item, in no order. A user's history is read once."""
+        longest = self.longest()
+        owners, events = longest.events()
+        pairs = owners << 32 | self.log.items[events]
+        order = np.argsort(pairs, kind="stable")
+        owners, events, again = owners[order], events[order], ~np.roll(run_starts(pairs[order]), -1)
+        # An event is the last on its item in the queries that end after it and up to the next one.
+        until, users = np.where(again, np.roll(events, -1), longest.ends[owners]), longest.users[owners]
+        ends = self.ends + self.users  # or an empty history would end where that of the user before it does
+        asked = np.argsort(ends)
+        found, places = spans(*(ends[asked].searchsorted(bound + users, "right") for bound in (events, until)))
+        return asked[places], events[found]
 
     def liked(self, length: int) -> np.ndarray:
         """Queries × length: each history's latest items with a value, newest last, after NO_ITEM where it has fewer."""

@@ -1,6 +1,6 @@
 """Ways to hold events out, and the questions that held-out events make. No split divides a basket."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -19,13 +19,15 @@ class Cases:
     queries: Queries
     offsets: np.ndarray
     answers: np.ndarray
+    recounts: np.ndarray | None = None  # rising times, at each of which a model that counts events catches up
 
     def __len__(self) -> int:
         return len(self.queries)
 
     def __getitem__(self, rows: np.ndarray) -> Self:
         starts, ends = self.offsets[:-1][rows], self.offsets[1:][rows]
-        return type(self)(self.queries[rows], offsets_of(ends - starts), self.answers[spans(starts, ends)[1]])
+        answers = self.answers[spans(starts, ends)[1]]
+        return replace(self, queries=self.queries[rows], offsets=offsets_of(ends - starts), answers=answers)
 
     @property
     def rows(self) -> np.ndarray:
@@ -44,7 +46,7 @@ class Cases:
         if not kept.any():
             return self
         chosen, counts = np.unique(asked[kept], return_counts=True)
-        return type(self)(self.queries[chosen], offsets_of(counts), self.answers[kept])
+        return replace(self, queries=self.queries[chosen], offsets=offsets_of(counts), answers=self.answers[kept])
 
     def sample(self, limit: int, rng: np.random.Generator) -> Self:
         return self if len(self) <= limit else self[np.sort(rng.choice(len(self), limit, replace=False))]

@@ -10,9 +10,10 @@ import polars as pl
 
 from sparrec.errors import InputError, unknown
 from sparrec.evaluation.bootstrap import MIN_USERS, interval, p_value, resampled_means
-from sparrec.evaluation.conclusion import Conclusion, conclude
+from sparrec.evaluation.conclusion import Conclusion, conclude, left_open
 from sparrec.evaluation.exam import ALL, VALUED, Exam, Figure
 from sparrec.evaluation.segments import segments_of
+from sparrec.ranking.metrics import NEAR_ZERO
 from sparrec.training.run import PhaseRecord
 
 _NUMBERS = ["value", "low", "high", "seed_sd", "difference", "difference_low", "difference_high", "p_value", "seconds"]
@@ -55,7 +56,7 @@ class Comparison:
 
     def __repr__(self) -> str:
         verdicts = [self.verdict(label) for label in self.runs if label != self.reference]
-        return "\n".join([self.description, *self.notes, *verdicts])
+        return "\n".join([*left_open(self), self.description, *self.notes, *verdicts])
 
     def _repr_html_(self) -> str:
         from sparrec.report.comparison import notebook_frame
@@ -86,9 +87,21 @@ class Comparison:
             f"{len(exam.cases.answers):,} held-out events of {len(exam.weights):,} users "
             f"(split: {exam.split.name}), ranked among {self.candidates}."
         )
-        if missed := exam.unknown_events:
+        if exam.cases.recounts is not None:
+            words += " Items are short-lived, so counts moved on with time, while networks stayed as trained."
+        elif missed := exam.unknown_events:
             words += f" Events on items that training never saw count as misses: {missed:,}."
-        return words
+        return words + " All scores are next to zero, so they tell no model from another." * self.near_zero
+
+    @property
+    def near_zero(self) -> bool:
+        """Whether even the best model found next to nothing."""
+        return all(self._values(label)[:, self._column(ALL)].mean() < NEAR_ZERO for label in self.runs)
+
+    @property
+    def hurried(self) -> list[str]:
+        """The models whose training the time limit cut short."""
+        return [label for label, attempts in self.runs.items() if any(run.cut_short for run in attempts)]
 
     @cached_property
     def frame(self) -> pl.DataFrame:
@@ -179,7 +192,7 @@ class Comparison:
             return f"{model} is the reference" + (", as the best simple rule." if model == self._best_rule else ".")
         rival = self.reference + (", the best simple rule" if self.reference == self._best_rule else "")
         sampled = "" if self.exam.negatives is None else f" among {self.candidates}"
-        lines = []
+        lines = [f"The time limit cut {model}'s training short. With more, it may do better."] * (model in self.hurried)
         for events in self.headline_events:
             row = self.figure(model, events=events)
             low, high = row["difference_low"], row["difference_high"]

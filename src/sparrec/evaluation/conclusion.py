@@ -1,6 +1,6 @@
 """What a whole comparison comes to, in words for someone who knows no metric."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from sparrec.evaluation.bootstrap import MIN_USERS
@@ -21,7 +21,18 @@ class Conclusion:
         return " ".join([self.headline, *self.reasons])
 
 
+def left_open(result: "Comparison") -> list[str]:
+    """Which models had no full turn. Nothing is concluded against them."""
+    gaps = {"No result for": list(result.failures), "Cut short by the time limit:": result.hurried}
+    return [f"{words} {', '.join(labels)}." for words, labels in gaps.items() if labels]
+
+
 def conclude(result: "Comparison") -> Conclusion:
+    found = _of_those_scored(result)
+    return replace(found, headline=" ".join([*left_open(result), found.headline]))
+
+
+def _of_those_scored(result: "Comparison") -> Conclusion:
     reference, users = result.reference, len(result.exam.weights)
     rival = f"the simple rule, {reference}" if reference in result.rules else reference
     others = [label for label in result.ranking if label != reference]
@@ -29,9 +40,19 @@ def conclude(result: "Comparison") -> Conclusion:
         why = f"That takes {MIN_USERS} users with a held-out event, and it has {users}."
         advice = f"Use {reference} until there is more data."
         return Conclusion(reference, "This log is too small to tell models apart.", [why, advice])
+    if result.near_zero:
+        why = "Items may be too short-lived for one split, or ids may change over time."
+        return Conclusion(reference, "All scores are next to zero, so they tell no model from another.", [why])
+    winners = [label for label in others if result.standing(label) == "ahead"]
+    # A model that wins in a hurry has won. One that loses in a hurry has not lost.
+    unjudged = [*result.failures, *(label for label in result.hurried if label not in winners)]
+    others = [label for label in others if label not in unjudged]
+    hope = [f"Nothing follows about {', '.join(unjudged)}."] * bool(unjudged)
+    if unjudged and not winners and set(others) <= set(result.rules):
+        hits = f"{_hits(result, reference)}."
+        return Conclusion(reference, f"It is still open whether a model beats {rival}.", [hits, *hope])
     if not others:
         return Conclusion(reference, f"Only {reference} was scored.", [f"{_hits(result, reference)}."])
-    winners = [label for label in others if result.standing(label) == "ahead"]
     best = (winners or others)[0]
     hits = f"{_hits(result, best)}, against {result.figure(reference, 'hr')['value']:.1%} for {reference}."
     if not winners:
@@ -40,11 +61,10 @@ def conclude(result: "Comparison") -> Conclusion:
             "level": f"The best of the others, {best}, cannot be told apart from it.",
             "mixed": f"The best of the others, {best}, is ahead on some events and behind on others.",
         }[result.standing(best)]
-        hurried = any(run.cut_short for runs in result.runs.values() for run in runs)
-        hope = ["The time limit cut training short, so more time may change that."] * hurried
         more_hits = result.figure(best, "hr")["value"] > result.figure(reference, "hr")["value"]
         places = ["The verdict also weighs how high in the list those hits stand."] * more_hits
-        return Conclusion(reference, f"No model beat {rival}.", [nearest, hits, *places, *hope])
+        headline = f"{'None of the others' if unjudged else 'No model'} beat {rival}."
+        return Conclusion(reference, headline, [nearest, hits, *places, *hope])
     reasons = [hits, "Its lead in accuracy is more than luck would explain."]
     if level := [label for label in winners[1:] if result.standing(best, label) == "level"]:
         reasons.append(f"It cannot be told apart from {', '.join(level)}.")
@@ -52,7 +72,7 @@ def conclude(result: "Comparison") -> Conclusion:
         quickest = min(level, key=seconds.__getitem__)
         if 0 < MUCH_QUICKER * seconds[quickest] < seconds[best]:
             reasons.append(f"{quickest} trains {seconds[best] / seconds[quickest]:.0f} times as fast.")
-    return Conclusion(best, f"{best} beats {rival}.", reasons)
+    return Conclusion(best, f"{best} beats {rival}.", reasons + hope)
 
 
 def _hits(result: "Comparison", label: str) -> str:

@@ -146,8 +146,7 @@ class Exam:
 
     def ask(self, model: Recommender[Any], progress: bool = False) -> np.ndarray:
         """The model's list for each case."""
-        queries, k = self.cases.queries, max(self.ks)
-        return model.answer(queries, k, seen=self.seen, candidates=self.candidates, progress=progress)[0].items
+        return model.lists_for(self.cases, max(self.ks), seen=self.seen, candidates=self.candidates, progress=progress)
 
     def mark(self, lists: np.ndarray) -> np.ndarray:
         """Users × figures: the weighted sum of each user's scores."""

@@ -1,10 +1,14 @@
 """Sampled negatives, to set figures beside those of a paper that used them."""
 
+from itertools import groupby
+
 import numpy as np
 
 from sparrec.data.splits import Cases
 from sparrec.models.knowledge import Knowledge
 from sparrec.ranking.lists import Pairs
+
+LONG_HISTORY = 2500  # events, from which they are taken out of the pool once, and not out of each draw
 
 
 def with_negatives(cases: Cases, knowledge: Knowledge, count: int) -> Pairs:
@@ -12,10 +16,12 @@ def with_negatives(cases: Cases, knowledge: Knowledge, count: int) -> Pairs:
     rng = np.random.default_rng(0)  # every model and seed gets the same ones
     log, pool = cases.queries.log, np.flatnonzero(knowledge.known)
     candidates = []
-    for case, user in enumerate(cases.queries.users):
+    for user, own in groupby(range(len(cases)), key=cases.queries.users.__getitem__):
         met = log.items[log.offsets[user] : log.offsets[user + 1]]
-        drawn = rng.choice(pool, min(len(pool), count + len(met)), replace=False)
-        right = log.items[cases.answers[cases.offsets[case] : cases.offsets[case + 1]]]
-        # Sorted by item, so that being a right answer wins no tie.
-        candidates.append(np.union1d(drawn[~np.isin(drawn, met)][:count], right[knowledge.knows(right)]))
+        source, met = (np.setdiff1d(pool, met), met[:0]) if len(met) > LONG_HISTORY else (pool, met)
+        for case in own:
+            drawn = rng.choice(source, min(len(source), count + len(met)), replace=False)
+            right = log.items[cases.answers[cases.offsets[case] : cases.offsets[case + 1]]]
+            # Sorted by item, so that being a right answer wins no tie.
+            candidates.append(np.union1d(drawn[~np.isin(drawn, met)][:count], right[knowledge.knows(right)]))
     return Pairs(np.repeat(np.arange(len(cases)), list(map(len, candidates))), np.concatenate(candidates))

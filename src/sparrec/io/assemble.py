@@ -180,6 +180,13 @@ def report_of(rows: Rows, count: int, log: EventLog, more_notes: Iterable[str] =
     if returns := int(counts[[kind.stage == "return" for kind in log.event_types]].sum()) if len(log) else 0:
         counted = "1 row is a return" if returns == 1 else f"{returns:,} rows are returns"
         notes.append(f"{counted}, by name or by a negative quantity. A return never counts as a purchase.")
+    if log.times is not None and (strays := int(np.count_nonzero(log.times > log.now))):
+        now, last = (np.datetime64(int(time), "us").astype("datetime64[D]") for time in (log.now, log.times.max()))
+        counted = "1 event is" if strays == 1 else f"{strays:,} events are"
+        notes.append(
+            f"{counted} dated far beyond the rest, up to {last}. What is recent is counted back from {now}, where "
+            "the others end. Check those dates."
+        )
     return ReadReport(
         source=rows.table.name,
         rows=count,

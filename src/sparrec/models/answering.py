@@ -22,6 +22,8 @@ from sparrec.ranking.top import FixedRanking, top_k
 
 SCORES_AT_ONCE = 2**22
 QUERIES_AT_ONCE = 2**13
+EVENTS_AT_ONCE, LONGEST_READ = 2**21, 5000  # by default, no method lists more of a history for each query
+LONGEST_PADDED = 256  # longer histories stay together by user, so that each is read once
 MAX_ROWS = 500_000_000  # in one answer
 
 
@@ -32,6 +34,7 @@ def check_rows(rows: int, asked: str) -> None:
 
 class Answering:
     name: ClassVar[str]
+    counts_events: ClassVar[bool] = False  # whether `adopt` counts what is popular, so that it can keep up with time
     _knowledge: Knowledge | None
     index: Index | None = None
 
@@ -79,7 +82,9 @@ class Answering:
         limits = Limits.of(self.log.catalog, at_most)
         lengths = states.ends - states.starts
         ranked = Ranked.empty(len(queries), k)
-        order = np.argsort(lengths, kind="stable")  # histories of like length need little padding
+        order = np.argsort(
+            lengths.clip(max=LONGEST_PADDED), kind="stable"
+        )  # histories of like length need little padding
         with showing("Ranking", progress) as advance:
             for first in range(0, max(1, len(order)), QUERIES_AT_ONCE):
                 rows = order[first : first + QUERIES_AT_ONCE]
@@ -128,9 +133,16 @@ class Answering:
         return lambda rows, k: self.fallback.top(mask[rows], len(rows), k)
 
     def _personal(self, states: Queries, mask: Mask) -> Lists:
-        return lambda rows, k: self.top(
-            *((states, mask) if len(rows) == len(states) else (states[rows], mask[rows])), k
-        )
+        def lists(rows: np.ndarray, k: int) -> Ranked:
+            parts = (states.ends - states.starts)[rows].clip(max=LONGEST_READ).cumsum() // EVENTS_AT_ONCE
+            if len(rows) == len(states) and not parts.any():
+                return self.top(states, mask, k)
+            ranked = Ranked.empty(len(rows), k)
+            for part in np.unique(parts):
+                ranked[parts == part] = self.top(states[rows[parts == part]], mask[rows[parts == part]], k)
+            return ranked
+
+        return lists
 
     # What a method supplies for answering.
 

@@ -4,7 +4,7 @@ import copy
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar, cast
@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 import numpy as np
 
 from sparrec.data import EventLog
-from sparrec.data.holdout import Holdout, hold_out
+from sparrec.data.holdout import Holdout, affordable, hold_out
 from sparrec.data.memory import require_room_for
 from sparrec.data.splits import Cases
 from sparrec.errors import InputError, notify, unknown
@@ -138,26 +138,52 @@ class Recommender(Doors, ABC, Generic[SettingsT]):
     ) -> None:
         """The course of `fit`: what is held out, and when it is learned."""
         holdout = hold_out(log, self._fresh) if self.validates and validation is None else None
+        if holdout and not self.top_n:  # which asks each user only once
+            holdout = replace(holdout, validation=affordable(holdout.validation, run.time_limit))
         steering = holdout.validation if holdout else validation if self.validates else None
         self._knowledge = Knowledge(holdout.split.train if holdout else log, log.repeat_share)
         self.learn(run, partial(self.validation_score, steering) if steering else None)
         if holdout:
             if on_trial:
-                on_trial(self, holdout)
+                on_trial(self, replace(holdout, test=affordable(holdout.test, run.time_limit)))
             self._knowledge = Knowledge(log)
             self.learn_rest(run, holdout)
+
+    def lists_for(self, cases: Cases, k: int, **options: Any) -> np.ndarray:
+        """Each case's items, from counts as fresh as the cases ask for. The `options` are those of `answer`."""
+        log, recounts = cases.queries.log, cases.recounts
+        if recounts is None or log.times is None or not any(part.counts_events for part in self.parts):
+            return self.answer(cases.queries, k, **options)[0].items
+        lists = np.empty((len(cases), min(k, len(log.catalog))), dtype=np.int64)
+        turns = recounts.searchsorted(log.times[cases.queries.ends], "right") - 1
+        for turn in np.unique(turns):
+            model = self.recounted(Knowledge(log.select(log.times < recounts[turn]), log.repeat_share))
+            lists[turns == turn] = model.answer(cases.queries[turns == turn], k, **options)[0].items
+        return lists
+
+    def recounted(self, knowledge: Knowledge) -> Self:
+        """With the counts of other events, and all that it has learned besides."""
+        if not self.counts_events:
+            return self
+        model = copy.copy(self)
+        model._knowledge = knowledge
+        model.adopt(self.settings)
+        return model
 
     def validation_score(self, cases: Cases) -> float:
         """The mean of NDCG@10 over all cases and of NDCG@10 weighted by value."""
         cases = cases.ahead(self.log.lengths) if self.top_n else cases
         log, rows = cases.queries.log, cases.rows
-        scores = ndcg(Hits.of(self.answer(cases.queries, 10)[0].items, Pairs(rows, log.items[cases.answers]), 10))
+        scores = ndcg(Hits.of(self.lists_for(cases, 10), Pairs(rows, log.items[cases.answers]), 10))
         values = np.bincount(rows, self.worth(log)[cases.answers]) / np.bincount(rows)
         return float(scores.mean() + np.average(scores, weights=values if values.any() else None)) / 2
 
     def choose(self, setting: str, options: Iterable[object], validate: Validate | None) -> None:
         """Fills a setting that was left open with the option that validates best. The first wins a tie."""
-        candidates = list(dict.fromkeys(self.settings.filled(**{setting: option}) for option in options))
+        self.choose_among((self.settings.filled(**{setting: option}) for option in options), validate)
+
+    def choose_among(self, options: Iterable[SettingsT], validate: Validate | None) -> None:
+        candidates = list(dict.fromkeys(options))
 
         def score(settings: SettingsT) -> float:
             self.adopt(settings)
@@ -186,7 +212,8 @@ class Recommender(Doors, ABC, Generic[SettingsT]):
                 return
             if (score := validate()) > best:
                 best, kept = score, dict(vars(self))
-            if run.seconds_left(0.5) < 0:
+            if settings is not candidates[-1] and run.seconds_left(0.5) < 0:
+                kept["record"] = [*self.record, PhaseRecord(f"choosing {setting}", stopped_by="time")]
                 break
         vars(self).update(kept)
 

@@ -15,7 +15,8 @@ from sparrec.errors import unknown
 from sparrec.io.events import read_like
 from sparrec.io.tables import Source
 from sparrec.models.filters import Within
-from sparrec.ranking.lists import Pairs
+from sparrec.ranking.lists import Met, Pairs
+from sparrec.ranking.prefixes import Prefixes
 from sparrec.ranking.top import FixedRanking
 
 SEEN_MODES = ("auto", "hide", "keep")
@@ -89,16 +90,21 @@ class Knowledge:
     def knows(self, items: np.ndarray) -> np.ndarray:
         return (items < len(self.known)) & looked_up(self.known, items)
 
-    def seen(self, queries: Queries, mode: str) -> Pairs | None:
+    def seen(self, queries: Queries, mode: str) -> Met | None:
         """The items to hide from each query."""
         if not self._hides(mode):
             return None
-        rows, events = queries.events()
-        items = queries.log.items[events]
-        listed = items < len(self.known)
+        longest = queries.longest() if len(queries) > 1 else queries
+        shared = len(longest) < len(queries)
+        rows, events = (longest if shared else queries).events()
+        listed = queries.log.items[events] < len(self.known)
         if queries.log.served is not None:
             listed &= ~queries.log.served[events]
-        return Pairs(rows[listed], items[listed])
+        rows, events = rows[listed], events[listed]
+        items = queries.log.items[events]
+        if not shared:
+            return Pairs(rows, items)
+        return Prefixes.of(rows, items, events.searchsorted(queries.starts), events.searchsorted(queries.ends))
 
     def states(self, queries: Queries) -> Queries:
         """The same queries without skips, returns and unknown items."""

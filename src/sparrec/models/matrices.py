@@ -8,11 +8,10 @@ from sparrec.data import Queries
 
 def liked_matrix(queries: Queries, fade: float = 1.0, disliked: float = 0.0) -> sparse.csr_array:
     """Queries × items. An item has 1 if its latest event has a value, else `disliked`, times `fade` for each newer."""
-    log = queries.log
-    rows, events = (column[::-1] for column in queries.events())
-    _, latest = np.unique(rows << 32 | log.items[events], return_index=True)
-    rows, events = rows[latest], events[latest]
-    weights = np.where(log.values[events] > 0, 1.0, disliked) * fade ** (queries.ends[rows] - 1 - events)
+    log, (rows, events) = queries.log, queries.last_meetings()
+    weights = np.where(log.values[events] > 0, 1.0, disliked)
+    if fade != 1:
+        weights *= fade ** (queries.ends[rows] - 1 - events)
     matrix = sparse.csr_array((weights, (rows, log.items[events])), (len(queries), len(log.catalog)), dtype=np.float32)
     matrix.eliminate_zeros()
     return matrix

@@ -5,6 +5,8 @@ from typing import Self
 
 import numpy as np
 
+from sparrec.ranking.prefixes import Prefixes
+
 EMPTY = -1  # fills a list that has fewer than k candidates
 
 
@@ -21,17 +23,32 @@ class Pairs:
         rows = np.repeat(np.arange(len(queries)), ends - starts)
         return type(self)(rows, self.items[np.arange(len(rows)) + (ends - np.cumsum(ends - starts))[rows]])
 
+    def counts(self, queries: int) -> np.ndarray:
+        return np.bincount(self.rows, minlength=queries)
+
+    def hold(self, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """For each of these pairs, whether it is among them."""
+        return np.isin(rows.astype(np.int64) << 32 | items, self.rows.astype(np.int64) << 32 | self.items)
+
+
+Met = Pairs | Prefixes
+
 
 @dataclass(frozen=True, eq=False)
 class Mask:
     allowed: np.ndarray  # for each item, whether any query may get it
-    hidden: Pairs | None = None  # what a query may not get
+    hidden: Met | None = None  # what a query may not get
     candidates: Pairs | None = None  # if given, all that a query may get
 
     def __getitem__(self, queries: np.ndarray) -> Self:
         return type(self)(
             self.allowed, self.hidden and self.hidden[queries], self.candidates and self.candidates[queries]
         )
+
+    @property
+    def hides_histories(self) -> bool:
+        """Whether it is plain, without listing them, that no query may get an item of its own history."""
+        return isinstance(self.hidden, Prefixes)
 
     def apply(self, scores: np.ndarray) -> None:
         """Sets the scores (queries × items) of all that is ruled out to minus infinity, in place."""
@@ -48,9 +65,9 @@ class Mask:
         """For each of these pairs, whether the mask lets it through."""
         permitted = self.allowed[pairs.items]
         if self.hidden is not None:
-            permitted &= ~np.isin(_keys(pairs), _keys(self.hidden))
+            permitted &= ~self.hidden.hold(pairs.rows, pairs.items)
         if self.candidates is not None:
-            permitted &= np.isin(_keys(pairs), _keys(self.candidates))
+            permitted &= self.candidates.hold(pairs.rows, pairs.items)
         return permitted
 
 
@@ -72,7 +89,3 @@ class Ranked:
         best = np.argpartition(-scores, k)[:k] if len(items) > k else np.arange(len(items))
         best = best[np.argsort(-scores[best], kind="stable")]
         self.items[row, : len(best)], self.scores[row, : len(best)] = items[best], scores[best]
-
-
-def _keys(pairs: Pairs) -> np.ndarray:
-    return pairs.rows.astype(np.int64) << 32 | pairs.items

@@ -8,6 +8,8 @@ import numpy as np
 
 from sparrec.ranking.lists import EMPTY, Pairs
 
+NEAR_ZERO = 0.001  # an NDCG below this tells no model from another
+
 
 @dataclass(frozen=True, eq=False)
 class Hits:

@@ -4,8 +4,10 @@ import numpy as np
 import torch
 
 from sparrec.ranking.lists import EMPTY, Mask, Pairs, Ranked
+from sparrec.ranking.prefixes import Prefixes
 
 _PAIRS_AT_ONCE = 2**22
+_LONG_HISTORY = 64  # different items, from which its queries share one pass over the order
 
 
 def top_k(scores: torch.Tensor, mask: Mask, k: int) -> Ranked:
@@ -38,11 +40,15 @@ class FixedRanking:
     def top(self, mask: Mask, queries: int, k: int) -> Ranked:
         if mask.candidates is not None:
             return top_of_pairs(mask.candidates, self.scores[mask.candidates.items], mask, queries, k)
-        hidden = np.bincount(mask.hidden.rows, minlength=queries) if mask.hidden else np.zeros(queries, dtype=np.int64)
+        hidden = mask.hidden.counts(queries) if mask.hidden else np.zeros(queries, dtype=np.int64)
         order = self._leading(mask.allowed, k + int(hidden.max(initial=0)))
         depths = np.minimum(k + hidden, len(order))
-        ranked = Ranked.empty(queries, k)
-        for part in np.array_split(np.arange(queries), 1 + depths.sum() // _PAIRS_AT_ONCE):
+        ranked, rest = Ranked.empty(queries, k), np.arange(queries)
+        if isinstance(mask.hidden, Prefixes) and (long := hidden >= _LONG_HISTORY).any():
+            lists, rest = ranked.items[long], rest[~long]
+            mask.hidden[long].unmet(order, lists)
+            ranked[long] = Ranked(lists, np.where(lists == EMPTY, -np.inf, self.scores[lists]))
+        for part in np.array_split(rest, 1 + depths[rest].sum() // _PAIRS_AT_ONCE):
             rows = np.repeat(np.arange(len(part)), depths[part])
             items = order[np.arange(len(rows)) - np.searchsorted(rows, rows)]
             ranked[part] = top_of_pairs(Pairs(rows, items), self.scores[items], mask[part], len(part), k)

@@ -47,13 +47,13 @@ def _verdict(result: Comparison) -> str:
     conclusion, reference = result.conclusion, result.reference
     chosen, won = conclusion.model, conclusion.model != reference
     row = result.figure(chosen)
-    facts = [(chosen, "is the model to use")]
+    facts = [(chosen, "is the best so far" if result.failures or result.hurried else "is the model to use")]
     if won and row["value"] > row["difference"]:
         facts.append((f"{row['difference'] / (row['value'] - row['difference']):+.0%}", f"accuracy over {reference}"))
     facts.append((f"{len(result.exam.weights):,}", "users in the test"))
     if row["seconds"] is not None:
         facts.append((evidence.duration(row["seconds"]), "to train it"))
-    missing = f"<p>No result for {escape(', '.join(result.failures))}. The last section says why.</p>"
+    missing = "<p>The last section says why a model has no result.</p>"
     source = Path(result.exam.split.log.report.source).name
     return (
         f'<header class="{"ahead" if won else "level"}">'

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from sparrec.data import EventLog
+from sparrec.data.clock import DAY
 from sparrec.models.auto.blend import Weights, clearly_better
 from sparrec.models.auto.trials import Trial, Trials
 from sparrec.models.baselines.rule import Rule
@@ -38,6 +40,16 @@ def in_words(trials: Trials, weights: Weights, reasons: list[str]) -> str:
         users = trials.cases.queries.users
         ending = "." if clearly_better(marks, trials.marks({rule: 1.0}), users) else ": the gap may be luck."
         words.append(f"The best simple rule, {rule}, had {scores[rule]:.3f}{ending}")
+    if trials.cases.recounts is not None:
+        words.append(
+            "Items are short-lived here, so counts moved on with time during validation, while networks stayed as "
+            f"trained. Train again about every {_shelf_life(trials.cases.queries.log)}, or the lists go stale."
+        )
     if reasons:
         words.append(f"The candidates were picked because {', and '.join(reasons)}.")
     return " ".join(words)
+
+
+def _shelf_life(log: EventLog) -> str:
+    days = (log.short_life or 0) / 2 / DAY
+    return f"{days:.0f} days" if days >= 2 else f"{24 * days:.0f} hours" if days >= 1 / 12 else "hour"

@@ -21,6 +21,7 @@ from sparrec.models.base import Recommender, Validate
 from sparrec.models.knowledge import Knowledge
 from sparrec.models.registry import model_class
 from sparrec.ranking.lists import EMPTY, Mask, Ranked
+from sparrec.ranking.metrics import NEAR_ZERO
 from sparrec.ranking.top import FixedRanking, top_of_pairs
 from sparrec.settings import Open, Settings, left_open
 from sparrec.training.run import Run
@@ -127,6 +128,12 @@ class Auto(Recommender[AutoSettings]):
         model.members = {name: member._with(knowledge) for name, member in self.members.items()}
         return model
 
+    def recounted(self, knowledge: Knowledge) -> Self:
+        model = copy.copy(self)
+        model._knowledge = knowledge
+        model.members = {name: member.recounted(knowledge) for name, member in self.members.items()}
+        return model
+
     def _indexed(self, recall: float, progress: bool) -> Self:
         model = copy.copy(self)
         model.members = {name: member._indexed(recall, progress) for name, member in self.members.items()}
@@ -214,6 +221,11 @@ class Auto(Recommender[AutoSettings]):
         self._table, self.choice = table_of(trials.held, self.weights), in_words(trials, self.weights, reasons)
         if (count := len(np.unique(users))) < FEW_USERS:
             notify(f"The log is too small to tell models apart. Users whom auto could judge them on: {count}.")
+        elif trials.scores[leader] < NEAR_ZERO:
+            notify(
+                "Every candidate scored next to nothing on validation, so auto's choice says little. Check that users "
+                "have several events, and that the same item has the same id throughout."
+            )
 
     def _refit(self, trials: Trials, holdout: Holdout) -> None:
         """The quickest first, each with a part of the time that is left in proportion to its trial's."""

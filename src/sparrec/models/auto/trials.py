@@ -59,7 +59,7 @@ class Trials:
         try:
             model.check_room(self.knowledge.log, run)
             self._train(trial)
-            self.lists[name] = model.answer(self.cases.queries, DEPTH)[0].items
+            self.lists[name] = model.lists_for(self.cases, DEPTH)
             trial.score, trial.outcome = float(self.marks({name: 1.0}).mean()), "behind"
         except _Dropped:
             trial.outcome = "dropped early"
@@ -93,7 +93,7 @@ class Trials:
         networks = [t.score for t in self.held.values() if isinstance(t.model, Trained) and t.score is not None]
 
         def validate() -> float:
-            scores.append(float(self._marks(model.answer(self.cases.queries, K)[0].items).mean()))
+            scores.append(float(self._marks(model.lists_for(self.cases, K)).mean()))
             if networks and _hopeless(scores, max(networks)):
                 raise _Dropped
             return scores[-1]

@@ -15,7 +15,7 @@ from sparrec.models.matrices import liked_matrix
 from sparrec.models.new_items import Placing
 from sparrec.progress import showing
 from sparrec.settings import Among, Between, Open, Settings, left_open
-from sparrec.training.run import Run
+from sparrec.training.run import PhaseRecord, Run
 
 PENALTIES = (10.0, 1.0, 30.0, 100.0)  # for validation to choose from; the first holds without it
 
@@ -57,7 +57,8 @@ class ALS(Recommender[ALSSettings], VectorAudience):
                 users = least_squares(likes, self.factors, s.confidence, s.l2)
                 self.factors = least_squares(fans, users, s.confidence, s.l2)
                 advance(epoch / s.epochs, f"epoch {epoch} of {s.epochs}")
-                if run.seconds_left() < 0:
+                if epoch < s.epochs and run.seconds_left() < 0:
+                    self.record = [PhaseRecord("solving", stopped_by="time")]
                     break
 
     def query_vectors(self, queries: Queries) -> torch.Tensor:

@@ -41,6 +41,7 @@ class EASE(Recommender[EASESettings]):
     settings_type = EASESettings
     finds: ClassVar[str] = "taste"
     top_n = True
+    counts_events = True
 
     def memory_needs(self, log: EventLog) -> dict[str, float]:
         most = self.settings.max_items
@@ -59,7 +60,7 @@ class EASE(Recommender[EASESettings]):
                 self.weights = solve(gram, settings.l2)
 
             self.search("l2", PENALTIES, solve_with, run, validate)
-        self.choose("trend", TRENDS, validate)
+        self.choose("trend", TRENDS, validate if run.seconds_left() > 0 else None)
 
     def adopt(self, settings: EASESettings) -> None:
         self.settings = settings

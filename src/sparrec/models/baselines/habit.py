@@ -5,9 +5,11 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field
 
-from sparrec.data import Queries
+from sparrec.data import EventLog, Queries
+from sparrec.data.clock import DAY
+from sparrec.data.ragged import marks_before, run_starts
 from sparrec.models.base import Validate
-from sparrec.models.baselines.rule import DAY, Counted
+from sparrec.models.baselines.rule import Counted, short_spans
 from sparrec.models.matrices import summed
 from sparrec.ranking.lists import EMPTY, Mask, Pairs, Ranked
 from sparrec.ranking.top import FixedRanking, top_of_pairs
@@ -17,6 +19,7 @@ from sparrec.training.run import Run
 # For validation to choose from. The first of each holds without validation.
 OPTIONS = {"memory": (8.0, 3.0, 25.0, 1000.0), "trend": (0.25, 0.1, 0.5, 1.0), "trend_days": (14.0, 5.0, 60.0)}
 NEVER_MET = 0.1  # counts as so many baskets
+BROWSING = 0.5
 
 
 class HabitSettings(Settings):
@@ -26,6 +29,8 @@ class HabitSettings(Settings):
     """The power of an item's recent demand, in its score."""
     trend_days: Open[float] = left_open(ge=0.01)
     """An event counts half towards that demand after this many days."""
+    browsing: Open[float] = left_open(ge=0)
+    """Where the log has purchases, the most baskets that all views and carts of an item count as. Left open, 0.5."""
     max_length: int = Field(5000, ge=1)
     """How many of a history's latest events count."""
 
@@ -38,14 +43,16 @@ class Habit(Counted[HabitSettings]):
     finds: ClassVar[str] = "repeats"
 
     def learn(self, run: Run, validate: Validate | None) -> None:
-        for setting, options in OPTIONS.items():
-            self.choose(setting, options if validate else options[:1], validate)
+        self.settings = self.settings.filled(browsing=BROWSING)
+        fleeting = [max(days, 0.01) for days in short_spans(self.log)]
+        for setting, options in (OPTIONS | {"trend_days": fleeting or OPTIONS["trend_days"]}).items():
+            self.choose(setting, options, validate if run.seconds_left() > 0 else None)
 
     def adopt(self, settings: HabitSettings) -> None:
         self.settings, log = settings, self.log
         self._used = used = settings.filled(**{setting: options[0] for setting, options in OPTIONS.items()})
-        ages = 0 if log.times is None else (log.times.max() - log.times) / (used.trend_days * DAY)
-        demand = 1 + np.bincount(log.items, (log.values > 0) * 0.5**ages, len(log.catalog))
+        ages = 0 if log.times is None else (log.now - log.times).clip(0) / (used.trend_days * DAY)
+        demand = 1 + np.bincount(log.items, self._in_baskets(log)[1][log.kinds] * 0.5**ages, len(log.catalog))
         self._demand = FixedRanking((demand / demand.max()) ** used.trend)
 
     @property
@@ -53,15 +60,34 @@ class Habit(Counted[HabitSettings]):
         return self._demand
 
     def rank(self, queries: Queries, mask: Mask, k: int) -> Ranked:
-        log, (rows, events) = queries.log, queries.events(self.settings.max_length)
-        ages = log.baskets[queries.ends[rows] - 1] - log.baskets[events]
-        counts = (log.values[events] > 0) * 0.5 ** (ages / self._used.memory)
-        wanted = self._demand.top(mask, len(queries), k).items
-        asking, places = np.nonzero(wanted != EMPTY)
-        rows, items, counts = summed(
-            np.append(rows, asking),
-            np.append(log.items[events], wanted[asking, places]),
-            np.pad(counts, (0, len(asking))),
-        )
+        wanted = self._demand.top(mask, len(queries), k)
+        if mask.hides_histories:
+            return Ranked(wanted.items, NEVER_MET * wanted.scores)
+        asking, places = np.nonzero(wanted.items != EMPTY)
+        unmet = asking, wanted.items[asking, places], np.zeros(len(asking))
+        rows, items, counts = summed(*map(np.concatenate, zip(*self._baskets(queries), unmet, strict=True)))
         scores = (counts + NEVER_MET) * self._demand.scores[items]
         return top_of_pairs(Pairs(rows, items), scores, mask, len(queries), k)
+
+    def _baskets(self, queries: Queries) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Queries, items and faded baskets: of what was ordered, and of what was only looked at."""
+        log, (rows, events) = queries.log, queries.events(self.settings.max_length)
+        ordered, worth = (table[log.kinds[events]] for table in self._in_baskets(log))
+        memory, items, baskets = self._used.memory, log.items[events], log.baskets[events]
+        ages = log.baskets[queries.ends[rows] - 1] - baskets
+        if ordered.all():
+            return [(rows, items, worth * 0.5 ** (ages / memory))]
+        looking, looked_at, looks = summed(rows[~ordered], items[~ordered], (worth * 0.5 ** (ages / memory))[~ordered])
+        rows, items, worth, orders = rows[ordered], items[ordered], worth[ordered], run_starts(baskets[ordered])
+        orders = marks_before(orders)[1:]  # only orders make an order old
+        ages = orders[rows.searchsorted(rows, "right") - 1] - orders
+        browsed = self.settings.browsing * looks / (1 + looks)
+        return [(rows, items, worth * 0.5 ** (ages / memory)), (looking, looked_at, browsed)]
+
+    def _in_baskets(self, log: EventLog) -> tuple[np.ndarray, np.ndarray]:
+        """For each type of event, whether it is an order, and its worth beside one."""
+        values = np.array([kind.value for kind in log.event_types])
+        bought = np.array([kind.stage == "purchase" for kind in log.event_types]) & (values > 0)
+        if not bought.any() or self.settings.browsing is None:  # a file of version 0.1 was validated without it
+            return np.ones_like(bought), (values > 0).astype(float)
+        return bought, np.where(bought, 1, np.minimum(1, values / values[bought].max()))

@@ -7,7 +7,7 @@ import torch
 from pydantic import Field
 from scipy import sparse
 
-from sparrec.data import Queries
+from sparrec.data import EventLog, Queries
 from sparrec.models.base import SCORES_AT_ONCE, Recommender, Validate
 from sparrec.models.matrices import liked_matrix
 from sparrec.progress import showing
@@ -15,6 +15,7 @@ from sparrec.settings import Among, Between, Open, Settings, left_open
 from sparrec.training.run import Run
 
 FADES = (1.0, 0.9, 0.5)  # for validation to choose from
+MAX_PAIRED = 2500  # of each user's latest events, as pairs grow with the square
 
 
 class ItemKNNSettings(Settings):
@@ -34,7 +35,7 @@ class ItemKNN(Recommender[ItemKNNSettings]):
     finds: ClassVar[str] = "taste"
 
     def learn(self, run: Run, validate: Validate | None) -> None:
-        likes = liked_matrix(Queries.whole(self.knowledge.state))
+        likes = liked_matrix(Queries.whole(_latest(self.knowledge.state)))
         fans, count = likes.T.tocsr(), likes.shape[1]
         norms, parts = np.sqrt(np.diff(fans.indptr)), []
         step = max(1, 4 * SCORES_AT_ONCE // count)
@@ -49,7 +50,7 @@ class ItemKNN(Recommender[ItemKNNSettings]):
                 parts.append(sparse.csr_array((cosines[kept], (pairs.row[kept], pairs.col[kept])), pairs.shape))
                 advance(first / count, f"{first:,} of {count:,} items")
         self.nearest = sparse.vstack(parts, format="csr", dtype=np.float32)
-        self.choose("fade", FADES, validate)
+        self.choose("fade", FADES, validate if run.seconds_left() > 0 else None)
 
     def scores(self, queries: Queries) -> torch.Tensor:
         scores = (liked_matrix(queries, self.settings.fade) @ self.nearest).toarray()
@@ -62,3 +63,9 @@ class ItemKNN(Recommender[ItemKNNSettings]):
         count = len(self.log.catalog)
         self.nearest = sparse.csr_array((learned["data"], learned["indices"], learned["indptr"]), (count, count))
         self.nearest.check_format()
+
+
+def _latest(log: EventLog) -> EventLog:
+    if log.lengths.max() <= MAX_PAIRED:
+        return log
+    return log.select(log.offsets[log.owners + 1] - np.arange(len(log)) <= MAX_PAIRED)

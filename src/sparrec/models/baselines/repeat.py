@@ -34,8 +34,10 @@ class Repeat(Rule[RepeatSettings]):
         super().learn(run, validate)
 
     def rank(self, queries: Queries, mask: Mask, k: int) -> Ranked:
-        own, own_scores = self._own_items(queries)
         popular = self.popularity.top(mask, len(queries), k)
+        if mask.hides_histories:
+            return popular
+        own, own_scores = self._own_items(queries)
         filled = popular.items != EMPTY
         rows, items = np.append(own.rows, np.nonzero(filled)[0]), np.append(own.items, popular.items[filled])
         scores = np.append(own_scores, popular.scores[filled])

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from sparrec.data import EventLog
-from sparrec.data.log import SECOND
+from sparrec.data.clock import DAY
 from sparrec.data.ragged import tally
 from sparrec.errors import InputError
 from sparrec.models.base import Recommender, SettingsT, Validate
@@ -15,13 +15,14 @@ from sparrec.ranking.top import FixedRanking
 from sparrec.settings import Settings
 from sparrec.training.run import Run
 
-DAY = 86_400 * SECOND
+RECENT_SHARE = 0.1
+LIFE_SHARES = (0.5, 0.125, 2.0)  # of a short-lived item's median age: the spans of "recent" that validation tries
 
 
 class RuleSettings(Settings):
     period: Literal["all", "recent"] | None = None
     """Whose events make an item popular: all of them, or the newest. Left open, validation picks."""
-    recent_share: float = Field(0.1, gt=0, lt=1)
+    recent_share: float = Field(RECENT_SHARE, gt=0, lt=1)
     """The share of the events that count as recent."""
     recent_days: float | None = Field(None, gt=0)
     """The log's last days that count as recent, in place of that share. It makes `recent` the default period."""
@@ -32,6 +33,8 @@ RuleSettingsT = TypeVar("RuleSettingsT", bound=RuleSettings)
 
 class Counted(Recommender[SettingsT]):
     """Saves nothing of its own, as `adopt` counts all that it needs from the log."""
+
+    counts_events = True
 
     def take_in(self, placing: Placing) -> None:
         """New items have no events, and so come last."""
@@ -56,7 +59,11 @@ class Rule(Counted[RuleSettingsT]):
         if self.settings.period == "recent" and not timed:
             asked = "recent_days" if self.settings.recent_days else "period=recent"
             raise InputError(f"{asked} needs a timestamp column. Use period=all, or leave the setting out.")
-        self.choose("period", ["all", "recent"] if timed else ["all"], validate)
+        s = self.settings
+        options = [s.filled(period=period) for period in (["all", "recent"] if timed else ["all"])]
+        if s.period is None and s.recent_share == RECENT_SHARE:
+            options = [s.filled(period="recent", recent_days=days) for days in short_spans(self.log)] + options
+        self.choose_among(options, validate)
 
     def adopt(self, settings: RuleSettingsT) -> None:
         self.settings = settings
@@ -74,8 +81,13 @@ def popularity(log: EventLog, since: float | None = None) -> np.ndarray:
     return weights / max(1.0, weights.sum())
 
 
+def short_spans(log: EventLog) -> list[float]:
+    """Days for which demand may be worth counting, where items are short-lived."""
+    return [float(f"{share * log.short_life / DAY:.2g}") for share in LIFE_SHARES] if log.short_life else []
+
+
 def start_of_last(log: EventLog, days: float) -> float | None:
-    return None if log.times is None else float(log.times.max()) - days * DAY
+    return None if log.times is None else float(log.now) - days * DAY
 
 
 def _start_of_period(log: EventLog, settings: RuleSettings) -> float | None:

@@ -6,12 +6,10 @@ import numpy as np
 from pydantic import Field
 
 from sparrec.data import EventLog
-from sparrec.data.log import SECOND
+from sparrec.data.clock import DAY
 from sparrec.models.trained import NetworkSettings
 from sparrec.nn.long_short import Joining
 from sparrec.settings import Among, Between, Open, left_open
-
-DAY = 86_400 * SECOND
 
 PAPER: dict[str, Any] = {
     "dim": 5,
@@ -87,7 +85,7 @@ class LongShortSettings(NetworkSettings):
         return steps + 1 if self.growth == 1 else self.growth**steps
 
     def suited_to(self, log: EventLog) -> Self:
-        days = 0.0 if log.times is None else (log.times.max() - np.quantile(log.times, 0.01)) / DAY
+        days = 0.0 if log.times is None else (log.now - np.quantile(log.times, 0.01)) / DAY
         return self.filled(
             window_days=float(np.clip(days / self.reaches[-1], 1e-3, 36_500)),
             window_events=float(np.clip(np.quantile(log.lengths, 0.99) / self.reaches[-1], 1, 1e6)),

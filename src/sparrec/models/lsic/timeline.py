@@ -5,9 +5,10 @@ import torch
 from scipy import sparse
 
 from sparrec.data import EventLog, Queries
+from sparrec.data.clock import DAY
 from sparrec.data.ragged import offsets_of, spans
 from sparrec.models.lsic.factors import fold_in
-from sparrec.models.lsic.settings import DAY, LongShortSettings
+from sparrec.models.lsic.settings import LongShortSettings
 from sparrec.nn.long_short import Bags, Histories, Trends
 
 KINDS = 3  # not liked, liked by someone who came within the last window, and liked by a regular
@@ -18,7 +19,7 @@ class Timeline:
 
     def __init__(self, log: EventLog, settings: LongShortSettings) -> None:
         self.log, self.settings = log, settings
-        self.times = np.arange(len(log)) - log.offsets[log.owners + 1] if log.times is None else log.times
+        self.times = _clock(log)
         self.width = settings.window_events if log.times is None else settings.window_days * DAY
         self.end = int(self.times.max()) + 1
         self.item_factors: np.ndarray | None = None  # of the pre-trained factorisation
@@ -56,7 +57,8 @@ class Timeline:
         elif log.times is None:
             ages = np.zeros(len(events))
         else:
-            ages = np.maximum(moment, log.times[queries.ends[rows] - 1] + 1) - log.times[events]
+            times = np.minimum(log.times[events], max(log.now, self.end))
+            ages = np.maximum(moment, times[rows.searchsorted(rows, "right") - 1] + 1) - times
         windows = s.windows - 1 - np.searchsorted(self.width * s.reaches, ages)
         items, members = np.unique(log.items[events].astype(np.int64), return_inverse=True)
         ratings, inside = self.ratings(log, events), windows >= 0
@@ -83,6 +85,10 @@ class Timeline:
             events = self._events[found]
             raters = _bags(rows // KINDS, self.log.owners[events], self._ratings[events], len(items) * s.windows)
         return Trends(torch.from_numpy(items), torch.from_numpy(counts), raters)
+
+
+def _clock(log: EventLog) -> np.ndarray:
+    return np.arange(len(log)) - log.offsets[log.owners + 1] if log.times is None else np.minimum(log.times, log.now)
 
 
 def _bags(rows: np.ndarray, members: np.ndarray, ratings: np.ndarray, count: int) -> Bags:

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from sparrec.nn.policy import NEVER, Outlook
-from sparrec.ranking.lists import Mask, Pairs, Ranked
+from sparrec.ranking.lists import Mask, Met, Ranked
 from sparrec.ranking.search import Search, hidden_by, outside
 
 
 def indexed_top(
-    search: Search, outlook: Outlook, omitted: Pairs | None, known: Sequence[np.ndarray] | None, mask: Mask, k: int
+    search: Search, outlook: Outlook, omitted: Met | None, known: Sequence[np.ndarray] | None, mask: Mask, k: int
 ) -> Ranked:
     """Only the softmax's total is estimated. It is the same for all of a state's new items, whatever the mask."""
     states, nothing = outlook.states.cpu().numpy(), np.zeros(0, dtype=np.int64)

@@ -29,7 +29,7 @@ from sparrec.nn.item_features import item_features
 from sparrec.nn.policy import Outlook, Policy
 from sparrec.nn.tower import ItemFeatures
 from sparrec.nn.windows import Windows
-from sparrec.ranking.lists import Mask, Pairs, Ranked
+from sparrec.ranking.lists import Mask, Met, Ranked
 from sparrec.ranking.search import Search
 from sparrec.ranking.top import top_k
 from sparrec.training.phase import Phase
@@ -198,11 +198,8 @@ class Sequential(Trained[SettingsT], VectorAudience):
         load_weights(self.policy, learned["weights"])
         self.neighbours = learned["neighbours"] and Neighbours(**learned["neighbours"])
 
-    def _omitted(self, queries: Queries) -> Pairs | None:
-        if not self.settings.omit_seen:
-            return None
-        rows, events = queries.events()
-        return Pairs(rows, queries.log.items[events])
+    def _omitted(self, queries: Queries) -> Met | None:
+        return self.knowledge.seen(queries, "hide" if self.settings.omit_seen else "keep")
 
     def _lent(self, queries: Queries) -> list[np.ndarray] | None:
         """Queries, items, and the chances that the neighbours give them."""
