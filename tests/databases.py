@@ -2,11 +2,12 @@
 
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
@@ -56,12 +57,32 @@ class Postgres:
         finally:
             self.start()
 
-    def new_database(self) -> str:
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Its processes stand still, while the system goes on accepting what is sent to them."""
+        import psycopg
+
+        with psycopg.connect(f"postgresql://sparrec:{PASSWORD}@127.0.0.1:{self.port}/postgres") as connection:
+            own = int((self.folder / "data" / "postmaster.pid").read_text().split()[0])
+            os.kill(own, signal.SIGSTOP)
+            processes = [own, *(pid for (pid,) in connection.execute("SELECT pid FROM pg_stat_activity"))]
+            connection.commit()
+            try:
+                for process in processes:
+                    with suppress(ProcessLookupError):
+                        os.kill(process, signal.SIGSTOP)
+                yield
+            finally:
+                for process in processes:
+                    with suppress(ProcessLookupError):
+                        os.kill(process, signal.SIGCONT)
+
+    def new_database(self, options: str = "") -> str:
         import psycopg
 
         server, name = f"postgresql://sparrec:{PASSWORD}@127.0.0.1:{self.port}", f"test_{next(self.numbers)}"
         with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} {options}")
         return f"{server}/{name}"
 
 

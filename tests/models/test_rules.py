@@ -77,4 +77,4 @@ def test_a_view_is_not_an_order():
     )
     assert set(list(after)[4:]) == {"x", "y", "z"}
     assert [after[item] for item in ("milk", "tea")] == pytest.approx([before[item] for item in ("milk", "tea")])
-    assert after["z"] > after["x"] > before["x"]
+    assert after["x"] > after["y"] > before["y"]

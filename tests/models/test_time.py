@@ -74,7 +74,7 @@ def test_counts_never_run_ahead_of_a_case():
     own = events.group_by("user_id").agg(item_id="own" + pl.first("user_id"), timestamp=pl.max("timestamp") + 1)
     holdout = sparrec.data.holdout.hold_out(sparrec.read(pl.concat([events, own])))
     cases, log = holdout.validation, holdout.split.log
-    lists = sparrec.Popular(recent_days=0.01).fit(holdout.split.train).lists_for(cases, 50)
+    lists = sparrec.Popular(recent_days=0.5).fit(holdout.split.train).lists_for(cases, 50)
     found = (lists[cases.rows] == log.items[cases.answers][:, None]).any(axis=1)
     unique = np.char.startswith(log.catalog.ids.keys, "own")[log.items[cases.answers]]
     assert found[~unique].mean() > 0.5

@@ -8,6 +8,7 @@ import polars as pl
 
 from sparrec.data import Attribute, Catalog, Ids, Labels, Numbers, ReadOptions, Texts, Vectors
 from sparrec.errors import InputError, notify
+from sparrec.io.added_items import added_table
 from sparrec.io.attributes import attribute_name, read_attribute_like, take
 from sparrec.io.columns import listing, plain
 from sparrec.io.items import ID_ROLE, items_table
@@ -66,10 +67,7 @@ def with_added(catalog: Catalog, added: list[dict[str, Any]]) -> Catalog:
     added = [item for item, known in zip(added, listed, strict=True) if not known]
     if not added:
         return catalog
-    given = {plain(header) for item in added for header in item}
-    needed = [name for name, column in catalog.attributes.items() if isinstance(column, Labels | Numbers)]
-    added[0] = added[0] | {name: None for name in needed if plain(name) not in given}
-    return joined(catalog, read_items_like(added, catalog, 0, ReadOptions())[1])
+    return joined(catalog, read_items_like(added_table(added, catalog, lenient=True), catalog, 0, ReadOptions())[1])
 
 
 def tell_unseen(new: Catalog, catalog: Catalog, fitted_on: int) -> None:

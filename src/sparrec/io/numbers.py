@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from sparrec.errors import InputError
 from sparrec.io.table import HEAD_ROWS, Table, blank_out
 
 _MISSING = r"(?i)^(#?n/?a|<na>|nan|nat|null|none|\\n|[-–—?]|\(not set\))$"
@@ -55,11 +56,30 @@ def _parse_written(table: Table, header: str, text: pl.Series) -> pl.Series:
         raise table.error(
             header, unsure, "may have a decimal comma or a thousands separator. Write it as 1234 or as 1.234 instead."
         )
+    return _with_mark(text, blank_out(bare, ~(comma if mark == "," else point)), mark)
+
+
+def _with_mark(text: pl.Series, bare: pl.Series, mark: str | None) -> pl.Series:
     if mark == ",":
-        bare = blank_out(bare, ~comma).str.replace_all(".", "", literal=True).str.replace(",", ".", literal=True)
+        bare = bare.str.replace_all(".", "", literal=True).str.replace(",", ".", literal=True)
     else:
-        bare = blank_out(bare, ~point).str.replace_all(",", "", literal=True)
+        bare = bare.str.replace_all(",", "", literal=True)
     return bare.cast(pl.Float64, strict=False) / (1 + 99 * text.str.ends_with("%").cast(pl.Int32))
+
+
+def each_with_point(text: pl.Series, lenient: bool) -> pl.Series:
+    """Numbers that share no convention, each read by itself. One that is none is refused or, if `lenient`, null."""
+    text = text.str.strip_chars()
+    text = blank_out(text, (text == "") | text.str.contains(_MISSING))
+    bare = _undecorated(text)
+    point, comma = bare.str.contains(_WITH_POINT), bare.str.contains(_WITH_COMMA)
+    unsure = point & comma & bare.str.contains(",", literal=True)
+    numbers = _with_mark(text, blank_out(bare, ~point | unsure), ".")
+    numbers = numbers.fill_null(_with_mark(text, blank_out(bare, ~comma | point), ","))
+    numbers = blank_out(numbers, ~numbers.is_finite())
+    if not lenient and (wrong := text.is_not_null() & numbers.is_null()).any():
+        raise InputError(f"{text.filter(wrong)[0]!r} in {text.name!r} is not plainly a number. Write it as 1234.5.")
+    return numbers.alias(text.name)
 
 
 def _undecorated(text: pl.Series) -> pl.Series:

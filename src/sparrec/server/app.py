@@ -115,7 +115,7 @@ def _telling(app: FastAPI, service: Service) -> None:
     @app.post("/v1/items", response_model=responses.Changed, tags=["Tell"])
     async def change_items(request: requests.Items) -> Response:
         """Adds new items by their columns, and says which items are available."""
-        return reply(await service.slow.run(service.change_items, request.items))
+        return reply(await service.stocking.run(service.change_items, request.items))
 
     @app.delete("/v1/users/{user_id:any_id}", response_model=responses.Erased, tags=["Tell"])
     async def erase_user(user_id: requests.Name) -> Response:
@@ -159,18 +159,18 @@ def _operating(app: FastAPI, service: Service) -> None:
     @app.post("/v1/reload", response_model=responses.Models, tags=["Operate"])
     async def reload() -> Response:
         """Takes up changed model files now, which would happen by itself within two seconds."""
-        await service.slow.run(service.lineup.watch, True)
+        await service.loading.run(service.lineup.watch, True)
         return reply(questions.models(service))
 
     @app.get("/v1/ab", response_model=responses.Readout, tags=["Operate"])
     async def ab(test: Annotated[int | None, Query(ge=1, le=10**9)] = None) -> Response:
         """Clicks, purchases and revenue per user for each model, in the latest A/B test or the one numbered."""
-        return reply(await service.slow.run(questions.readout, service, test))
+        return reply(await service.reporting.run(questions.readout, service, test))
 
     @app.get("/health", response_model=responses.Health, tags=["Operate"])
     async def health() -> Response:
         """200 whenever lists can be served, even without the store."""
-        return reply({"status": "degraded" if service.link.degraded else "ok"})
+        return reply({"status": "ok" if service.link.healthy else "degraded"})
 
     @app.get("/ping", status_code=204, tags=["Operate"])
     async def ping() -> Response:

@@ -17,3 +17,5 @@ LISTS_AT_ONCE = 64
 UNRECORDED_ITEMS = 200_000  # of lists that wait for the store
 READ_SECONDS, WRITE_SECONDS = 2, 10  # after which the store counts as away
 SHUTDOWN_SECONDS = 30
+KEEP_ALIVE_SECONDS = 75  # above a load balancer's usual 60, so that it never sends on a connection that is closing
+HOURS_AHEAD = 24  # of the server's clock, for a time; one without a zone may be 14 ahead of UTC

@@ -13,13 +13,15 @@ import numpy as np
 
 from sparrec.data import Queries
 from sparrec.errors import InputError
+from sparrec.io.added_items import Row
 from sparrec.models.registry import load
 from sparrec.server.metrics import Metrics
-from sparrec.server.served import Row, Served
+from sparrec.server.served import Served
 from sparrec.server.work import ANY_FAULT, logger
 from sparrec.store import Item
 
 Stamp = tuple[int, ...] | None
+MOST_REFUSALS = 64  # while looking for the added items that a model cannot take
 
 
 class Arm:
@@ -30,7 +32,7 @@ class Arm:
         self.file_problem: str | None = None
         self.items_problem: str | None = None
         self.tried = self.noticed = self.stamp()
-        self.served = self.open()
+        self.served = self.bare = self.open()  # with the added items, and without
 
     def stamp(self) -> Stamp:
         try:
@@ -94,15 +96,17 @@ class Lineup:
                 errors.append(error)
         raise errors[0]
 
-    def change_items(self, items: Sequence[Item]) -> None:
+    def change_items(self, items: Sequence[Item], whole: bool = False) -> None:
         with self._changing:
+            if whole:
+                self.described, self._unavailable = {}, frozenset()
             rows = [{"item_id": item.item_id} | item.attributes for item in items if item.attributes is not None]
             rows = [row for row in rows if row != self.described.get(row["item_id"])]
             self.described |= {row["item_id"]: row for row in rows}
             self._unavailable -= {item.item_id for item in items}
             self._unavailable |= {item.item_id for item in items if not item.available}
             for arm in self.arms:
-                arm.served = self._stocked(arm, arm.served, rows)
+                arm.served = self._stocked(arm, arm.bare if whole else arm.served, rows)
 
     def _take_up(self, arm: Arm) -> None:
         try:
@@ -112,16 +116,23 @@ class Lineup:
             logger.warning("Refused the new %s, and kept the old one: %s", arm.path, arm.file_problem)
         else:
             arm.file_problem = arm.items_problem = None
-            arm.served = self._stocked(arm, served, list(self.described.values()))
+            arm.served, arm.bare = self._stocked(arm, served, list(self.described.values())), served
             arm.version += 1
             logger.info("Took up the new %s.", arm.path)
         self._metrics.files.labels(arm.name, "refused" if arm.file_problem else "taken").inc()
 
     def _stocked(self, arm: Arm, served: Served, rows: Sequence[Row]) -> Served:
-        model = served.model
-        try:
-            model = model.with_items(served.table(rows, lenient=True), images=self._images) if rows else model
-        except InputError as error:
-            arm.items_problem = f"It goes without some added items: {error}"
+        """An item that the model cannot take does not cost it the others."""
+        model, waiting, errors = served.model, [rows] if rows else [], list[InputError]()
+        while waiting:
+            part = waiting.pop()
+            try:
+                model = model.with_items(served.table(part, lenient=True), images=self._images)
+            except InputError as error:
+                errors.append(error)
+                if len(part) > 1 and len(errors) < MOST_REFUSALS:
+                    waiting += [part[len(part) // 2 :], part[: len(part) // 2]]
+        if errors:
+            arm.items_problem = f"It goes without some added items: {errors[-1]}"
             logger.warning("%s: %s", arm.name, arm.items_problem)
         return replace(served, model=model, unavailable=self._unavailable)

@@ -1,13 +1,23 @@
 """The server's side of the store: it notices when the database goes and comes, and records lists in bulk."""
 
 import threading
-from collections.abc import Collection, Mapping, Sequence
+import time
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
 
 from sparrec.server import limits
 from sparrec.server.faults import Overloaded
 from sparrec.server.metrics import Metrics
 from sparrec.server.work import Lane, logger
-from sparrec.store import Event, Item, ServedList, Store, StoreUnavailable, fingerprint
+from sparrec.store import Erasure, Event, Item, ServedList, Store, StoreUnavailable, fingerprint
+
+PROBE_EVERY = 1.0  # seconds, while writes fail
+
+
+class Changes(NamedTuple):
+    items: list[Item]
+    whole: bool = False  # whether they stand in for all earlier ones
 
 
 class Link:
@@ -16,7 +26,9 @@ class Link:
         self._store: Store | None = None
         self._reader = Lane("reader", 2)
         self._erased: set[str] = set()
-        self._erasures_cursor = self._items_cursor = 0
+        self._last_erasure: Erasure | None = None
+        self._last_item: Item | None = None
+        self._write_failed: float | None = None  # when, unless a probe has worked since
         self._unrecorded: list[ServedList] = []
         self._unrecorded_items = 0
         self._recording, self._flushing = threading.Lock(), threading.Lock()
@@ -28,30 +40,37 @@ class Link:
         return self.trouble is not None
 
     @property
+    def healthy(self) -> bool:
+        """A full disk or a locked file can still be read, so lists need not be degraded."""
+        return not self.degraded and self._write_failed is None
+
+    @property
     def store(self) -> Store:
         """Refuses at once while the database is away, so that no request waits for it."""
         if self._store is None or self.degraded:
             raise StoreUnavailable(self.trouble)
         return self._store
 
-    def follow(self) -> list[Item]:
+    def follow(self) -> Changes:
         """Takes in what any server has erased since the last call, and gives the items that have changed."""
         try:
             self._store = store = self._store or Store(self.url)
-            if not self.was_reached:
+            news = self._news(store) if self.was_reached else None
+            if news is None:
                 store.set_shares(self._shares)
-            for erasure in store.erasures_after(self._erasures_cursor):
-                self._erased.add(erasure.fingerprint)
-                self._erasures_cursor = erasure.cursor
-            items = store.items_after(self._items_cursor)
+            erasures, items = news or (store.erasures_after(), store.items_after())
         except StoreUnavailable as error:
             self._lose(str(error))
-            return []
+            return Changes([])
+        if news is None and self.was_reached:
+            self._start_over(erasures)
+        self._erased.update(erasure.fingerprint for erasure in erasures)
+        self._last_erasure = erasures[-1] if erasures else self._last_erasure
+        self._last_item = items[-1] if items else self._last_item
         if self.degraded and self.was_reached:
             logger.info("The store is back.")
         self.was_reached, self.trouble = True, None
-        self._items_cursor = items[-1].cursor if items else self._items_cursor
-        return items
+        return Changes(items, whole=news is None)
 
     def may_recall(self, user: str) -> bool:
         """Whether what a model file holds of this user may be used."""
@@ -82,7 +101,8 @@ class Link:
         """When it returns, every list that was recorded before the call is in the store."""
         with self._flushing:
             if lists := self._unrecorded.copy():
-                self.store.add_lists(lists)
+                with self.writing() as store:
+                    store.add_lists(lists)
                 with self._recording:
                     del self._unrecorded[: len(lists)]
                     self._unrecorded_items -= sum(len(served.items) + 1 for served in lists)
@@ -90,15 +110,36 @@ class Link:
     def add_events(self, events: Sequence[Event]) -> int:
         if any(event.list_id for event in events):  # a reaction is never in the store without its list
             self.flush()
-        stored = self.store.add_events(events)
+        with self.writing() as store:
+            stored = store.add_events(events)
         self._metrics.events.inc(stored)
         return stored
 
     def erase(self, user: str) -> dict[str, int]:
         self.flush()
-        counts = self.store.erase(user)
+        with self.writing() as store:
+            counts = store.erase(user)
         self._erased.add(fingerprint(user))
         return counts
+
+    @contextmanager
+    def writing(self) -> Iterator[Store]:
+        store = self.store
+        try:
+            yield store
+        except StoreUnavailable as error:
+            if self.healthy:
+                logger.warning("%s. Until it takes writes again, they get 503.", str(error).removesuffix("."))
+            self._write_failed = time.monotonic()
+            raise
+
+    def probe(self) -> None:
+        """Finds out that writes work again, even if a load balancer has stopped sending any."""
+        if (failed := self._write_failed) is not None and time.monotonic() - failed > PROBE_EVERY:
+            with self.writing() as store:
+                store.try_writing()
+            self._write_failed = None
+            logger.info("The store takes writes again.")
 
     def close(self) -> None:
         try:
@@ -108,6 +149,21 @@ class Link:
         self._reader.close()
         if self._store:
             self._store.close()
+
+    def _news(self, store: Store) -> tuple[list[Erasure], list[Item]] | None:
+        """What came after the last erasure and item that were read. None if the store no longer has those."""
+        erasure, item = self._last_erasure, self._last_item
+        erasures = store.erasures_after(erasure.cursor - 1 if erasure else 0)
+        items = store.items_after(item.cursor - 1 if item else 0)
+        if (erasure and erasure not in erasures) or (item and all(one.item_id != item.item_id for one in items)):
+            return None
+        return [one for one in erasures if one != erasure], [one for one in items if one != item]
+
+    def _start_over(self, erasures: Sequence[Erasure]) -> None:
+        self._last_erasure = self._last_item = None
+        logger.warning("The store has gone back to an earlier state, so its items are read anew.")
+        if lost := self._erased - {erasure.fingerprint for erasure in erasures}:
+            logger.warning("Erase again the users who were erased since then, as their events are back: %s.", len(lost))
 
     def _lose(self, trouble: str) -> None:
         if not self.degraded:

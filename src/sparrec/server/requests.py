@@ -1,6 +1,8 @@
 """What may be sent."""
 
 import math
+import re
+from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
@@ -16,14 +18,16 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError
 
+from sparrec.data.clock import SECOND
 from sparrec.errors import unknown
 from sparrec.io.keys import NULLS, key_of
 from sparrec.server import limits
-from sparrec.store import LONGEST_TEXT, Event, storable
+from sparrec.store import LONGEST_TEXT, Event, now, storable
 from sparrec.store.records import microseconds
 
 _TIMES = TypeAdapter(datetime)
 _LARGEST = 1e29
+_PACKED_DATE = re.compile(r"(19|20)\d{6}(\d{4}|\d{6})?")  # 20261229, 202612291830 or 20261229183000
 
 
 def _key(value: Any) -> str:
@@ -34,12 +38,17 @@ def _key(value: Any) -> str:
 
 
 def _time(value: Any) -> int:
+    if _PACKED_DATE.fullmatch(digits := key_of(value)):
+        with suppress(ValueError):
+            value = datetime.fromisoformat(f"{digits[:8]}T{digits[8:] or '00'}")
     try:
         time = _TIMES.validate_python(value)
     except ValidationError:
         time = None
     if time is None or not 1970 <= time.year < 2199:
         raise ValueError("This must be a time from 1970 on: ISO 8601 text, or Unix seconds or milliseconds")
+    if microseconds(time) > now() + limits.HOURS_AHEAD * 3600 * SECOND:
+        raise ValueError(f"{time:%Y-%m-%d %H:%M} is over {limits.HOURS_AHEAD} hours ahead of the server's clock")
     return max(0, microseconds(time))
 
 

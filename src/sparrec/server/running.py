@@ -36,6 +36,7 @@ def server_of(app: FastAPI) -> uvicorn.Server:
         proxy_headers=False,
         server_header=False,
         limit_concurrency=limits.CONNECTIONS,
+        timeout_keep_alive=limits.KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=limits.SHUTDOWN_SECONDS,
     )
     return uvicorn.Server(config)

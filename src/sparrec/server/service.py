@@ -42,7 +42,7 @@ class Service:
         self.metrics = Metrics()
         self.lineup = Lineup(models, shares, images, self.metrics)
         self.link = Link(store, self.lineup.shares, self.metrics)
-        self.metrics.store_up.set_function(lambda: not self.link.degraded)
+        self.metrics.store_up.set_function(lambda: self.link.healthy)
         self._following, self._stopped = threading.Lock(), threading.Event()
         self.follow()
         if self.link.degraded and store.startswith("sqlite"):  # a file will not come back by itself
@@ -53,6 +53,7 @@ class Service:
         self.lists = Lists(self.lineup, self.link, self.metrics, explore)
         self.batcher = Batcher(self.lists.answer)
         self.quick, self.slow, self._writers = Lane("quick"), Lane("slow"), Lane("writer", 4)
+        self.stocking, self.loading, self.reporting = Lane("items"), Lane("reload"), Lane("readout")
         self._threads = [
             repeat(self._record, RECORD_EVERY, self._stopped),
             repeat(self.follow, LOOK_EVERY, self._stopped),
@@ -61,8 +62,8 @@ class Service:
 
     def follow(self) -> None:
         with self._following:
-            if items := self.link.follow():
-                self.lineup.change_items(items)
+            if any(changes := self.link.follow()):
+                self.lineup.change_items(*changes)
 
     async def write(self, work: Callable[..., T], *arguments: Any) -> T:
         try:
@@ -72,14 +73,14 @@ class Service:
             raise StoreUnavailable from None
 
     def change_items(self, items: Sequence[NewItem]) -> dict[str, int]:
-        store = self.link.store
         rows = list({item.item_id: item.row for item in items if item.is_described}.values())
         switches = {item.item_id: item.available for item in items if item.available is not None}
         if rows:
             with about("items"):
                 self.lineup.check_items(rows)
-        store.set_available(switches)  # first, so that an item which is not on sale yet is never listed
-        store.add_items(rows)
+        with self.link.writing() as store:
+            store.set_available(switches)  # first, so that an item which is not on sale yet is never listed
+            store.add_items(rows)
         self.follow()
         return {"described": len(rows), "switched": len(switches)}
 
@@ -87,9 +88,11 @@ class Service:
         self._stopped.set()
         for thread in self._threads:
             thread.join(limits.WRITE_SECONDS)
-        for part in (self.batcher, self.quick, self.slow, self._writers, self.link):
+        lanes = self.quick, self.slow, self._writers, self.stocking, self.loading, self.reporting
+        for part in (self.batcher, *lanes, self.link):
             part.close()
 
     def _record(self) -> None:
         with suppress(StoreUnavailable):  # the lists wait for the next turn
+            self.link.probe()
             self.link.flush()

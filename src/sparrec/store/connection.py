@@ -4,15 +4,17 @@ import os
 import sqlite3
 import time
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 from sqlalchemy import URL, Engine, create_engine, event, make_url
-from sqlalchemy.exc import ArgumentError
+from sqlalchemy.exc import ArgumentError, DisconnectionError
 
 from sparrec.errors import InputError, SparrecError
 
 TIMEOUT = 2  # seconds to connect, or to wait for another writer; libpq allows no less
 STATEMENT_TIMEOUT = 5
+PATIENCE = STATEMENT_TIMEOUT + 1  # with a PostgreSQL that is too far gone to end a statement itself
 
 
 class StoreUnavailable(SparrecError, RuntimeError):
@@ -67,6 +69,8 @@ def check_sqlite_file(url: URL) -> None:
 
 
 def engine_for(url: URL, **options: Any) -> Engine:
+    if url.drivername == "postgresql+psycopg":  # or a database in SQL_ASCII would answer in bytes
+        url = url.update_query_dict({"client_encoding": "utf8"})
     try:
         return create_engine(url, hide_parameters=True, **options)
     except (ArgumentError, ImportError, ValueError) as error:
@@ -85,12 +89,29 @@ def store_engine(url: URL) -> Engine:
         )
     waits = {"connect_timeout": TIMEOUT, "tcp_user_timeout": 1000 * STATEMENT_TIMEOUT, "keepalives_idle": TIMEOUT}
     waits = {name: wait for name, wait in waits.items() if name not in url.query}
-    engine = engine_for(url, connect_args=waits, pool_pre_ping=True, pool_timeout=TIMEOUT)
+    # A writer must see what those before it wrote while it waited for its turn.
+    engine = engine_for(
+        url, connect_args=waits, isolation_level="READ COMMITTED", pool_pre_ping=True, pool_timeout=TIMEOUT
+    )
+
+    @event.listens_for(engine, "do_connect")
+    def connect(_dialect: object, _record: object, arguments: list[str], options: dict[str, Any]) -> Any:
+        from sparrec.store.postgres import Impatient
+
+        connection = Impatient.connect(*arguments, **options)
+        connection.patience = PATIENCE
+        return connection
+
+    @event.listens_for(engine, "checkin")
+    def forget_patience(connection: Any, _: object) -> None:
+        if connection is not None:
+            connection.patience = PATIENCE
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: object) -> None:
         connection.execute(
             f"SET statement_timeout = '{STATEMENT_TIMEOUT}s'; SET lock_timeout = '{TIMEOUT}s'; "
+            "SET enable_bitmapscan = off; "  # it would fetch all events of a user who has far more than most
             "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
         )
         connection.commit()
@@ -105,11 +126,24 @@ def _sqlite_engine(url: URL) -> Engine:
     engine = engine_for(url, connect_args={"timeout": TIMEOUT, "isolation_level": None}, pool_timeout=TIMEOUT)
 
     @event.listens_for(engine, "connect")
-    def configure(connection: sqlite3.Connection, _: object) -> None:
+    def configure(connection: sqlite3.Connection, record: Any) -> None:
+        record.info["file"] = _identity(url)
         for pragma in ("synchronous = FULL", "fullfsync = ON", "secure_delete = ON"):
             connection.execute(f"PRAGMA {pragma}")
 
+    @event.listens_for(engine, "checkout")
+    def follow_the_path(_connection: object, record: Any, _proxy: object) -> None:
+        if record.info["file"] != _identity(url):  # it would go on writing to a file that a backup has replaced
+            raise DisconnectionError
+
     return engine
+
+
+def _identity(url: URL) -> int | None:
+    try:
+        return Path(url.database or "").stat().st_ino
+    except OSError:
+        return None
 
 
 def use_write_ahead_log(connection: Any) -> None:

@@ -1,19 +1,21 @@
 """The store's one class."""
 
 import json
+import math
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
-from sqlalchemy import Connection, Row, Table, bindparam, delete, exc, func, select
+from sqlalchemy import Connection, Row, Table, delete, exc, func, select
 from sqlalchemy.dialects import postgresql, sqlite
 
 from sparrec.data.reading import fingerprint
 from sparrec.errors import InputError
-from sparrec.store import migrations, schema
+from sparrec.store import histories, migrations, schema
 from sparrec.store.connection import (
+    PATIENCE,
     TIMEOUT,
     StoreUnavailable,
     check_sqlite_file,
@@ -36,18 +38,12 @@ from sparrec.store.records import (
     storable,
 )
 
-_WRITERS_LOCK = int.from_bytes(b"sparrec")
+_WRITERS_TURN = f"pg_advisory_xact_lock({int.from_bytes(b'sparrec')})"
+_LISTS = int.from_bytes(b"sparlist")  # writers of lists share this lock, and an erasure has it alone
+_CLOCK_SLACK = 1_000_000  # microseconds, between servers
+_PROBE_BYTES = 2**18
+_SCAN_SECONDS, _MIGRATION_SECONDS = 30, 3600
 _USERS_AT_ONCE = 10_000
-_EVENT_COLUMNS = [schema.events.c[name] for name in (*Event._fields[:-1], "id")]
-_AGE = func.row_number().over(
-    partition_by=schema.events.c.user_id, order_by=(schema.events.c.timestamp.desc(), schema.events.c.id.desc())
-)
-_AGED = (
-    select(*_EVENT_COLUMNS, _AGE.label("age"))
-    .where(schema.events.c.user_id.in_(bindparam("users", expanding=True)))
-    .subquery()
-)
-_RECENT = select(*list(_AGED.c)[:-1]).where(_AGED.c.age <= bindparam("limit")).order_by(_AGED.c.age.desc())
 
 
 class Store:
@@ -86,6 +82,13 @@ class Store:
         """Returns if the database answers."""
         self._rows(select(schema.events.c.id).limit(1))
 
+    def try_writing(self) -> None:
+        """Returns if the database takes a write the size of a batch. It leaves nothing behind."""
+        row = dict.fromkeys(["list_id", "model", "propensities"], "") | {"timestamp": 0, "items": " " * _PROBE_BYTES}
+        with self._writing() as connection:
+            connection.execute(schema.lists.insert(), row)
+            connection.execute(delete(schema.lists).where(schema.lists.c.list_id == ""))
+
     def add_events(self, events: Iterable[Event | Mapping[str, Any]]) -> int:
         """Stores a batch, and tells how many were new: an `event_id` counts once. One bad event refuses them all."""
         received = now()
@@ -101,19 +104,28 @@ class Store:
         """Each user's last `limit` events, oldest first. Every user is a key, as text."""
         found: dict[str, list[Event]] = {str(user): [] for user in users}
         keys = list(filter(storable, found))
-        for start in range(0, len(keys), _USERS_AT_ONCE):
-            for row in self._rows(_RECENT, {"users": keys[start : start + _USERS_AT_ONCE], "limit": limit}):
-                found[row[0]].append(Event._make(row))
+        step, limit = 1 if self._is_sqlite else _USERS_AT_ONCE, max(0, limit)
+        with self._connected() as connection:
+            for start in range(0, len(keys), step):
+                if self._is_sqlite:
+                    rows = connection.execute(histories.OF_ONE_USER, {"user": keys[start], "limit": limit})
+                else:
+                    rows = connection.execute(histories.OF_USERS, {"users": keys[start : start + step], "limit": limit})
+                for row in reversed(rows.all()):
+                    found[row[0]].append(Event._make(row))
         return found
 
     def events_after(self, cursor: int = 0, limit: int = 10_000) -> list[Event]:
         """In the order of storing. Asking again from the last one's `cursor` misses no writer's events."""
-        query = select(*_EVENT_COLUMNS).where(schema.events.c.id > cursor).order_by(schema.events.c.id).limit(limit)
+        query = select(*histories.COLUMNS).where(schema.events.c.id > cursor).order_by(schema.events.c.id).limit(limit)
         return list(map(Event._make, self._rows(query)))
 
     def add_lists(self, lists: Iterable[ServedList]) -> None:
-        """A `list_id` counts once. A user whose id is not `storable` can have no events, and is recorded as nobody."""
-        rows = [
+        """A `list_id` counts once. A user whose id is not `storable` can have no events, and is recorded as nobody.
+
+        A list from before its user's erasure is dropped, as it may have waited on another server meanwhile.
+        """
+        rows: list[dict[str, Any]] = [
             {
                 "list_id": checked_text("list_id", served.list_id),
                 "user_id": None if served.user_id is None or not storable(str(served.user_id)) else str(served.user_id),
@@ -124,8 +136,12 @@ class Store:
             }
             for served in lists
         ]
-        if rows:
-            with self._writing(in_order=False) as connection:
+        if not rows:
+            return
+        with self._writing(f"pg_advisory_xact_lock_shared({_LISTS})") as connection:
+            if erased := _erased_since(connection, min(row["timestamp"] for row in rows)):
+                rows = [row for row in rows if row["timestamp"] > erased.get(fingerprint(row["user_id"] or ""), -1)]
+            if rows:
                 connection.execute(self._insert(schema.lists).on_conflict_do_nothing(), rows)
 
     def lists(self) -> Iterator[ServedList]:
@@ -135,14 +151,16 @@ class Store:
             yield from (ServedList._make((*row[:4], json.loads(row[4]), json.loads(row[5]))) for row in rows)
 
     def set_shares(self, shares: Mapping[str, float]) -> None:
-        """Notes how traffic is split between models from now on. The same split again goes on with the same test."""
+        """Notes how traffic is split between models from now on. The same split, in any order, is the same test."""
         total = sum(shares.values())
         if not 0 < total < float("inf") or min(shares.values()) < 0:
             raise InputError("Shares must be numbers from 0 upwards, and one must be above 0.")
-        text = json.dumps({checked_text("model", model): share / total for model, share in shares.items()})
+        split = {checked_text("model", model): share / total for model, share in shares.items()}
         with self._writing() as connection:
-            if connection.scalar(select(schema.shares.c.shares).order_by(schema.shares.c.id.desc()).limit(1)) != text:
-                connection.execute(schema.shares.insert(), {"since": now(), "shares": text})
+            text = connection.scalar(select(schema.shares.c.shares).order_by(schema.shares.c.id.desc()).limit(1))
+            last = json.loads(text or "{}")
+            if last.keys() != split.keys() or not all(math.isclose(last[model], split[model]) for model in split):
+                connection.execute(schema.shares.insert(), {"since": now(), "shares": json.dumps(split)})
 
     def shares(self) -> list[Shares]:
         """Every split that was set, oldest first."""
@@ -169,7 +187,7 @@ class Store:
     def erase(self, user: object) -> dict[str, int]:
         """Deletes a user's events and lists, and counts them. A fingerprint stays, for models that hold a history."""
         key, erased = checked_text("user_id", user), {}
-        with self._writing() as connection:
+        with self._writing(f"{_WRITERS_TURN}, pg_advisory_xact_lock({_LISTS})") as connection:
             for name, table in (("events", schema.events), ("lists", schema.lists)):
                 erased[name] = connection.execute(delete(table).where(table.c.user_id == key)).rowcount
             connection.execute(schema.erasures.insert(), {"fingerprint": fingerprint(key), "timestamp": now()})
@@ -185,8 +203,8 @@ class Store:
         return list(map(Erasure._make, self._rows(query.order_by(columns.id))))
 
     def scan(self, query: Any, size: int = 50_000) -> Iterator[Sequence[Row]]:
-        """The rows of a long query on the tables of `schema`, some at a time and with no time limit."""
-        with self._connected() as connection:
+        """The rows of a long query on the tables of `schema`, some at a time. Only each part has a time limit."""
+        with self._connected(_SCAN_SECONDS) as connection:
             if not self._is_sqlite:
                 connection.exec_driver_sql("SET LOCAL statement_timeout = 0")
             yield from connection.execution_options(yield_per=size).execute(query).partitions()
@@ -216,7 +234,8 @@ class Store:
         insert = self._insert(schema.items)
         changed = {name: insert.excluded[name] for name in (column, "revision")}
         with self._writing() as connection:
-            last = connection.scalar(select(func.max(schema.items.c.revision))) or 0
+            # By the clock, so that no revision is given twice even if the database goes back to a backup.
+            last = max(now(), connection.scalar(select(func.max(schema.items.c.revision))) or 0)
             rows = [
                 {"item_id": item, "attributes": None, "available": True, "revision": revision} | {column: value}
                 for revision, (item, value) in enumerate(changes.items(), last + 1)
@@ -231,18 +250,18 @@ class Store:
             return connection.execute(query, parameters).all()
 
     @contextmanager
-    def _writing(self, *, in_order: bool = True, patient: bool = False) -> Iterator[Connection]:
+    def _writing(self, locks: str = _WRITERS_TURN, *, patient: bool = False) -> Iterator[Connection]:
         """One transaction. Writers take turns, so rows become visible in the order of their numbers."""
         if self._is_sqlite and not self._turn.acquire(timeout=2 * TIMEOUT):
             raise StoreUnavailable(f"The store {self.name} is busy with other writes.")
         try:
-            with self._connected() as connection:
+            with self._connected(_MIGRATION_SECONDS if patient else PATIENCE) as connection:
                 if self._is_sqlite:
                     connection.exec_driver_sql(f"PRAGMA busy_timeout = {1000 * (600 if patient else TIMEOUT)}")
                     connection.exec_driver_sql("BEGIN IMMEDIATE")
-                elif in_order:
+                else:
                     limits = "SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = '600s'; " * patient
-                    connection.exec_driver_sql(f"{limits}SELECT pg_advisory_xact_lock({_WRITERS_LOCK})")
+                    connection.exec_driver_sql(f"{limits}SELECT {locks}")
                 yield connection
                 connection.commit()
         finally:
@@ -250,9 +269,19 @@ class Store:
                 self._turn.release()
 
     @contextmanager
-    def _connected(self) -> Iterator[Connection]:
+    def _connected(self, patience: float = PATIENCE) -> Iterator[Connection]:
         try:
             with self._engine.connect() as connection:
+                if not self._is_sqlite:
+                    connection.connection.driver_connection.patience = patience  # type: ignore[union-attr]
                 yield connection
         except (exc.DBAPIError, exc.TimeoutError, sqlite3.Error) as error:
             raise StoreUnavailable(f"The store {self.name} is not available: {reason(error, self._url)}") from None
+
+
+def _erased_since(connection: Connection, time: int) -> dict[str, int]:
+    """For each fingerprint, the time up to which its lists are erased. It reads back from the table's end."""
+    columns = schema.erasures.c
+    older = select(columns.id).where(columns.timestamp < time - 2 * _CLOCK_SLACK).order_by(columns.id.desc()).limit(1)
+    query = select(columns.fingerprint, columns.timestamp).where(columns.id > func.coalesce(older.scalar_subquery(), 0))
+    return {erased: at + _CLOCK_SLACK for erased, at in connection.execute(query.order_by(columns.id))}

@@ -1,0 +1,52 @@
+"""Items that came as JSON, in many requests. Each reads the same, whichever others it is read with."""
+
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+import polars as pl
+
+from sparrec.data import Catalog, Labels, Numbers, Vectors
+from sparrec.errors import InputError
+from sparrec.io.columns import plain
+from sparrec.io.keys import key_of
+from sparrec.io.numbers import each_with_point
+
+Row = Mapping[str, Any]  # an item's id and columns
+
+
+def added_table(rows: Sequence[Row], catalog: Catalog, *, lenient: bool = False) -> pl.DataFrame:
+    """A table of text and vectors. If `lenient`, a column that all of them lack is empty."""
+    columns = catalog.attributes
+    # Rows from different requests may spell one column in several ways.
+    spellings = {plain(name): name for name in columns}
+    spelled = {
+        name: name if name in columns else spellings.get(plain(name), name)
+        for name in dict.fromkeys(chain.from_iterable(rows))
+    }
+    rows = [{spelled[name]: cell for name, cell in row.items()} for row in rows]
+    names = list(dict.fromkeys(spelled.values()))
+    if lenient:
+        needed = (name for name, column in columns.items() if isinstance(column, Labels | Numbers))
+        names += [name for name in needed if name not in names]
+    series = []
+    for name in names:
+        cells = [row.get(name) for row in rows]
+        if not isinstance(columns.get(name), Vectors):
+            text = pl.Series(name, list(map(_text, cells)), pl.String)
+            series.append(each_with_point(text, lenient) if isinstance(columns.get(name), Numbers) else text)
+        elif all(cell is None or _is_vector(cell) for cell in cells):
+            series.append(pl.Series(name, [cell and list(map(float, cell)) for cell in cells], pl.List(pl.Float32)))
+        else:
+            raise InputError(f"The column {name!r} holds vectors. Give it a list of numbers.")
+    return pl.DataFrame(series)
+
+
+def _is_vector(cell: Any) -> bool:
+    return isinstance(cell, list) and bool(cell) and all(isinstance(one, int | float) for one in cell)
+
+
+def _text(cell: Any) -> str | None:
+    if isinstance(cell, list):
+        return "|".join(filter(None, map(_text, cell)))
+    return None if cell is None else str(cell).lower() if isinstance(cell, bool) else key_of(cell)
