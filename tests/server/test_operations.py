@@ -51,7 +51,8 @@ def test_a_start_that_fails_leaves_the_running_test_alone(popular, sqlite):
 def test_the_same_models_in_another_order_are_the_same_test(popular, sqlite):
     models = [shutil.copyfile(popular, popular.with_stem(name)) for name in "abc"]
     for order in (1, -1):
-        with serving(models[::order], sqlite, shares=[0.1, 0.2, 0.3][::order]), Store(sqlite) as store:
+        with serving(models[::order], sqlite, shares=[0.1, 0.2, 0.3][::order]) as client, Store(sqlite) as store:
+            assert health(client) == "ok"
             assert len(store.shares()) == 1
 
 

@@ -46,8 +46,12 @@ def serve(
     access.check_address(host)
     running.log_to_standard_error()
     keep_few_kernels()
-    with running.listen(host, port) as listener:  # first, as a service notes its shares, which ends an A/B test
-        service = Service(models, store, shares=share or (), explore=explore, images=images)
-        names = ", ".join(f"{arm.name} ({arm.served.model.name}, {arm.share:.0%})" for arm in service.lineup.arms)
-        tell(f"Serving {names} at {running.address(listener)} with the API's manual at /docs. Stop it with Ctrl-C.")
-        running.run(create_app(service, access), listener)
+    service = Service(models, store, shares=share or (), explore=explore, images=images)
+    try:
+        listener = running.listen(host, port)
+    except BaseException:
+        service.close()
+        raise
+    names = ", ".join(f"{arm.name} ({arm.served.model.name}, {arm.share:.0%})" for arm in service.lineup.arms)
+    tell(f"Serving {names} at {running.address(listener)} with the API's manual at /docs. Stop it with Ctrl-C.")
+    running.run(create_app(service, access), listener)

@@ -70,7 +70,7 @@ def _with_mark(text: pl.Series, bare: pl.Series, mark: str | None) -> pl.Series:
 def each_with_point(text: pl.Series, lenient: bool) -> pl.Series:
     """Numbers that share no convention, each read by itself. One that is none is refused or, if `lenient`, null."""
     text = text.str.strip_chars()
-    text = blank_out(text, (text == "") | text.str.contains(_MISSING))
+    text = blank_out(text, (text == "") | text.str.contains(_MISSING)).replace({"true": "1", "false": "0"})
     bare = _undecorated(text)
     point, comma = bare.str.contains(_WITH_POINT), bare.str.contains(_WITH_COMMA)
     unsure = point & comma & bare.str.contains(",", literal=True)

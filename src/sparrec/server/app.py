@@ -52,6 +52,7 @@ def create_app(service: Service, access: Access | None = None) -> FastAPI:
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        service.begin()
         yield
         service.close()
 

@@ -32,6 +32,7 @@ class Link:
         self._unrecorded: list[ServedList] = []
         self._unrecorded_items = 0
         self._recording, self._flushing = threading.Lock(), threading.Lock()
+        self.serving = self._shares_noted = False  # new shares end an A/B test, so a start that fails notes none
         self.was_reached = False  # until then, nobody knows who was erased
         self.trouble: str | None = "The store has not been reached yet."
 
@@ -56,8 +57,9 @@ class Link:
         try:
             self._store = store = self._store or Store(self.url)
             news = self._news(store) if self.was_reached else None
-            if news is None:
+            if self.serving and not (self._shares_noted and news):
                 store.set_shares(self._shares)
+                self._shares_noted = True
             erasures, items = news or (store.erasures_after(), store.items_after())
         except StoreUnavailable as error:
             self._lose(str(error))
@@ -157,6 +159,8 @@ class Link:
         items = store.items_after(item.cursor - 1 if item else 0)
         if (erasure and erasure not in erasures) or (item and all(one.item_id != item.item_id for one in items)):
             return None
+        if item and item not in items:  # it has changed again, and so no longer vouches for the revisions below it
+            items = store.items_after()
         return [one for one in erasures if one != erasure], [one for one in items if one != item]
 
     def _start_over(self, erasures: Sequence[Erasure]) -> None:

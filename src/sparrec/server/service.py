@@ -60,6 +60,11 @@ class Service:
             repeat(self.lineup.watch, LOOK_EVERY, self._stopped),
         ]
 
+    def begin(self) -> None:
+        """Once the server has its address."""
+        self.link.serving = True
+        self.follow()
+
     def follow(self) -> None:
         with self._following:
             if any(changes := self.link.follow()):

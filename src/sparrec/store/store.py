@@ -234,8 +234,7 @@ class Store:
         insert = self._insert(schema.items)
         changed = {name: insert.excluded[name] for name in (column, "revision")}
         with self._writing() as connection:
-            # By the clock, so that no revision is given twice even if the database goes back to a backup.
-            last = max(now(), connection.scalar(select(func.max(schema.items.c.revision))) or 0)
+            last = connection.scalar(select(func.max(schema.items.c.revision))) or 0
             rows = [
                 {"item_id": item, "attributes": None, "available": True, "revision": revision} | {column: value}
                 for revision, (item, value) in enumerate(changes.items(), last + 1)
