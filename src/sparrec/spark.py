@@ -6,7 +6,7 @@ import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache, lru_cache, partial
-from pathlib import Path
+from pathlib import Path, PurePath
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import TYPE_CHECKING, Any
 
@@ -14,13 +14,13 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from sparrec.arguments import checked, several
 from sparrec.data import EventLog
 from sparrec.errors import InputError, require_extra
 from sparrec.io import events as local
 from sparrec.io.columns import assign_roles, listing
 from sparrec.io.tables import Source
 from sparrec.models.base import Recommender
-from sparrec.models.filters import several
 from sparrec.models.registry import load
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ USERS_A_TASK = 50_000  # at most, so that a lost task costs little and a slow ex
 _SIGNED = {pl.UInt8: pl.Int16, pl.UInt16: pl.Int32, pl.UInt32: pl.Int64, pl.UInt64: pl.Decimal(20, 0)}
 
 
+@checked
 def read(
     events: "DataFrame",
     items: "DataFrame | Source | None" = None,
@@ -59,6 +60,7 @@ def read(
         return local.read(_staged(events, folder / "events"), items, **options)
 
 
+@checked
 def recommend(
     session: "SparkSession",
     model: Recommender[Any] | str | os.PathLike[str],
@@ -81,8 +83,14 @@ def recommend(
     if not isinstance(session, SparkSession) or not hasattr(session, "sparkContext"):
         raise InputError("recommend needs a SparkSession first, and then the model. Spark Connect is not supported.")
     model = model if isinstance(model, Recommender) else load(model)
-    where = {column: list(several(values)) for column, values in (where or {}).items()}
-    request: dict[str, Any] = {"k": k, "seen": seen, "where": where, "block": list(several(block)), "at_most": at_most}
+    where = {column: several(values, f"where[{column!r}]") for column, values in (where or {}).items()}
+    request: dict[str, Any] = {
+        "k": k,
+        "seen": seen,
+        "where": where,
+        "block": several(block, "block"),
+        "at_most": at_most,
+    }
     # One list is made here, so that a mistake is raised at once and not by every task.
     example = model.recommend(model.log.users.keys[:1], **request)
     schema = example.cast(_SIGNED).to_arrow(compat_level=pl.CompatLevel.oldest()).schema  # type: ignore[arg-type]
@@ -114,12 +122,17 @@ def _check_frame(table: Any, what: str) -> None:
         raise InputError(f"The {what} are a stream, which has no end. Read them with spark.read, not readStream.")
 
 
+def hadoop_path(folder: PurePath) -> str:
+    """Hadoop takes no escapes, so `as_uri` will not do. A drive's letter needs a slash before it."""
+    return f"file:/{folder.as_posix().removeprefix('/')}"
+
+
 def _staged(frame: Any, folder: Path) -> Path:
     from pyspark.sql import Observation, functions
 
     sent = Observation()
     # Without its scheme, the path would be one of the cluster's default file system.
-    frame.observe(sent, functions.count("*").alias("rows")).write.parquet(f"file:{folder.as_posix()}")
+    frame.observe(sent, functions.count("*").alias("rows")).write.parquet(hadoop_path(folder))
     # Where the folder is not shared, each executor writes to its own disk, and Spark reports no fault.
     arrived = sum(pq.read_metadata(part).num_rows for part in folder.glob("part-*"))
     if arrived != sent.get["rows"]:

@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from sparrec.errors import InputError
+from sparrec.spelling import option, setting
 
 VARIABLE = "SPARREC_MEMORY_GB"
 EVENT_BYTES = 8  # that any fitting keeps in memory, beside the arrays on disk
@@ -34,8 +35,8 @@ def _detected() -> float:
 
 def require_room_for(name: str, events: int, needs: Mapping[str, float]) -> None:
     """For fitting a model. `needs` are the least bytes that each setting, such as `dim=64`, costs."""
-    remedies = {f"Lower {setting}, with --set {setting.partition('=')[0]}=N.": size for setting, size in needs.items()}
-    remedies["Name fewer files, or leave some events out with --ignore-event."] = events * EVENT_BYTES
+    remedies = {f"Lower {need}, with {setting(need.partition('=')[0])}.": size for need, size in needs.items()}
+    remedies[f"Name fewer files, or leave some events out with {option('ignore_events')}."] = events * EVENT_BYTES
     require_memory(
         sum(remedies.values()), f"Training {name} on {events:,} events", max(remedies, key=remedies.__getitem__)
     )

@@ -10,6 +10,7 @@ from typing import IO
 from sparrec.datasets.files import File, damaged, refusing_damage
 from sparrec.errors import InputError
 from sparrec.io.limits import check_unpacked
+from sparrec.spelling import option
 
 _ZIP, _SEVEN_ZIP = b"PK", b"7z\xbc\xaf\x27\x1c"
 _CHUNK = 1 << 20
@@ -49,7 +50,8 @@ def _zip_members(archive: File) -> Iterator[tuple[str, IO[bytes]]]:
                         yield member.filename, content
     except (RuntimeError, ValueError) as error:  # a password, a rare compression or a garbled name
         raise InputError(
-            f"{archive.place} cannot be unpacked here ({error}). Unpack it yourself, and give --source the folder."
+            f"{archive.place} cannot be unpacked here ({error}). "
+            f"Unpack it yourself, and give {option('source')} the folder."
         ) from None
 
 
@@ -70,7 +72,8 @@ def _unpack_seven_zip(archive: File, patterns: Sequence[str], folder: Path) -> l
         import py7zr  # type: ignore[import-not-found, unused-ignore]
     except ImportError:
         raise InputError(
-            f"{archive.place} is a 7z archive. Unpack it and give --source the folder, or run: pip install py7zr"
+            f"{archive.place} is a 7z archive. "
+            f"Unpack it and give {option('source')} the folder, or run: pip install py7zr"
         ) from None
     with refusing_damage(archive):
         try:

@@ -10,10 +10,11 @@ from sparrec.datasets.files import File
 from sparrec.datasets.registry import Download
 from sparrec.errors import InputError
 from sparrec.progress import Advance
+from sparrec.spelling import option
 
 PATIENCE = 60.0  # seconds of silence from the server
 _CHUNK = 1 << 18
-_REMEDY = "Nothing was kept. Try again, or fetch it yourself and give it to --source."
+_REMEDY = f"Nothing was kept. Try again, or fetch it yourself and give it to {option('source')}."
 
 
 def fetch(download: Download, mirror: str | None, folder: Path, advance: Advance) -> File:

@@ -8,6 +8,7 @@ import polars as pl
 import pyarrow.parquet as pq
 
 from sparrec.errors import InputError
+from sparrec.spelling import option
 
 ROW_GROUP = 1 << 20
 
@@ -21,7 +22,9 @@ def making(folder: Path) -> Iterator[None]:
             new = [path for path in (folder, *folder.parents) if not path.exists()]
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
-            raise InputError(f"Cannot make the folder {folder}: {error.strerror}. Give --out another name.") from None
+            raise InputError(
+                f"Cannot make the folder {folder}: {error.strerror}. Give {option('out')} another name."
+            ) from None
         yield
     except BaseException:
         for path in new:

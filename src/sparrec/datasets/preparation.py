@@ -14,6 +14,7 @@ from sparrec.datasets.registry import Dataset, describe
 from sparrec.datasets.source import gather
 from sparrec.errors import InputError
 from sparrec.progress import Advance, showing
+from sparrec.spelling import option
 
 if TYPE_CHECKING:
     import polars as pl
@@ -79,15 +80,22 @@ def _check_origin(dataset: Dataset, source: Path | None, mirror: str | None) -> 
         )
     if source is None and not dataset.downloads:
         raise InputError(
-            f"{dataset.name} cannot be downloaded for you. Fetch {dataset.get}. Then give --source the archive, "
+            f"{dataset.name} cannot be downloaded for you. Fetch {dataset.get}. "
+            f"Then give {option('source')} the archive, "
             f"or the folder with {', '.join(dataset.needed)}. Terms: {dataset.terms}."
         )
     if source is not None and mirror is not None:
-        raise InputError("--source names files that you have, and --mirror a place to download them. Give only one.")
+        raise InputError(
+            f"{option('source')} names files that you have, and {option('mirror')} a place to download them. "
+            "Give only one."
+        )
     if source is not None and not os.path.exists(source):  # noqa: PTH110 (unlike Path.exists, it never raises)
         raise InputError(f"{source} does not exist. Check the path.")
     if mirror is not None and not mirror.startswith(("http://", "https://")):
-        raise InputError(f"--mirror needs an http:// or https:// address, not {mirror!r}. For a folder, use --source.")
+        raise InputError(
+            f"{option('mirror')} needs an http:// or https:// address, not {mirror!r}. "
+            f"For a folder, use {option('source')}."
+        )
 
 
 def _convert(dataset: Dataset, files: list[File], events: Path, items: Path, advance: Advance) -> tuple[int, int]:

@@ -8,6 +8,7 @@ from sparrec.datasets.archives import unpack
 from sparrec.datasets.files import File, matching, refusing_damage
 from sparrec.datasets.registry import Dataset
 from sparrec.errors import InputError
+from sparrec.spelling import option
 
 _NESTING = 2  # Netflix's archive holds another
 
@@ -26,7 +27,8 @@ def gather(dataset: Dataset, given: list[File], scratch: Path) -> list[File]:
         where = "is not" if given[0].path.is_dir() or not given[0].fits(*own) else "is only a part of"
         raise InputError(
             f"{given[0].place} {where} the {dataset.name} data: there is no {' and no '.join(missing)}. "
-            f"Give --source the publisher's archive, or the folder with its files. To get them, fetch {dataset.get}."
+            f"Give {option('source')} the publisher's archive, or the folder with its files. "
+            f"To get them, fetch {dataset.get}."
         )
     return _one_of_each([file for file in files if file.fits(*own)])
 
@@ -48,7 +50,7 @@ def _members(dataset: Dataset, archive: File, scratch: Path) -> list[File]:
     if members is None:
         raise InputError(
             f"{archive.place} is no zip, tar or 7z archive, nor a file of the {dataset.name} data such as "
-            f"{dataset.needed[0]}. Fetch {dataset.get}, and give that to --source."
+            f"{dataset.needed[0]}. Fetch {dataset.get}, and give that to {option('source')}."
         )
     return members
 
@@ -73,5 +75,7 @@ def _one_of_each(files: list[File]) -> list[File]:
     for file in sorted(files, key=rank):
         first = chosen.setdefault(_name(file), file)
         if first.place != file.place and rank(first) == rank(file):
-            raise InputError(f"Either {first.place} or {file.place} could be meant. Give --source the folder of one.")
+            raise InputError(
+                f"Either {first.place} or {file.place} could be meant. Give {option('source')} the folder of one."
+            )
     return list(chosen.values())

@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 from scipy import stats
 
+from sparrec.arguments import checked
 from sparrec.data.log import SECOND
 from sparrec.errors import InputError, notify
 from sparrec.evaluation.bootstrap import MIN_USERS
@@ -18,6 +19,7 @@ from sparrec.io.columns import listing
 from sparrec.io.event_names import RATING_WORDS, check_values, event_type, word_of
 from sparrec.io.from_store import stored
 from sparrec.io.urls import require_databases
+from sparrec.spelling import option
 
 MISMATCH = 0.001  # shares are called wrong if chance would be that far off less often
 FEW_ACTIVE = 10  # users with any click, or any purchase; with fewer, an interval itself cannot be trusted
@@ -25,6 +27,7 @@ CLOCK_SLACK = 300 * SECOND  # between a shop's clock and the server's
 _FIGURES = ("per_user", "low", "high", "difference", "difference_low", "difference_high")
 
 
+@checked
 def ab(url: str, *, test: int | None = None, values: Mapping[str, float | str] | None = None) -> pl.DataFrame:
     """Clicks, purchases and revenue per user, for each model that shared the traffic.
 
@@ -69,7 +72,9 @@ def _chosen(test: int | None, sizes: list[int], name: str) -> int:
     if test is None:
         return max(range(len(sizes)), key=lambda at: (sizes[at] > 1, at))
     if not 1 <= test <= len(sizes):
-        raise InputError(f"--test must be from 1 to {len(sizes)}, the number of tests in {name}. It is {test}.")
+        raise InputError(
+            f"{option('test')} must be from 1 to {len(sizes)}, the number of tests in {name}. It is {test}."
+        )
     return test - 1
 
 
@@ -98,7 +103,10 @@ def _outcomes(users: pl.DataFrame, events: pl.DataFrame, values: Mapping[str, fl
     )
     kinds = {name: event_type(name, values) for name in events["event"].drop_nulls().unique().sort()}
     if strangers := [name for name, kind in kinds.items() if kind is None and word_of(name) not in RATING_WORDS]:
-        notify(f"Events of unknown names do not count: {listing(strangers)}. To count one: --value NAME=click.")
+        notify(
+            f"Events of unknown names do not count: {listing(strangers)}. "
+            f"To count one: {option('values', {'NAME': 'click'})}."
+        )
     stage = pl.coalesce(
         pl.col("event").replace_strict(
             {name: kind.stage if kind else "other" for name, kind in kinds.items()} | {"": ""}

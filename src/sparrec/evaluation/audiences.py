@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
+from sparrec.arguments import checked
 from sparrec.data import EventLog
 from sparrec.data.new_items import NewItems, by_item
 from sparrec.errors import InputError, unknown
@@ -95,6 +96,7 @@ class AudienceComparison:
         return rows.row(0, named=True)
 
 
+@checked
 def compare_audiences(
     log: EventLog,
     models: Mapping[str, Model] | Iterable[Model | str],

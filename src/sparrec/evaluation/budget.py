@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 from sparrec.errors import InputError, TrainingError
+from sparrec.spelling import either
 
 TRAINING_SHARE = 0.85  # of a run's time; the rest is for answering
 OVERRUN = 1.5  # times its seconds of training, for which any run may go on
@@ -15,7 +16,10 @@ class Budget:
 
     def __init__(self, seconds: float | None, runs: int) -> None:
         if seconds is not None and not seconds > 0:
-            raise InputError(f"The time budget (--time-limit) must be above 0 seconds. It is {seconds}.")
+            raise InputError(
+                f"The time budget ({either(python='budget', command='--time-limit')}) must be above 0 seconds. "
+                f"It is {seconds}."
+            )
         self._end = time.monotonic() + (math.inf if seconds is None else seconds)
         self._runs = runs
         self._granted: dict[str, float] = {}

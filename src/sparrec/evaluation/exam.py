@@ -8,13 +8,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from sparrec.arguments import several
 from sparrec.data import EventLog
 from sparrec.data.ragged import offsets_of
 from sparrec.data.splits import Cases, Split, by_last_event, by_time, by_user
 from sparrec.errors import InputError, unknown
 from sparrec.evaluation.negatives import with_negatives
 from sparrec.models.base import Recommender
-from sparrec.models.filters import several
 from sparrec.models.knowledge import SEEN_MODES, Knowledge
 from sparrec.ranking.lists import EMPTY, Pairs
 from sparrec.ranking.metrics import METRICS, Hits, coverage
@@ -44,7 +44,7 @@ def cases_of(split: Split, target: str | Cases) -> Cases:
 
 
 def list_lengths(k: int | Iterable[int]) -> list[int]:
-    lengths: list[Any] = several(k)
+    lengths: list[Any] = several(k, "k")
     if not lengths or not all(isinstance(n, Integral) and not isinstance(n, bool) and int(n) > 0 for n in lengths):
         raise InputError(f"k must be a whole number of 1 or more, or several of them. It is {k!r}.")
     if max(lengths) > LONGEST_LIST:

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from sparrec.arguments import several
 from sparrec.data import EventLog, Texts
 from sparrec.data.log import REPEATS_MATTER_FROM
 from sparrec.errors import InputError
 from sparrec.models.base import Recommender
-from sparrec.models.filters import several
 from sparrec.models.registry import model_class
 
 Model = Recommender[Any]
@@ -56,7 +56,7 @@ def twins(field: Mapping[str, Model]) -> dict[str, str]:
 
 
 def labelled_models(models: Mapping[str, Model] | Iterable[Model | str]) -> dict[str, Model]:
-    given = list(models.values()) if isinstance(models, Mapping) else several(models)
+    given = list(models.values()) if isinstance(models, Mapping) else several(models, "models")
     made = [model_class(model)() if isinstance(model, str) else model for model in given]
     checked = [model for model in made if isinstance(model, Recommender)]
     if not made or len(checked) < len(made):

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+from sparrec.arguments import checked
 from sparrec.data import EventLog
 from sparrec.data.holdout import Holdout
 from sparrec.errors import InputError
@@ -17,8 +18,10 @@ from sparrec.evaluation.runner import attempt
 from sparrec.io.tables import Source
 from sparrec.models.baselines.popular import Popular
 from sparrec.models.baselines.repeat import Repeat
+from sparrec.spelling import option
 
 
+@checked
 def fit_and_compare(model: Model, log: EventLog, seed: int = 0, **options: Any) -> Comparison | None:
     """Fits the model as `fit` does, and scores it on the way, on held-out users who do not steer its training.
 
@@ -39,6 +42,7 @@ def fit_and_compare(model: Model, log: EventLog, seed: int = 0, **options: Any) 
     return _beside_rules(model, exam, replace(trial, seed=seed, seconds=time.monotonic() - began))
 
 
+@checked
 def evaluate(
     model: Model,
     events: Source | EventLog,
@@ -73,7 +77,8 @@ def evaluate(
         reasons = " ".join(notes) or "No event in it has a value and follows an earlier one of the same user."
         raise InputError(
             f"Nothing in {later.report.source} can test this model. {reasons} Give later events, or add "
-            "--split time, last or user to train the same model again on the older part and score it on the rest."
+            f"{option('split', 'time')}, last or user to train the same model again on the older part and score it on "
+            "the rest."
         )
     exam = Exam(parts, cases, ks, seen, negatives)
     return _beside_rules(model, exam, _as_it_stands(model, exam, progress), notes)

@@ -9,17 +9,20 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from sparrec.arguments import checked
 from sparrec.data import EventLog, Queries
 from sparrec.data.shown import Impressions
 from sparrec.errors import InputError, notify
 from sparrec.evaluation.bootstrap import MIN_USERS, interval, resampled_means
 from sparrec.evaluation.field import Model
+from sparrec.spelling import option
 
 FEW_SAMPLES, FEW_REACTIONS = 100, 10  # effective ones; with fewer, an interval itself cannot be trusted
 WEIGHT_RANGE = (0.5, 2.0)  # the mean weight is 1 if the log has tried all that the policy does
 FOLDS, MOST_SLOTS = 5, 100
 
 
+@checked
 def estimate(
     models: Mapping[str, Model], log: EventLog, *, explore: float = 0.0, seen: str = "auto", progress: bool = False
 ) -> pl.DataFrame:
@@ -61,8 +64,8 @@ def _impressions(log: EventLog) -> tuple[Impressions, np.ndarray, np.ndarray]:
     if log.propensities is None or np.isnan(log.propensities).all():
         raise InputError(
             f"{log.report.source} has no propensities. Estimates need a row for each shown item, clicked or not, with "
-            "its position and its propensity: the chance that it was shown there. Name that column with --column "
-            "propensity=HEADER. Without one, `sparrec simulate` is the nearest thing."
+            "its position and its propensity: the chance that it was shown there. Name that column with "
+            f"{option('columns', {'propensity': 'HEADER'})}. Without one, `sparrec simulate` is the nearest thing."
         )
     stated = ~np.isnan(log.propensities)
     # Without lists or positions, each row with a propensity is a list of one.

@@ -8,6 +8,7 @@ import polars as pl
 import torch
 from torch import Tensor
 
+from sparrec.arguments import checked
 from sparrec.data import EventLog
 from sparrec.data.queries import NO_ITEM
 from sparrec.errors import InputError
@@ -15,6 +16,7 @@ from sparrec.evaluation.field import Model
 from sparrec.models.lird.model import LIRD
 from sparrec.models.lird.replay import Transitions
 from sparrec.models.made_up import made_up
+from sparrec.nn.defaults import learning
 from sparrec.progress import showing
 from sparrec.ranking.lists import Pairs
 from sparrec.simulation.simulator import Simulator
@@ -24,6 +26,8 @@ MOST_VISITS, MOST_ADAPTING, MOST_LISTS = 100_000, 500, 200
 RANDOM = "random"
 
 
+@checked
+@learning()
 def play(
     models: Mapping[str, Model],
     simulator: Simulator,

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from sparrec.arguments import checked, several
 from sparrec.data import EventLog
 from sparrec.data.splits import Cases, Split
 from sparrec.errors import InputError, SparrecError, TrainingError, unknown
@@ -22,7 +23,6 @@ from sparrec.evaluation.exam import Exam
 from sparrec.evaluation.field import Model, labelled_models, suited, twins, with_yardsticks
 from sparrec.evaluation.protocols import exam_of
 from sparrec.models.baselines.rule import Rule
-from sparrec.models.filters import several
 from sparrec.models.trained import Trained
 from sparrec.progress import watching
 from sparrec.training.devices import choose_device, choose_precision
@@ -30,6 +30,7 @@ from sparrec.training.memory import release_freed_memory
 from sparrec.training.run import Run
 
 
+@checked
 def compare(
     models: Mapping[str, Model] | Iterable[Model | str] | EventLog | Split | None = None,
     log: EventLog | Split | None = None,
@@ -62,8 +63,8 @@ def compare(
     """
     if isinstance(models, EventLog | Split):
         models, log = (None, models) if log is None else ([], log)
-    if not isinstance(log, EventLog | Split):
-        raise InputError(f"compare needs an event log, not a {type(log).__name__}. Make one with sparrec.read(events).")
+    if log is None:
+        raise InputError("compare needs an event log. Make one with sparrec.read(events).")
     notes: list[str] = []
     if models is None:
         names, notes = suited(log if isinstance(log, EventLog) else log.log)
@@ -147,7 +148,7 @@ def _bytes(tree: object) -> int:
 
 
 def seeds_of(seeds: int | Iterable[int]) -> list[int]:
-    chosen: list[Any] = several(seeds)
+    chosen: list[Any] = several(seeds, "seeds")
     if not chosen or not all(isinstance(seed, Integral) for seed in chosen):
         raise InputError(f"Name at least one seed, in whole numbers, as in seeds=[0, 1, 2]. It is {seeds!r}.")
     return list(dict.fromkeys(map(int, chosen)))

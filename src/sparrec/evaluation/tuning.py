@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from sparrec.arguments import checked
 from sparrec.data import EventLog
 from sparrec.errors import InputError, SparrecError, require_extra
 from sparrec.evaluation.tuning_task import task_for
@@ -23,6 +24,7 @@ from sparrec.models.registry import MODELS, model_class
 from sparrec.nn.item_features import item_features
 from sparrec.progress import showing
 from sparrec.settings import Among, Between
+from sparrec.spelling import option
 from sparrec.training.devices import choose_device
 from sparrec.training.run import Run
 
@@ -65,6 +67,7 @@ def search_space(chosen: Chosen) -> dict[str, Between | Among]:
     return space
 
 
+@checked
 def tune(
     log: EventLog,
     model: str = "cog4rec",
@@ -173,7 +176,7 @@ def _opened(path: str | os.PathLike[str] | None, fingerprint: str, seed: int) ->
     try:
         if path is not None:
             check_writable(path)
-            remedy = "Delete it to start afresh, or name another with --study FILE."
+            remedy = f"Delete it to start afresh, or name another with {option('study', 'FILE')}."
             if Path(path).exists():
                 with Path(path).open("rb") as file:
                     if (first := file.readline(1000)) and fingerprint.encode() not in first:

@@ -13,6 +13,7 @@ import polars as pl
 import torch
 from torch import Tensor
 
+from sparrec.arguments import checked
 from sparrec.data import Queries
 from sparrec.errors import InputError, require_extra
 from sparrec.export.encoder import encoder_scores, write_encoder
@@ -24,6 +25,7 @@ from sparrec.models.sequential.model import Sequential
 from sparrec.progress import showing
 from sparrec.ranking.lists import EMPTY, Mask
 from sparrec.ranking.top import top_k
+from sparrec.spelling import either
 
 ITEMS, USERS, ENCODER, ABOUT = "items.parquet", "users.parquet", "encoder.onnx", "export.json"
 FILES = (ITEMS, USERS, ENCODER, f"{ENCODER}.data", ABOUT)  # weights above 2 GB lie beside their graph
@@ -46,6 +48,7 @@ class Exported:
     encoder_agreement: float | None
 
 
+@checked
 def export_model(
     model: Recommender[Any], folder: str | os.PathLike[str], *, encoder: bool = True, progress: bool = False
 ) -> Exported:
@@ -58,10 +61,16 @@ def export_model(
         able = ", ".join(name for name in MODELS if issubclass(model_class(name), HasVectors))
         chosen = " and ".join(other.name for other in model.parts if other is not model)
         what = f"This {model.name} model" + f", which chose {chosen}," * bool(chosen)
-        raise InputError(f"{what} has no vectors to export. Train with --model and one of: {able}.")
+        raise InputError(f"{what} has no vectors to export. Train one of: {able}.")
     sequential = part if encoder and isinstance(part, Sequential) else None
     if sequential:
-        require_extra("Writing ONNX (which --no-encoder leaves out)", "export", "onnx", "onnxscript", "onnxruntime")
+        require_extra(
+            f"Writing ONNX (which {either(python='encoder=False', command='--no-encoder')} leaves out)",
+            "export",
+            "onnx",
+            "onnxscript",
+            "onnxruntime",
+        )
     knowledge, log = model.knowledge, model.log
     _check_folder(folder)
     everyone = Queries.whole(log, np.flatnonzero(knowledge.state.lengths))

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from sparrec.arguments import checked
 from sparrec.data import Catalog, EventLog, Labels, Numbers, Origin, Texts, Vectors
 from sparrec.errors import InputError, notify, unknown
 from sparrec.features.cache import VectorCache
@@ -16,6 +17,7 @@ from sparrec.features.columns import check_free, with_column
 from sparrec.features.encoders import Encoder, PictureEncoder, TextEncoder
 from sparrec.features.pictures import Pictures, Place, UnusableError, wanted_name
 from sparrec.progress import showing
+from sparrec.spelling import option
 
 MAX_CHARACTERS = 10_000  # far more than an encoder reads
 
@@ -32,6 +34,7 @@ class _Encoded:
         return Vectors(values, origin)
 
 
+@checked
 def with_images(
     log: EventLog,
     images: Place,
@@ -59,6 +62,7 @@ def with_images(
     return _with_encoded(log, name, encoded, encoder, column)
 
 
+@checked
 def with_text(
     log: EventLog,
     column: str,
@@ -97,7 +101,9 @@ def encoded_like(
     """
     made = {n: (c, c.origin) for n, c in trained.attributes.items() if isinstance(c, Vectors) and c.origin}
     if images is not None and not any(origin.medium == "picture" for _, origin in made.values()):
-        raise InputError("The model was trained without pictures. Leave out --images, or train it with them.")
+        raise InputError(
+            f"The model was trained without pictures. Leave out {option('images')}, or train it with them."
+        )
     columns = {}
     for name, (known, origin) in made.items():
         if isinstance(new.attributes.get(name), Vectors):
@@ -107,7 +113,9 @@ def encoded_like(
                 encoder = PictureEncoder(origin.encoder, device, origin.revision)
                 encoded = _encode_pictures(new, pictures, encoder, cache, progress)
         elif origin.medium == "picture":
-            encoded = _Encoded({}, ["The model knows pictures, but the new items have none. Give them with --images."])
+            encoded = _Encoded(
+                {}, [f"The model knows pictures, but the new items have none. Give them with {option('images')}."]
+            )
         elif isinstance(new.attributes.get(origin.column), Texts | Labels | Numbers):
             reader = TextEncoder(origin.encoder, device, origin.revision)
             encoded = _encode_texts(new, origin.column, reader, cache, progress)

@@ -7,10 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from sparrec.arguments import checked
 from sparrec.data import EventLog, Vectors
 from sparrec.features.columns import check_free, with_column
 from sparrec.io.graph import read_graph
 from sparrec.io.tables import Source
+from sparrec.nn.defaults import learning
 from sparrec.progress import showing
 
 DIM = 32
@@ -19,6 +21,8 @@ EPOCHS, LEAST_STEPS = 10, 100
 SHARPNESS, LEARNING_RATE = 5.0, 0.05
 
 
+@checked
+@learning()
 def with_graph(
     log: EventLog,
     triples: Source,

@@ -22,6 +22,7 @@ from sparrec.io.rows import ANONYMOUS, Rows
 from sparrec.io.table import Table
 from sparrec.io.tables import Source
 from sparrec.io.times import join_date_and_time
+from sparrec.spelling import option
 
 _FLOAT_FIELDS = {"rating": "ratings", "quantity": "quantities", "price": "prices", "propensity": "propensities"}
 
@@ -153,12 +154,12 @@ def finished(
         unit = "list" if "list_id" in rows.roles else "row"
         notes.append(
             f"These impressions have no user column, so each {unit} is a user of its own; "
-            "--column user_id=HEADER names one."
+            f"{option('columns', {'user_id': 'HEADER'})} names one."
         )
     if rows.times is None:
         notes.append(
             "There are no times, so each user's rows are taken to be oldest first; "
-            "--column timestamp=HEADER names a column of times."
+            f"{option('columns', {'timestamp': 'HEADER'})} names a column of times."
         )
     added = rows.table.added_items if isinstance(rows.table, StoreTable) else []
     if added and items is None and like is None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import product
 
 from sparrec.errors import InputError, unknown
-from sparrec.spelling import quoted
+from sparrec.spelling import option
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def check_roles(columns: Mapping[str, str]) -> dict[str, str]:
     names = {plain(role): role for role in _ROLES} | {"user": "user_id", "item": "item_id", "image": "items.image"}
     for role in columns:
         if plain(str(role)) not in names:
-            raise unknown("--column role", str(role), _ROLES)
+            raise unknown(f"{option('columns')} role", str(role), _ROLES)
     return {names[plain(role)]: "" if header is None else str(header) for role, header in columns.items()}
 
 
@@ -135,12 +135,12 @@ def missing_column(source: str, headers: Sequence[str], roles: Sequence[str]) ->
         )
     else:
         remedy = "Say which to use with"
-    options = " ".join(column_option(role, "HEADER") for role in roles)
+    options = option("columns", dict.fromkeys(roles, "HEADER"))
     return InputError(f"{source} has no {names} column. Its columns are {listing(headers)}. {remedy} {options}.")
 
 
 def column_option(role: str, header: str) -> str:
-    return f"--column {quoted(f'{role}={header}')}"
+    return option("columns", {role: header})
 
 
 def listing(names: Sequence[str], limit: int = 20) -> str:

@@ -1,6 +1,7 @@
 """Text with separators: CSV and its relatives, RecBole's atomic files and MovieLens' own."""
 
 import csv
+import glob
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
@@ -121,9 +122,10 @@ def _cells(name: str, body: str, layout: Layout) -> pl.DataFrame:
             connection.execute("SET enable_progress_bar = false")
             try:
                 return connection.read_csv(
-                    str(copy),
+                    glob.escape(str(copy)),
                     auto_detect=False,
                     header=False,
+                    hive_partitioning=False,  # or a temporary folder such as job=12 would add a column
                     columns=dict.fromkeys(columns, "VARCHAR"),
                     sep=layout.separator,
                     quotechar=layout.quote,

@@ -10,6 +10,7 @@ import numpy as np
 from sparrec.data import EventLog, EventType, Stage
 from sparrec.data.event_types import STAGE_VALUES
 from sparrec.errors import InputError
+from sparrec.spelling import option
 
 _SYNONYMS: dict[Stage, str] = {
     "skip": "skip skipped impression impressions shown exposure viewitemlist viewpromotion productlistviewed "
@@ -51,7 +52,9 @@ def _check_value(name: str, value: float | str) -> float | str:
             return float(value)
     except (TypeError, ValueError):
         pass
-    raise InputError(f"--value {name}={value} needs a number from 0 upwards, or one of: {', '.join(STAGE_VALUES)}.")
+    raise InputError(
+        f"{option('values', {name: value})} needs a number from 0 upwards, or one of: {', '.join(STAGE_VALUES)}."
+    )
 
 
 def event_type(name: str, values: Mapping[str, float | str]) -> EventType | None:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from sparrec.arguments import checked
 from sparrec.data import EventLog, ReadOptions
 from sparrec.data.ragged import offsets_of
 from sparrec.errors import InputError
@@ -27,6 +28,7 @@ from sparrec.io.assemble import (
 )
 from sparrec.io.columns import EVENT_ROLES, known_headers, matching, missing_column
 from sparrec.io.files import files_of
+from sparrec.io.forks import require_threads
 from sparrec.io.from_store import StoreTable, read_store
 from sparrec.io.keys import Coded, encode, group_column
 from sparrec.io.options import check_options
@@ -35,10 +37,12 @@ from sparrec.io.rows import ANONYMOUS, parse_rows
 from sparrec.io.table import Table
 from sparrec.io.tables import Source
 from sparrec.io.urls import is_url, require_databases
+from sparrec.spelling import option
 
 ColumnsOf = Callable[[Table], Mapping[str, str]]  # the user's choices of columns that hold for a table
 
 
+@checked
 def read(
     events: Source,
     items: Source | None = None,
@@ -108,6 +112,7 @@ def _read(
     columns_of: ColumnsOf,
     like: EventLog | None,
 ) -> EventLog:
+    require_threads()
     if isinstance(events, str | os.PathLike) and query is None and not is_url(events):
         files = files_of(events)
         if rough_rows(files) >= large.LARGE_FROM:
@@ -145,7 +150,8 @@ def read_like(events: Source, like: EventLog, query: str | None = None, **overri
     else:
         users, everyone = pl.Series([ANONYMOUS] * len(table), dtype=pl.String), pl.Series([ANONYMOUS])
         table.notes.append(
-            "There is no user column, so these are one user's events; --column user_id=HEADER names one."
+            "There is no user column, so these are one user's events; "
+            f"{option('columns', {'user_id': 'HEADER'})} names one."
         )
     rows = parse_rows(table, roles, users, options, like)
     if everyone is None:  # also those with no event left
@@ -191,7 +197,9 @@ def _events_table(events: Source, options: ReadOptions, query: str | None, impre
 
         table = read_query(str(events), query)
     elif query is not None:
-        raise InputError("--query reads from a database. Give its URL for the events, such as sqlite:///shop.db.")
+        raise InputError(
+            f"{option('query')} reads from a database. Give its URL for the events, such as sqlite:///shop.db."
+        )
     else:
         table = whole_table(events, "events", known, options.encoding)
     return with_time(table, options)

@@ -11,6 +11,11 @@ from sparrec.errors import InputError
 ENDINGS = tuple(
     ending + packed for ending in (".parquet", ".pq", ".csv", ".tsv", ".jsonl", ".ndjson") for packed in ("", ".gz")
 )
+_LAKES = {
+    "_delta_log": ("a Delta Lake", "polars.read_delta(folder)"),
+    "metadata/*.metadata.json": ("an Iceberg", "polars.scan_iceberg(table)"),
+    ".hoodie": ("a Hudi", "them with sparrec.spark.read"),
+}
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -43,7 +48,19 @@ def files_of(source: str | os.PathLike[str]) -> list[File]:
             raise InputError(f"{name} does not exist, and no file fits it as a pattern. Check the path.")
     else:
         return [File(name)]
+    _refuse_lakes(name, found)
     return [File(str(file), str(file.relative_to(root))) for file in sorted(set(found))]
+
+
+def _refuse_lakes(name: str, files: list[Path]) -> None:
+    """Such a table keeps the files that it has replaced or deleted, and only its own log says which count."""
+    for folder in {above for own in {file.parent for file in files} for above in (own.resolve() / "_").parents}:
+        for mark, (kind, remedy) in _LAKES.items():
+            if glob.glob(mark, root_dir=folder):  # noqa: PTH207
+                raise InputError(
+                    f"{name} holds files of {kind} table, among which are rows that it has deleted or replaced. "
+                    f"Export the table's current rows as Parquet, or in Python read {remedy}."
+                )
 
 
 def _below(root: Path) -> list[Path]:

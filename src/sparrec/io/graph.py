@@ -11,6 +11,7 @@ from sparrec.errors import InputError
 from sparrec.io.columns import ITEM_ROLES, known_headers, listing, plain
 from sparrec.io.keys import encode, key_column
 from sparrec.io.tables import Source, read_table
+from sparrec.spelling import option
 
 
 def _names(words: str) -> set[str]:
@@ -47,7 +48,9 @@ def read_graph(triples: Source, links: Source | None, items: Ids, encoding: str 
         entity_of = dict(pairs.iter_rows())
         keys, incomplete = [entity_of.get(key, "") for key in keys], incomplete + missing
     if (linked := entities.find(keys)).max() < 0:
-        remedy = "Check that both use the same ids" if links is not None else "Link them with --links FILE"
+        remedy = (
+            "Check that both use the same ids" if links is not None else f"Link them with {option('links', 'FILE')}"
+        )
         raise InputError(
             f"{source} ties no item, such as {items.keys[0]!r}, to an entity of the graph, "
             f"such as {entities.keys[0]!r}. {remedy}."

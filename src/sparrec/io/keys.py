@@ -8,6 +8,7 @@ import polars as pl
 
 from sparrec.data import Ids
 from sparrec.io.table import Table, blank_out
+from sparrec.spelling import option
 
 NULLS = ["null", "NULL", "Null", "\\N", "#N/A", "(not set)"]
 _NULLS_AMONG_NUMBERS = ["NA", "N/A", "n/a", "NaN", "nan", "None", "<NA>", "undefined", "-"]
@@ -88,7 +89,9 @@ def doubts_about(ids: Ids, what: str) -> list[str]:
             "They are taken as typed; export the column as text to get the original ids."
         )
     if len(garbled := keys.filter(keys.str.contains("[ÂÃ][\x80-\xbfŸ–œ„]"))):
-        notes.append(f"Ids of {what} such as {garbled[0]!r} look garbled. Check that --encoding is that of the file.")
+        notes.append(
+            f"Ids of {what} such as {garbled[0]!r} look garbled. Check that {option('encoding')} is that of the file."
+        )
     folded = fold(keys)
     if len(alike := folded.filter(folded.is_duplicated())):
         first, second = keys.filter(folded == alike[0])[:2]

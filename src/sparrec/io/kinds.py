@@ -10,7 +10,7 @@ from sparrec.io.event_names import LIKED, LOW, RATING_WORDS, TOP, UNTYPED, event
 from sparrec.io.keys import encode, key_column
 from sparrec.io.numbers import present_text
 from sparrec.io.table import Table
-from sparrec.spelling import quoted
+from sparrec.spelling import option
 
 _YES, _NO = ["1", "1.0", "true", "yes", "t", "y"], ["0", "0.0", "false", "no", "f", "n"]
 
@@ -41,7 +41,11 @@ def written_names(table: Table, roles: dict[str, str]) -> Names:
         return Names([UNTYPED], np.zeros(len(table), dtype=np.int32))
     flags = present_text(table, roles["click"]).str.to_lowercase().fill_null("0")
     if (wrong := ~flags.is_in(_YES + _NO)).any():
-        raise table.error(roles["click"], wrong, "is not 0 or 1. Correct it, or do without the column: --column click=")
+        raise table.error(
+            roles["click"],
+            wrong,
+            f"is not 0 or 1. Correct it, or do without the column: {option('columns', {'click': ''})}",
+        )
     return Names(["skip", "click"], flags.is_in(_YES).to_numpy().astype(np.int32))
 
 
@@ -78,9 +82,9 @@ def resolve(
             header,
             names.codes == strangers[0],
             f"is not a known event.{others} Give each a value or say what it is, as in "
-            f"--value {quoted(f'{unknown[0]}=2')} or --value {quoted(f'{unknown[0]}=click')} (also skip, cart, "
-            f"purchase, return), or drop it with --ignore-event {quoted(unknown[0])}. "
-            "If the column does not hold events, use --column event=",
+            f"{option('values', {unknown[0]: 2})} or {option('values', {unknown[0]: 'click'})} (also skip, cart, "
+            f"purchase, return), or drop it with {option('ignore_events', unknown[:1])}. "
+            f"If the column does not hold events, use {option('columns', {'event': ''})}",
         )
     types = [] if like is None else list(like.event_types)
     types += sorted({kind for kind in found.values() if kind and kind not in types}, key=lambda k: (k.value, k.name))

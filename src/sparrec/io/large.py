@@ -27,6 +27,7 @@ from sparrec.io.stash import Stash
 from sparrec.io.table import Table
 from sparrec.io.tables import Source
 from sparrec.progress import showing
+from sparrec.spelling import option
 
 LARGE_FROM = 2_000_000  # rows
 ID_BYTES = 200  # of memory for a user or an item, while reading
@@ -80,7 +81,7 @@ class _Gathered:
         require_memory(
             (len(self.users) + len(self.items)) * ID_BYTES,
             f"Reading the first {len(self.users):,} users and {len(self.items):,} items of {rows.table.name}",
-            "Check that --column user_id=HEADER names the users, or name fewer files.",
+            f"Check that {option('columns', {'user_id': 'HEADER'})} names the users, or name fewer files.",
         )
         self.lengths = np.pad(self.lengths, (0, len(self.users) - len(self.lengths)))
         np.add.at(self.lengths, users, 1)

@@ -15,6 +15,7 @@ from sparrec.io.arrange import number_lists
 from sparrec.io.attributes import take
 from sparrec.io.event_names import event_type, word_of
 from sparrec.io.new_items import fitting_dtype, stacked
+from sparrec.spelling import option
 
 
 def merged(past: EventLog, later: EventLog) -> tuple[EventLog, np.ndarray]:
@@ -22,7 +23,7 @@ def merged(past: EventLog, later: EventLog) -> tuple[EventLog, np.ndarray]:
     if past.times is not None and later.times is None:
         raise InputError(
             f"The model's events have times, but {later.report.source} has none, so they cannot be put in one order. "
-            "Name a column of times with --column timestamp=HEADER."
+            f"Name a column of times with {option('columns', {'timestamp': 'HEADER'})}."
         )
     if later.erased:
         past = past.of_users(np.array([fingerprint(key) not in later.erased for key in past.users.keys], dtype=bool))

@@ -5,6 +5,7 @@ import polars as pl
 
 from sparrec.errors import InputError
 from sparrec.io.table import HEAD_ROWS, Table, blank_out
+from sparrec.spelling import option
 
 _MISSING = r"(?i)^(#?n/?a|<na>|nan|nat|null|none|\\n|[-–—?]|\(not set\))$"
 _MAYBE_THOUSANDS = r"^-?[1-9]\d{0,2}\.\d{3}$"
@@ -29,7 +30,9 @@ def read_numbers(table: Table, header: str, role: str) -> np.ndarray:
     """A column that must hold numbers, with NaN where one is missing."""
     numbers, wrong = try_numbers(table, header)
     if wrong.any():
-        raise table.error(header, wrong, f"is not a number. Correct it, or do without the column: --column {role}=")
+        raise table.error(
+            header, wrong, f"is not a number. Correct it, or do without the column: {option('columns', {role: ''})}"
+        )
     return numbers
 
 

@@ -1,16 +1,18 @@
 """The options of `read`, checked and in their standard form."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import fields
 from numbers import Real
 from typing import Any
 
+from sparrec.arguments import several
 from sparrec.data import ReadOptions
 from sparrec.errors import InputError, unknown
 from sparrec.io.columns import check_roles
 from sparrec.io.event_names import check_values
 from sparrec.io.ids import keys_of
+from sparrec.spelling import option
 
 
 def check_options(**given: Any) -> dict[str, Any]:
@@ -18,10 +20,10 @@ def check_options(**given: Any) -> dict[str, Any]:
     checks = {
         "columns": lambda columns: check_roles(_mapping("columns", columns)),
         "values": lambda values: check_values(_mapping("values", values)),
-        "liked": lambda liked: _number("--liked", liked, -math.inf),
-        "visit_gap": lambda minutes: _number("--visit-gap", minutes, 0),
-        "ignore_events": lambda names: [name.strip().lower() for name in _keys(names)],
-        "ignore_items": _keys,
+        "liked": lambda liked: _number("liked", liked, -math.inf),
+        "visit_gap": lambda minutes: _number("visit_gap", minutes, 0),
+        "ignore_events": lambda names: [name.strip().lower() for name in keys_of(several(names, "ignore_events"))],
+        "ignore_items": lambda ids: keys_of(several(ids, "ignore_items")),
     }
     names = [option.name for option in fields(ReadOptions)]
     for name in given:
@@ -36,12 +38,7 @@ def _mapping(name: str, value: object) -> Mapping[str, Any]:
     return value
 
 
-def _number(option: str, value: object, least: float) -> float:
+def _number(name: str, value: object, least: float) -> float:
     if not isinstance(value, Real) or not least <= float(value) < math.inf:
-        raise InputError(f"{option} must be a number{' from 0 upwards' * (least == 0)}. It is {value!r}.")
+        raise InputError(f"{option(name)} must be a number{' from 0 upwards' * (least == 0)}. It is {value!r}.")
     return float(value)
-
-
-def _keys(values: object) -> list[str]:
-    """A lone value stands for a list of one."""
-    return keys_of(values if isinstance(values, Iterable) and not isinstance(values, str) else [values])

@@ -13,6 +13,7 @@ from sparrec.io.kinds import Names, complete_names, written_names
 from sparrec.io.numbers import read_numbers
 from sparrec.io.table import Table
 from sparrec.io.times import read_times
+from sparrec.spelling import option
 
 ANONYMOUS = "anonymous"
 GROUP_ROLES = ("session_id", "order_id", "list_id")
@@ -44,10 +45,10 @@ class Rows:
         items, events = self.unmet_items, self.unmet_events
         return [
             *self.table.notes,
-            *([f"No event is on {listing(items)}, which --ignore-item names."] if items else []),
+            *([f"No event is on {listing(items)}, which {option('ignore_items')} names."] if items else []),
             *self.time_notes,
             *self.rating_notes,
-            *([f"No event is called {listing(events)}, which --ignore-event names."] if events else []),
+            *([f"No event is called {listing(events)}, which {option('ignore_events')} names."] if events else []),
         ]
 
     def leave_out(self, reason: str, marked: pl.Series | np.ndarray) -> None:
@@ -132,7 +133,7 @@ def _parse_numbers(rows: Rows) -> None:
             elif role == "propensity":
                 wrong, expected = (numbers < 0) | (numbers > 1), "a probability"
             if wrong.any():
-                remedy = f"Correct it, or do without the column: --column {role}="
+                remedy = f"Correct it, or do without the column: {option('columns', {role: ''})}"
                 raise rows.table.error(header, wrong, f"is not {expected}. {remedy}")
 
 
@@ -151,5 +152,6 @@ def _find_top_rating(rows: Rows, options: ReadOptions, like: EventLog | None) ->
     rows.top_rating = top
     if top is not None and not options.liked <= top <= 1.5 * options.liked:
         rows.rating_notes = [
-            f"The top rating is {top:g}, and ratings count as liked from {options.liked:g}; --liked changes that."
+            f"The top rating is {top:g}, and ratings count as liked from {options.liked:g}; "
+            f"{option('liked')} changes that."
         ]

@@ -11,6 +11,7 @@ from sparrec.errors import InputError
 from sparrec.io.keys import key_of
 from sparrec.io.table import Table, distinct_headers
 from sparrec.io.tables import column_of
+from sparrec.spelling import option
 from sparrec.store.connection import engine_for, parse_url, public_name, reason, require_file
 
 ROWS_AT_ONCE = 50_000
@@ -31,7 +32,7 @@ def read_query(address: str, query: str) -> Table:
                 connection.exec_driver_sql(_READ_ONLY[backend])
             result = connection.execution_options(stream_results=True, no_parameters=True).exec_driver_sql(query)
             if not result.returns_rows:
-                raise InputError("--query needs a SELECT that gives one row for each event.")
+                raise InputError(f"{option('query')} needs a SELECT that gives one row for each event.")
             return Table(name, _frame(distinct_headers(result.keys()), result.partitions(ROWS_AT_ONCE)))
     except (SQLAlchemyError, UnicodeError) as error:
         raise InputError(f"The query on {public_name(url)} failed: {reason(error, url)}") from None

@@ -15,6 +15,7 @@ from sparrec.io.rows import GROUP_ROLES, NUMBER_ROLES, Rows, parse_rows
 from sparrec.io.shelf import Shelf
 from sparrec.io.table import Habits, Table
 from sparrec.progress import showing
+from sparrec.spelling import option
 
 MOST_ROWS = 2**31 - 1  # visits and baskets are numbered in 32 bits
 
@@ -100,6 +101,6 @@ class Stash:
         if piece.frame.columns != self.shape.frame.columns:
             raise InputError(
                 f"{piece.name}: only some rows have a clock time beside their date; see those from {piece.place(0)} "
-                "on. Write them all alike, or name one column with --column timestamp=HEADER."
+                f"on. Write them all alike, or name one column with {option('columns', {'timestamp': 'HEADER'})}."
             )
         return piece

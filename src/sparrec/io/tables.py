@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import math
 import os
 import re
 import zlib
@@ -13,14 +14,17 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol
 
+import numpy as np
 import polars as pl
 
 from sparrec.errors import InputError
 from sparrec.io import limits
 from sparrec.io.columns import listing
 from sparrec.io.delimited import movielens_layout, read_delimited
+from sparrec.io.forks import require_threads
 from sparrec.io.keys import key_of
 from sparrec.io.table import HEAD_ROWS, Table, distinct_headers, find_header, text_table
+from sparrec.spelling import option
 
 
 class ArrowStream(Protocol):
@@ -36,6 +40,7 @@ PARQUET, GZIP, WORKBOOKS = b"PAR1", b"\x1f\x8b", (b"PK\x03\x04", b"\xd0\xcf\x11\
 
 def read_table(source: Source, what: str, known: Collection[str], encoding: str | None = None) -> Table:
     """`what` names a table that has no path. A row with `known` names is the header, whatever stands above it."""
+    require_threads()
     if not isinstance(source, str | os.PathLike):
         name = f"the {what} table"
         with refusing(name, "a table"):
@@ -90,7 +95,7 @@ def opening(name: str) -> Iterator[None]:
 def decode(name: str, content: bytes, encoding: str, first_line: int = 1) -> str:
     """The text of a file, without a byte-order mark and with one kind of line end."""
     remedy = (
-        "Name the file's encoding, such as --encoding cp1252 or --encoding utf-16. "
+        f"Name the file's encoding, such as {option('encoding', 'cp1252')} or {option('encoding', 'utf-16')}. "
         "If it is no text file, export it as CSV, Parquet, JSON Lines or an Excel workbook."
     )
     try:
@@ -99,7 +104,9 @@ def decode(name: str, content: bytes, encoding: str, first_line: int = 1) -> str
         line = content.count(b"\n", 0, getattr(error, "start", 0)) + first_line
         raise InputError(f"{name}, line {line}: this is not {encoding} text. {remedy}") from None
     except (LookupError, ValueError):
-        raise InputError(f"Unknown --encoding {encoding!r}. Usual ones are utf-8, cp1252 and utf-16.") from None
+        raise InputError(
+            f"Unknown {option('encoding')} {encoding!r}. Usual ones are utf-8, cp1252 and utf-16."
+        ) from None
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + first_line
         raise InputError(f"{name}, line {line}: a NUL character has no place in {encoding} text. {remedy}")
@@ -121,9 +128,22 @@ def refusing(name: str, kind: str) -> Iterator[None]:
 def typed_table(name: str, frame: pl.DataFrame) -> Table:
     limits.check_columns(name, frame.width)
     headers = distinct_headers(frame.columns)
+    if uuids := [_uuids(column) for column in frame if _holds_uuids(column)]:
+        frame = frame.with_columns(uuids)
     return Table(
         name, frame if headers == frame.columns else frame.rename(dict(zip(frame.columns, headers, strict=True)))
     )
+
+
+def _holds_uuids(column: pl.Series) -> bool:
+    """Parquet keeps a UUID as 16 bytes, which are next to never all printable."""
+    if column.dtype != pl.Binary or not (column.bin.size() == 16).all():
+        return False
+    return not column.bin.encode("hex").str.contains("^([2-7].)+$").all()
+
+
+def _uuids(column: pl.Series) -> pl.Series:
+    return column.bin.encode("hex").str.replace("(.{8})(.{4})(.{4})(.{4})", "${1}-${2}-${3}-${4}-")
 
 
 def _frame_of(source: Any, what: str) -> pl.DataFrame:
@@ -165,6 +185,9 @@ def _frame_of_records(records: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
 def column_of(header: str, values: list[Any]) -> pl.Series:
     """Values of one type keep it. A mixture, such as 42 and "A7", becomes text."""
     types = set(map(type, values)) - {type(None)}
+    if types & {tuple, set, np.ndarray} or (list in types and len(types) == 1):
+        values = [_as_list(value) if isinstance(value, list | tuple | set | np.ndarray) else value for value in values]
+        types = set(map(type, values)) - {type(None)}
     if len(types) <= 1:
         try:
             column = pl.Series(header, values, strict=list not in types)
@@ -175,6 +198,12 @@ def column_of(header: str, values: list[Any]) -> pl.Series:
     return pl.Series(
         header, [None if value is None or value != value else key_of(value) for value in values], pl.String
     )
+
+
+def _as_list(cell: Any) -> list[Any]:
+    """pandas reads a list from Parquet as an array, and writes NaN for a missing word in it."""
+    cell = cell.tolist() if isinstance(cell, np.ndarray) else sorted(cell, key=str) if isinstance(cell, set) else cell
+    return [None if isinstance(one, float) and math.isnan(one) else one for one in cell]
 
 
 def read_json(name: str, text: str, first_line: int = 1) -> Table:

@@ -13,7 +13,7 @@ from sparrec.io.columns import plain
 from sparrec.io.date_formats import ORDERS, format_of, order_of
 from sparrec.io.numbers import present_text, try_numbers
 from sparrec.io.table import Table, blank_out
-from sparrec.spelling import quoted
+from sparrec.spelling import option
 
 UNITS = {"seconds": 1, "milliseconds": 10**3, "microseconds": 10**6, "nanoseconds": 10**9}  # in a second
 EXCEL = "excel"  # days since 30 December 1899
@@ -49,7 +49,7 @@ def read_times(table: Table, header: str, given: str | None, earlier: str | None
         if 0 < times.values.count() < text.count():  # some may lack their seconds, say; the order of the date stands
             others = _read_spellings(blank_out(text, times.values.is_not_null()), order_of(given))[0]
             times = replace(times, values=times.values.fill_null(others.values))
-        _require_all(table, header, text, times.values, f"does not fit --time-format {quoted(given)}. Correct either.")
+        _require_all(table, header, text, times.values, f"does not fit {option('time_format', given)}. Correct either.")
         return times
     first = text.drop_nulls()[0]
     compact = _COMPACT.get(len(first)) if re.fullmatch(r"(19|20)\d+", first) else None
@@ -96,7 +96,13 @@ def _read_counts(table: Table, header: str, text: pl.Series, given: str | None, 
     counts = text.cast(pl.Int64, strict=False)  # whole numbers stay exact
     if counts.count() < text.count():
         counts = pl.Series(try_numbers(table, header)[0]).fill_nan(None)
-        _require_all(table, header, text, counts, "is not a number, as the times are. Correct it or see --time-format.")
+        _require_all(
+            table,
+            header,
+            text,
+            counts,
+            f"is not a number, as the times are. Correct it or see {option('time_format')}.",
+        )
     sizes = counts.cast(pl.Float64).to_numpy()
     unit, notes = given, []
     if unit is None:
@@ -104,14 +110,16 @@ def _read_counts(table: Table, header: str, text: pl.Series, given: str | None, 
         found = sorted((name for name in UNITS if recent[name].any()), key=lambda name: -recent[name].sum())
         if len(found) > 1:
             problem = f"looks like {found[1]}, while other times are in {found[0]}. Use one unit, or name it: "
-            raise table.error(header, recent[found[1]], f"{problem}--time-format {found[0]}.")
+            raise table.error(header, recent[found[1]], f"{problem}{option('time_format')} {found[0]}.")
         unit = found[0] if found else earlier if earlier in (*UNITS, EXCEL) else _unusual_unit(sizes)
         if not found:
             meaning = "Excel's day numbers" if unit == EXCEL else unit
-            notes = [f"The numbers in {header!r} are taken for {meaning}; --time-format names another unit."]
+            notes = [f"The numbers in {header!r} are taken for {meaning}; {option('time_format')} names another unit."]
     seconds = (sizes - 25_569) * 86_400 if unit == EXCEL else sizes / UNITS[unit]
     if (absurd := (seconds < _YEAR_1000 / SECOND) | (seconds > _YEAR_9999 / SECOND)).any():
-        raise table.error(header, absurd, f"is no time in {unit}. Correct it, or name the unit with --time-format.")
+        raise table.error(
+            header, absurd, f"is no time in {unit}. Correct it, or name the unit with {option('time_format')}."
+        )
     if unit != EXCEL and counts.dtype.is_integer():
         per = UNITS[unit]
         return Times(counts * (SECOND // per) if per <= SECOND else counts // (per // SECOND), unit, notes)
@@ -154,18 +162,18 @@ def _read_dates(table: Table, header: str, text: pl.Series, earlier: str | None)
     whole = {order: times for order, times in readings.items() if times.values.count() == text.count()}
     if not whole:
         best = max(readings.values(), key=lambda times: times.values.count())
-        example = "%m-%d" if text.str.contains(r"^\d\d?-\d\d?$").all() else '"%d.%m.%Y %H:%M"'
+        example = "%m-%d" if text.str.contains(r"^\d\d?-\d\d?$").all() else "%d.%m.%Y %H:%M"
         if best.values.count():
             problem = "is not a date like the others. Correct it, or give the format"
         else:
             problem = "is not a whole date in a known spelling. Give its format"
-        _require_all(table, header, text, best.values, f"{problem}, as in --time-format {example}.")
+        _require_all(table, header, text, best.values, f"{problem}, as in {option('time_format', example)}.")
     if earlier and order_of(earlier) in whole:
         return whole[order_of(earlier)]
     first, *others = whole.values()
     for other in others:
         if (differs := first.values != other.values).any():
-            options = " or ".join(f"--time-format {quoted(str(times.format))}" for times in (first, other))
+            options = " or ".join(option("time_format", times.format) for times in (first, other))
             raise table.error(
                 header,
                 differs,

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
 import numpy as np
 
+from sparrec.arguments import checked
 from sparrec.data import EventLog
 from sparrec.data.holdout import Holdout, affordable, hold_out
 from sparrec.data.memory import require_room_for
@@ -24,9 +25,11 @@ from sparrec.models.doors import Doors
 from sparrec.models.index import Index
 from sparrec.models.knowledge import Knowledge
 from sparrec.models.warm import carried
+from sparrec.nn.defaults import learning
 from sparrec.ranking.lists import Pairs
 from sparrec.ranking.metrics import Hits, ndcg
 from sparrec.settings import Settings
+from sparrec.spelling import option
 from sparrec.training.devices import choose_device
 from sparrec.training.run import PhaseRecord, Run
 from sparrec.training.team import ALONE, launched, team_at
@@ -62,6 +65,8 @@ class Recommender(Doors, ABC, Generic[SettingsT]):
         changed = self.requested.model_dump(exclude_defaults=True)
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in changed.items())})"
 
+    @checked
+    @learning()
     def fit(
         self,
         log: EventLog,
@@ -88,10 +93,11 @@ class Recommender(Doors, ABC, Generic[SettingsT]):
         Under torchrun or srun the processes train one model together, unless `devices` is 1.
         If fitting fails, the model stays as it was.
         """
-        if not isinstance(log, EventLog):
-            raise InputError(f"fit needs an event log, not a {type(log).__name__}. Make one with sparrec.read(events).")
         if start_from is None and not log.in_state.any():
-            raise InputError(f"{log.report.source} has only events of value 0. Give one a value, with --value NAME=1.")
+            raise InputError(
+                f"{log.report.source} has only events of value 0. "
+                f"Give one a value, with {option('values', {'NAME': 1})}."
+            )
         path, place = None if checkpoint is None else Path(checkpoint), launched(devices)
         run = Run(seed, choose_device(device), precision, time_limit, path, resume, progress, on_epoch=on_epoch)
         run.team = team_at(place if self.has_weights else ALONE, run.device)
@@ -129,7 +135,10 @@ class Recommender(Doors, ABC, Generic[SettingsT]):
         if not isinstance(earlier, Recommender):
             raise InputError(f"start_from needs a model, not a {type(earlier).__name__}. Get one with sparrec.load.")
         if earlier.name != self.name:
-            raise InputError(f"{self.name} cannot go on from a model of {earlier.name}. Leave out --model or --from.")
+            raise InputError(
+                f"{self.name} cannot go on from a model of {earlier.name}. "
+                f"Train {earlier.name}, or leave out {option('start_from')}."
+            )
         self.earlier = copy.copy(earlier)  # it may be this very model
         self.requested = carried(self.requested, earlier, self.has_weights)
 
@@ -217,6 +226,7 @@ class Recommender(Doors, ABC, Generic[SettingsT]):
                 break
         vars(self).update(kept)
 
+    @checked
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one file, which holds the users' histories too. An earlier file is replaced whole or not at all.
 

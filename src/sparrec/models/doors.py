@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+from sparrec.arguments import checked, several
 from sparrec.data import EventLog, Ids, Queries
 from sparrec.data.memory import require_memory
 from sparrec.errors import InputError
@@ -16,7 +17,7 @@ from sparrec.io.tables import Source
 from sparrec.models.abilities import FindsAudience
 from sparrec.models.answering import Answering
 from sparrec.models.audience import matched, no_audience
-from sparrec.models.filters import allowed_items, check_count, several
+from sparrec.models.filters import allowed_items, check_count
 from sparrec.models.index import RECALL
 from sparrec.models.new_items import knowing
 from sparrec.models.preferences import preferred
@@ -29,6 +30,7 @@ ROW_BYTES = 48  # of an answer, while its frame is made
 
 
 class Doors(Answering):
+    @checked
     def recommend(
         self,
         users: Iterable[object] | None = None,
@@ -69,6 +71,7 @@ class Doors(Answering):
         answer = self.answer(queries, int(k), seen=seen, allowed=allowed, at_most=at_most, progress=progress)
         return self._frame(user_ids, *answer)
 
+    @checked
     def recommend_batches(
         self,
         users: Iterable[object] | None = None,
@@ -96,6 +99,7 @@ class Doors(Answering):
 
         return batches()
 
+    @checked
     def rerank(
         self,
         candidates: Iterable[object],
@@ -113,8 +117,8 @@ class Doors(Answering):
 
         Items that the model does not know come last, in the order given, with no score.
         """
-        catalog, block = self.log.catalog, keys_of(several(block))
-        keys = _distinct(candidates)
+        catalog, block = self.log.catalog, keys_of(several(block, "block"))
+        keys = _distinct(candidates, "candidates")
         if not keys:
             raise InputError("There is nothing to put in order. Name at least one candidate item.")
         queries, user_ids = self.ask(users, history, len(keys) if k is None else k)
@@ -137,6 +141,7 @@ class Doors(Answering):
         ids = typed_ids("item_id", catalog.ids, keys, catalog.ids.find(keys))
         return self._frame(user_ids, whole, fallback, ids).with_columns(pl.col("score").fill_nan(None))
 
+    @checked
     def similar(
         self,
         items: Iterable[object] | None = None,
@@ -156,6 +161,7 @@ class Doors(Answering):
             "similar", items, k, allowed_items(self.log.catalog, where or {}, block), at_most, progress
         )
 
+    @checked
     def together(
         self,
         items: Iterable[object] | None = None,
@@ -181,19 +187,21 @@ class Doors(Answering):
         if users is None:
             log = self.log if history is None else self.knowledge.read(history)
             return Queries.whole(log), as_series("user_id", log.users, np.arange(len(log.users)))
-        keys = _distinct(users)
+        keys = _distinct(users, "users")
         rows = self.log.users.find(keys)
         known = rows >= 0
         # A stranger is asked about as the first user, before that user's first event.
         queries = Queries(self.log, rows.clip(0), np.where(known, self.log.offsets[rows + 1], 0))
         return queries, typed_ids("user_id", self.log.users, keys, rows)
 
+    @checked
     def with_items(
         self, items: Source, *, images: str | os.PathLike[str] | None = None, progress: bool = False
     ) -> Self:
         """A copy that also recommends these items, placed by their columns. Nothing is trained."""
         return self._with(knowing(self.knowledge, items, images, progress)[0])
 
+    @checked
     def with_index(self, *, recall: float = RECALL, progress: bool = False) -> Self:
         """A copy whose `recommend` and `similar` search an approximate index, which is saved with it.
 
@@ -209,6 +217,7 @@ class Doors(Answering):
             )
         return self._indexed(recall, progress)
 
+    @checked
     def audience(
         self,
         items: Source,
@@ -254,7 +263,11 @@ class Doors(Answering):
     ) -> pl.DataFrame:
         check_count("k", k)
         ids = self.log.catalog.ids
-        keys = [ids.keys[row] for row in np.flatnonzero(self.knowledge.known)] if items is None else _distinct(items)
+        keys = (
+            [ids.keys[row] for row in np.flatnonzero(self.knowledge.known)]
+            if items is None
+            else _distinct(items, "items")
+        )
         rows = ids.find(keys)
         ranked, bases = related(self, kind, rows, int(k), allowed, at_most, progress)
         lists = self._frame(typed_ids("for_item", ids, keys, rows), ranked, bases == FALLBACK)
@@ -286,5 +299,5 @@ def typed_ids(name: str, ids: Ids, keys: list[str], rows: np.ndarray) -> pl.Seri
     return typed if not typed.has_nulls() and keys_of(typed) == keys else text
 
 
-def _distinct(ids: object) -> list[str]:
-    return list(dict.fromkeys(keys_of(several(ids))))
+def _distinct(ids: object, name: str) -> list[str]:
+    return list(dict.fromkeys(keys_of(several(ids, name))))

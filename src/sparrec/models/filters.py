@@ -1,6 +1,6 @@
 """Which items a request allows, and the item columns that it names."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from numbers import Integral
@@ -8,15 +8,12 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from sparrec.arguments import several
 from sparrec.data import Attribute, Catalog, Labels, Numbers, Texts, Vectors
 from sparrec.data.ragged import offsets_of
 from sparrec.errors import InputError, unknown
 from sparrec.io.ids import keys_of
-
-
-def several(values: object) -> list[object]:
-    """One value, or any collection of them, as a list."""
-    return list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+from sparrec.spelling import option
 
 
 def check_count(name: str, count: object) -> None:
@@ -28,7 +25,7 @@ def allowed_items(catalog: Catalog, where: Mapping[str, object], block: object) 
     """An item must match a value of each column in `where`, and not be in `block`. Never change the result."""
     if not isinstance(where, Mapping):
         raise InputError(f"where maps item columns to values, as in {{'brand': 'Acme'}}. It is {where!r}.")
-    blocked = several(block)
+    blocked = several(block, "block")
     if not where and not blocked:
         if catalog not in _EVERYTHING:
             _EVERYTHING[catalog] = np.ones(len(catalog), dtype=bool)
@@ -37,7 +34,7 @@ def allowed_items(catalog: Catalog, where: Mapping[str, object], block: object) 
     allowed = np.ones(len(catalog), dtype=bool)
     for name, values in where.items():
         column, matches = Column.named(catalog, name), np.zeros(len(catalog), dtype=bool)
-        for value in several(values):
+        for value in several(values, f"where[{name!r}]"):
             matches[column.having(value)] = True
         allowed &= matches
     if blocked:
@@ -79,7 +76,9 @@ class Column:
     @staticmethod
     def named(catalog: Catalog, name: str) -> "Column":
         if not catalog.attributes:
-            raise InputError(f"Cannot filter by {name!r}: the model knows no item columns. Train it with --items.")
+            raise InputError(
+                f"Cannot filter by {name!r}: the model knows no item columns. Train it with {option('items')}."
+            )
         own = next((own for own in catalog.attributes if own.casefold() == str(name).casefold()), None)
         if own is None:
             raise unknown("item column", str(name), catalog.attributes)
@@ -107,13 +106,18 @@ class Column:
         return InputError(f"No item has the value {keys_of([value])[0]!r} in the column {self.name!r}. {hint}")
 
     def _key(self, value: object) -> str | float:
-        text = keys_of([value])[0]
+        if value is None:
+            raise InputError(f"None is no value of the item column {self.name!r}. Name the values to keep.")
+        text = keys_of([value])[0].casefold()
+        if isinstance(value, bool | np.bool_) and not self.numeric and not self.values.keys() & _BOOLEANS:
+            raise InputError(f"The item column {self.name!r} is not one of True and False. Filter it by its own words.")
         try:
-            return float(text) if self.numeric else text.casefold()
+            return float(_BOOLEANS.get(text, text)) if self.numeric else text
         except ValueError:
             raise InputError(f"The item column {self.name!r} holds numbers. Filter it by a number.") from None
 
 
+_BOOLEANS = {"true": 1, "false": 0}  # as a Boolean column is kept
 _EVERYTHING: WeakKeyDictionary[Catalog, np.ndarray] = WeakKeyDictionary()
 _COLUMNS: WeakKeyDictionary[Catalog, dict[str, Column]] = WeakKeyDictionary()
 

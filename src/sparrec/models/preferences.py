@@ -4,13 +4,15 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from sparrec.arguments import several
 from sparrec.data import Catalog, EventLog, Queries
 from sparrec.errors import InputError
 from sparrec.models.answering import Answering
 from sparrec.models.diversity import Limits
-from sparrec.models.filters import Column, several
+from sparrec.models.filters import Column
 from sparrec.models.made_up import made_up
 from sparrec.ranking.lists import EMPTY, Ranked
+from sparrec.spelling import option
 
 STAND_INS = 10  # items, for two histories
 
@@ -47,14 +49,16 @@ def preferred(
 
 
 def _matches(catalog: Catalog, preferences: Mapping[str, object]) -> np.ndarray:
-    if not isinstance(preferences, Mapping) or not any(map(several, preferences.values())):
+    if not isinstance(preferences, Mapping) or not any(several(own, "A preference") for own in preferences.values()):
         raise InputError("Preferences map item columns to values, as in {'genres': ['Comedy', 'War']}. Give one.")
     if not catalog.attributes:
-        raise InputError("Preferences are values of item columns, and the model knows none. Train it with --items.")
+        raise InputError(
+            f"Preferences are values of item columns, and the model knows none. Train it with {option('items')}."
+        )
     stated = {}
     for name, values in preferences.items():
         column = Column.named(catalog, name)
-        for value in several(values):
+        for value in several(values, "A preference"):
             if not len(items := column.having(value)):
                 raise column.no_such(value)
             stated[column.name, column.code(value)] = items

@@ -5,6 +5,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from sparrec.arguments import checked
 from sparrec.errors import InputError, unknown
 
 if TYPE_CHECKING:
@@ -56,15 +57,17 @@ def model_class(name: str) -> "type[Recommender[Any]]":
     return getattr(import_module(f"sparrec.models.{module}"), title)
 
 
+@checked
 def load(path: str | os.PathLike[str]) -> "Recommender[Any]":
     """Opens a saved model, on the CPU. Nothing in the file is ever run."""
     from sparrec.io.archive import read_archive
     from sparrec.models.declared import WeightsWithin, check_answers
+    from sparrec.nn.defaults import in_float32
 
     tree = read_archive(path, "model")
     try:
         kind = model_class(tree["model"])
-        with WeightsWithin(Path(path).stat().st_size):
+        with in_float32(), WeightsWithin(Path(path).stat().st_size):
             model = kind.from_tree(tree)
         check_answers(model)
         return model

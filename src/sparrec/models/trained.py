@@ -21,6 +21,7 @@ from sparrec.models.warm import inherit
 from sparrec.nn.item_features import item_features
 from sparrec.nn.tower import ItemFeatures
 from sparrec.settings import Among, Between, Open, Settings, left_open
+from sparrec.spelling import option
 from sparrec.training.phase import Batches, Phase
 from sparrec.training.randomness import own_randomness
 from sparrec.training.run import Run
@@ -43,7 +44,7 @@ class Trained(Recommender[SettingsT]):
         if strays := [rank for rank, task in enumerate(tasks) if task != tasks[0]]:
             raise InputError(
                 f"The process of rank {strays[0]} has other events, settings or seed than rank 0. Give all the same "
-                "files and options. For each to train a model of its own, use --devices 1, or fit(..., devices=1)."
+                f"files and options. For each to train a model of its own, use {option('devices', 1)}."
             )
         self._trainer = Trainer(run, fingerprint)
 

@@ -10,6 +10,7 @@ from torch import nn
 from sparrec.errors import InputError
 from sparrec.nn.tower import ItemFeatures, ItemTower
 from sparrec.settings import Settings
+from sparrec.spelling import option
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
 
@@ -29,7 +30,7 @@ def carried(requested: SettingsT, earlier: Any, keep_shape: bool) -> SettingsT:
         if given.get(name, value) != value:
             raise InputError(
                 f"{name}={given[name]} does not fit the weights of the earlier model, which has {name}={value}. "
-                "Leave the setting out, or train afresh, without --from."
+                f"Leave the setting out, or train afresh, without {option('start_from')}."
             )
     return requested.of(earlier.requested.model_dump(exclude=_NOT_CARRIED) | given | shape)
 

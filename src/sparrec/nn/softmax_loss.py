@@ -75,15 +75,15 @@ class _SoftmaxLoss(torch.autograd.Function):
             )
             omissions = iter(omitted.tensor_split(cuts.tolist()))
         for first, powers in zip(firsts, products(queries.split(step), table, bias), strict=True):
-            rows = slice(first, first + step)
+            rows, flat = slice(first, first + step), powers.view(-1)  # MPS has no kernel for `take` or `put_`
             if omitted is not None:
-                kept = powers.take(own[rows])
-                powers.view(-1).index_fill_(0, next(omissions) - first * len(table), -torch.inf).put_(own[rows], kept)
+                kept = flat.gather(0, own[rows])
+                flat.index_fill_(0, next(omissions) - first * len(table), -torch.inf).scatter_(0, own[rows], kept)
             if shift:
                 powers -= powers.amax(1, keepdim=True)
-            own_logits.append(powers.take(own[rows]))
+            own_logits.append(flat.gather(0, own[rows]))
             sums.append(powers.exp2_().sum(1, keepdim=True))
-            errors = powers.put_(own[rows], -sums[-1], accumulate=True)
+            errors = flat.scatter_add_(0, own[rows], -sums[-1][:, 0]).view_as(powers)
             state_grads.append(product(errors, table.T))
             add_product(table_grad, (weighted[:, rows] / sums[-1].T).to(dtype), errors.T)
         totals = torch.cat(sums).to(exact)

@@ -6,6 +6,7 @@ from html import escape
 from importlib.resources import files
 from pathlib import Path
 
+from sparrec.arguments import checked
 from sparrec.evaluation.comparison import Comparison
 from sparrec.features.pictures import Pictures, Place
 from sparrec.io.profile import profile
@@ -21,6 +22,7 @@ _CAVEATS = [
 ]
 
 
+@checked
 def write_report(result: Comparison, path: str | os.PathLike[str], *, images: Place | None = None) -> None:
     """Writes one HTML file that needs no other. `images` is a folder or a zip of the items' pictures."""
     write_html(path, report_html(result, images))

@@ -8,6 +8,7 @@ from sparrec.data import EventLog
 from sparrec.data.shown import MOST_SLOTS, USUAL_SLOTS, Impressions
 from sparrec.errors import InputError
 from sparrec.settings import Open, Settings, left_open
+from sparrec.spelling import option
 
 PAPER: dict[str, Any] = {"simulator": "groups", "dim": 50, "position_discount": 0.9, "attributes": False}
 
@@ -42,7 +43,7 @@ class SimulatorSettings(Settings):
         if not (log.values > 0).any():
             raise InputError(
                 f"{log.report.source} has no click, purchase or liked rating, so there is no reward to learn from. "
-                "Give an event a value with --value NAME=1, or lower --liked."
+                f"Give an event a value with {option('values', {'NAME': 1})}, or lower {option('liked')}."
             )
         rated = any(kind.stage == "rating" and kind.value <= 0 for kind in log.event_types)
         entries = Impressions.of(log)

@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import torch
 
+from sparrec.arguments import checked
 from sparrec.data import EventLog
 from sparrec.data.log import REPEATS_MATTER_FROM
 from sparrec.data.shown import Impressions, Shown
 from sparrec.errors import InputError, notify, unknown
+from sparrec.nn.defaults import learning
 from sparrec.nn.item_features import item_features
 from sparrec.simulation.click_vectors import click_vectors
 from sparrec.simulation.fidelity import Fidelity
@@ -51,6 +53,8 @@ class Simulator:
             raise InputError("This simulator is not fitted yet. Call fit(log) first.")
         return self._world
 
+    @checked
+    @learning()
     def fit(self, log: EventLog, seed: int = 0, *, device: str = "auto", progress: bool = True) -> Self:
         from sparrec.training.loop import Trainer
 
@@ -66,6 +70,7 @@ class Simulator:
 
         return ListEnv(self.world, self.vectors)
 
+    @checked
     def vector_env(self, visitors: int) -> "VectorListEnv":
         """A Gymnasium vector environment that plays all its visitors in one batch."""
         from sparrec.simulation.environment import VectorListEnv

@@ -11,6 +11,7 @@ from sqlalchemy import URL, Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError, DisconnectionError
 
 from sparrec.errors import InputError, SparrecError
+from sparrec.spelling import option
 
 TIMEOUT = 2  # seconds to connect, or to wait for another writer; libpq allows no less
 STATEMENT_TIMEOUT = 5
@@ -85,7 +86,7 @@ def store_engine(url: URL) -> Engine:
     if url.drivername != "postgresql+psycopg":
         raise InputError(
             f"A store's URL starts with sqlite:/// or postgresql://, not {url.drivername}://. "
-            "To read events from another database, add --query SQL."
+            f"To read events from another database, add {option('query', 'SQL')}."
         )
     waits = {"connect_timeout": TIMEOUT, "tcp_user_timeout": 1000 * STATEMENT_TIMEOUT, "keepalives_idle": TIMEOUT}
     waits = {name: wait for name, wait in waits.items() if name not in url.query}

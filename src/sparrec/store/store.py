@@ -13,6 +13,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from sparrec.data.reading import fingerprint
 from sparrec.errors import InputError
+from sparrec.spelling import option
 from sparrec.store import histories, migrations, schema
 from sparrec.store.connection import (
     PATIENCE,
@@ -218,7 +219,8 @@ class Store:
             version = migrations.version_of(connection)
             if version is None and not create:
                 raise InputError(
-                    f"{self.name} holds no sparrec store. To read events from its own tables, add --query SQL."
+                    f"{self.name} holds no sparrec store. "
+                    f"To read events from its own tables, add {option('query', 'SQL')}."
                 )
             if not migrations.is_behind(version, self.name):
                 return

@@ -6,6 +6,7 @@ from typing import Any
 
 from sparrec.errors import InputError
 from sparrec.io.archive import check_writable, read_archive, write_archive
+from sparrec.spelling import option
 from sparrec.training.run import Run
 
 COST_SHARE = 0.03  # of the training time, at most, goes into checkpoints
@@ -33,12 +34,12 @@ class Checkpoint:
         try:
             tree = read_archive(path, "checkpoint")
         except InputError as error:
-            raise InputError(f"{error} Without --resume, training starts afresh.") from error
+            raise InputError(f"{error} Without {option('resume', True)}, training starts afresh.") from error
         # A line for each setting, so that a later release may add settings and still go on from this file.
         if not set(tree["fingerprint"].split("\n")) <= set(self.fingerprint.split("\n")):
             raise InputError(
                 f"{path} comes from a run with other events, settings or seed. "
-                "Repeat that run's command, or leave out --resume to start afresh."
+                f"Repeat that run, or leave out {option('resume', True)} to start afresh."
             )
         return tree["phases"]
 
@@ -60,7 +61,7 @@ class Checkpoint:
         try:
             self.team.led(lambda: write_archive(path, "checkpoint", tree))
         except InputError as error:
-            raise InputError(f"{error} Once that is mended, go on with --resume.") from error
+            raise InputError(f"{error} Once that is mended, go on with {option('resume', True)}.") from error
         self._next_save = began + (time.monotonic() - began) / COST_SHARE
 
     def close(self) -> None:

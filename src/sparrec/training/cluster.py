@@ -14,6 +14,7 @@ from lightning_fabric.strategies import DDPStrategy
 from torch import Tensor, distributed
 
 from sparrec.errors import InputError, SparrecError, TrainingError
+from sparrec.spelling import either
 from sparrec.training.devices import check_count
 from sparrec.training.team import Place, T, Team, launched
 
@@ -22,6 +23,11 @@ _ABSENT, _DENSE = -2, -1  # a gradient that is neither is sparse, and is describ
 
 class PartnerLostError(TrainingError):
     """What the others see when one process fails."""
+
+
+def how_to_resume() -> str:
+    again = either(python="call with resume=True", command="command with --resume")
+    return f"The same {again} goes on from the last checkpoint."
 
 
 @cache
@@ -133,6 +139,5 @@ def _in_touch() -> Iterator[None]:
         yield
     except RuntimeError as error:
         raise PartnerLostError(
-            "Another process of this job failed or cannot be reached, so training stopped. "
-            f"The same command with --resume goes on from the last checkpoint. ({error})"
+            f"Another process of this job failed or cannot be reached, so training stopped. {how_to_resume()} ({error})"
         ) from error

@@ -15,8 +15,9 @@ from typing import Any
 import torch
 from torch.distributed import TCPStore
 
-from sparrec.errors import SparrecError, TrainingError
-from sparrec.training.cluster import PartnerLostError
+from sparrec.errors import InputError, SparrecError, TrainingError
+from sparrec.spelling import option
+from sparrec.training.cluster import PartnerLostError, how_to_resume
 
 LOOPBACK = "127.0.0.1"
 GRACE_SECONDS = 5  # for the process that failed first to be heard from
@@ -33,6 +34,8 @@ def processes() -> Any:
 
 def launch(job: Callable[[], None], count: int) -> None:
     """Each process calls `job`, in which `fit` finds the others. None outlives this call, or this process."""
+    if sys.platform == "win32":  # its PyTorch has no NCCL, and its store takes over no socket
+        raise InputError(f"Several devices need Linux, which may be WSL, or macOS. Leave out {option('devices')}.")
     listener = socket.create_server((LOOPBACK, 0))  # PyTorch's own would listen on every interface
     port = listener.getsockname()[1]
     store = TCPStore(LOOPBACK, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach())
@@ -92,10 +95,7 @@ def _death(process: BaseProcess) -> TrainingError:
     code = process.exitcode or 0
     how = f"was ended by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"ended with status {code}"
     hint = " It may have run out of memory." if code == -9 else ""
-    return TrainingError(
-        f"The process of {process.name} {how}, so training stopped.{hint} "
-        "The same command with --resume goes on from the last checkpoint."
-    )
+    return TrainingError(f"The process of {process.name} {how}, so training stopped.{hint} {how_to_resume()}")
 
 
 def _member(job: Callable[[], None], environment: dict[str, str], reports: Connection) -> None:

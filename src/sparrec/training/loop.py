@@ -14,10 +14,12 @@ import torch
 
 from sparrec.errors import TrainingError
 from sparrec.progress import Advance, showing
+from sparrec.spelling import setting
 from sparrec.training.checkpoint import Checkpoint
 from sparrec.training.devices import choose_device, choose_precision
 from sparrec.training.memory import reuse_freed_memory
 from sparrec.training.phase import Divisible, Phase
+from sparrec.training.randomness import kept_randomness, reseed
 from sparrec.training.run import PhaseRecord, Run
 from sparrec.training.weights import RunningAverage, buffers_of, load_moments, load_weights, moments_of, weights_of
 
@@ -50,7 +52,7 @@ class Trainer:
         loop = _PhaseLoop(self, phase)
         if saved:
             loop.restore(saved)
-        with showing(phase.name, self.run.progress) as advance:
+        with kept_randomness(self.fabric.device), showing(phase.name, self.run.progress) as advance:
             record = loop.complete(advance)
         if record.stopped_by == "time":
             self.checkpoint.close()  # a resumed run goes on with this phase, not with a later one
@@ -132,7 +134,7 @@ class _PhaseLoop:
         phase.objective.train()
         began = saved = time.monotonic()
         while self.step < len(batches) and (self.idle or self.run.seconds_left(phase.time_share) > 0):
-            torch.manual_seed(seeds[self.step])
+            reseed(seeds[self.step], self.fabric.device)
             self._update(batch(self.step), (len(record.epochs) + self.step / len(batches)) / phase.epochs)
             if self.average:
                 self.average.update(record.steps, self.step == len(batches))
@@ -221,7 +223,7 @@ class _PhaseLoop:
         kept = f" The last good checkpoint is {path}." if path is not None and path.exists() else ""
         return TrainingError(
             f"{what} in phase {self.phase.name!r} at step {step}, so training stopped. "
-            f"Try a lower rate, with --set learning_rate=...{kept}"
+            f"Try a lower rate, with {setting('learning_rate')}{kept}"
         )
 
     def _save(self) -> None:

@@ -1,13 +1,60 @@
-"""Random numbers that leave the caller's own alone."""
+"""Random numbers that leave the caller's own alone. PyTorch has one stream for the process, so threads take turns."""
 
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
+
+_TURN, _WAITING = threading.Lock(), threading.Lock()  # with the second, a thread that passes cannot jump the queue
+_holder = threading.local()  # `found` is the stream as it was before the turn
 
 
 @contextmanager
 def own_randomness(seed: int) -> Iterator[None]:
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
+    """On the CPU. `torch.manual_seed` would seed every GPU too."""
+    with _turn(), torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
         yield
+
+
+def kept_randomness(device: torch.device) -> AbstractContextManager[None]:
+    """Puts a GPU's stream back, after steps that `reseed` it."""
+    if device.type == "cpu":
+        return nullcontext()
+    return torch.random.fork_rng([device.index or 0], device_type=device.type)
+
+
+def reseed(seed: int, device: torch.device) -> None:
+    """Before a training step. Nothing drawn so far matters after it, so another thread may have a turn first."""
+    if _WAITING.locked() and hasattr(_holder, "found"):
+        _give_turn()
+        _take_turn()
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        torch.get_device_module(device).manual_seed(seed)
+
+
+@contextmanager
+def _turn() -> Iterator[None]:
+    if hasattr(_holder, "found"):
+        yield
+        return
+    _take_turn()
+    try:
+        yield
+    finally:
+        if hasattr(_holder, "found"):  # unless it was interrupted while it waited
+            _give_turn()
+
+
+def _take_turn() -> None:
+    with _WAITING:
+        _TURN.acquire()
+    _holder.found = torch.get_rng_state()
+
+
+def _give_turn() -> None:
+    torch.set_rng_state(_holder.found)
+    del _holder.found
+    _TURN.release()

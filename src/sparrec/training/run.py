@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from sparrec.errors import InputError
+from sparrec.spelling import option
 from sparrec.training.team import Team
 
 
@@ -36,9 +37,11 @@ class Run:
 
     def __post_init__(self) -> None:
         if not 0 <= self.seed < 2**63:
-            raise InputError(f"The seed (--seed) must be a whole number from 0 to 2^63. It is {self.seed}.")
+            raise InputError(f"The seed ({option('seed')}) must be a whole number from 0 to 2^63. It is {self.seed}.")
         if self.time_limit is not None and not self.time_limit > 0:
-            raise InputError(f"The time limit (--time-limit) must be above 0 seconds. It is {self.time_limit}.")
+            raise InputError(
+                f"The time limit ({option('time_limit')}) must be above 0 seconds. It is {self.time_limit}."
+            )
         if self.resume and self.checkpoint is None:
             raise InputError("To resume, name the earlier run's file with checkpoint=.")
 

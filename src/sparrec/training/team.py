@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 T = TypeVar("T")
+_INTERACTIVE_STEP = (str(0xFFFFFFFA), "-6")  # the number that Slurm keeps for it, unsigned and signed
 
 
 class Place(NamedTuple):
@@ -38,7 +39,7 @@ def launched(devices: int | None = None) -> Place:
     place = ALONE
     if "TORCHELASTIC_RUN_ID" in os.environ:
         place = Place(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
-    elif "SLURM_STEP_NUM_TASKS" in os.environ:  # unlike SLURM_NTASKS, set only where the tasks really run
+    elif "SLURM_STEP_NUM_TASKS" in os.environ and not _in_slurm_shell():  # SLURM_NTASKS is also set outside srun
         place = Place(int(os.environ["SLURM_PROCID"]), int(os.environ["SLURM_STEP_NUM_TASKS"]))
     if devices not in (None, 1, place.size):
         raise InputError(
@@ -46,6 +47,17 @@ def launched(devices: int | None = None) -> Place:
             f"Leave the count out, or start them with `torchrun --nproc-per-node {devices}`."
         )
     return ALONE if devices == 1 else place
+
+
+def _in_slurm_shell() -> bool:
+    """Whether someone typed this into the shell of `salloc` or `srun --pty`, so that no other task runs it.
+
+    The tasks of an `srun` that is started from such a shell inherit its variables, but not its terminal.
+    """
+    if os.environ.get("SLURM_STEP_ID") in _INTERACTIVE_STEP:
+        return True
+    is_the_task = os.environ.get("SLURM_TASK_PID") == str(os.getpid())
+    return "SLURM_PTY_PORT" in os.environ and not is_the_task and any(map(os.isatty, range(3)))
 
 
 class Team:

@@ -24,6 +24,7 @@ from sparrec.ranking.lists import EMPTY, Mask, Ranked
 from sparrec.ranking.metrics import NEAR_ZERO
 from sparrec.ranking.top import FixedRanking, top_of_pairs
 from sparrec.settings import Open, Settings, left_open
+from sparrec.spelling import option
 from sparrec.training.run import Run
 
 TIME_LIMIT = 600.0
@@ -165,7 +166,7 @@ class Auto(Recommender[AutoSettings]):
         field, reasons = shortlist(log, s.target, seconds)
         if named := [model_class(name.strip()) for name in s.models.split(",") if name.strip()]:
             if unfit := [kind.name for kind in named if kind is Auto or kind.needs_attributes or kind.builds_lists]:
-                raise InputError(f"auto cannot judge {unfit[0]} by next items. Train it with --model {unfit[0]}.")
+                raise InputError(f"auto cannot judge {unfit[0]} by next items. Train it by itself.")
             field, reasons = {kind.name: field.get(kind.name) or kind() for kind in named}, []
         for name, model in field.items():
             if s.epochs and "epochs" in model.settings_type.model_fields:
@@ -196,7 +197,9 @@ class Auto(Recommender[AutoSettings]):
     def _keep_choice(self, trained: dict[str, Trial]) -> None:
         """The new events alone are too few to choose by, and the others are no fair test any more."""
         if not trained:
-            raise TrainingError("No member of the earlier model could be trained. Train afresh, without --from.")
+            raise TrainingError(
+                f"No member of the earlier model could be trained. Train afresh, without {option('start_from')}."
+            )
         trained = {name: trained[name] for name in self.earlier.members if name in trained}  # the leader first
         total = sum(self.earlier.weights[name] for name in trained)
         self.weights = {name: self.earlier.weights[name] / total for name in trained}

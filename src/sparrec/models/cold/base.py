@@ -23,6 +23,7 @@ from sparrec.nn.tower import ItemFeatures
 from sparrec.ranking.audiences import Scorer
 from sparrec.ranking.lists import Pairs
 from sparrec.ranking.metrics import Hits, ndcg
+from sparrec.spelling import either, option
 from sparrec.training.run import Run
 
 MAX_VALIDATION_ITEMS = 2000
@@ -94,15 +95,19 @@ class ForNewItems(Recommender[SettingsT]):
 
     def _check(self, log: EventLog) -> None:
         if not (log.values > 0).any():
-            raise InputError(f"{self.name} learns from likes, and {log.report.source} has none. Try a lower --liked.")
+            raise InputError(
+                f"{self.name} learns from likes, and {log.report.source} has none. Try a lower {option('liked')}."
+            )
         if not getattr(self.settings, "attributes", True):
             raise InputError(f"{self.name} knows an item by its attributes alone. Leave out attributes=false.")
         features = item_features(list(log.catalog.attributes.values()), len(log.catalog))
         if not len(features.tokens) and not features.vectors.any():
             raise InputError(
                 f"{self.name} needs the items' attributes, and this log has none that it can use. Give an items file "
-                "(--items FILE) with item_id and a column of categories, lists or numbers whose values several items "
-                "share, or add pictures (--images) or text (--text)."
+                f"({option('items')}) with item_id and a column of categories, lists or numbers whose values several "
+                "items "
+                "share, or add pictures or text "
+                f"({either(python='with_images, with_text', command='--images, --text')})."
             )
 
 

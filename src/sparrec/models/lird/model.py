@@ -20,6 +20,7 @@ from sparrec.models.warm import inherit
 from sparrec.nn.lists import Actor, Critic
 from sparrec.simulation.click_vectors import click_vectors
 from sparrec.simulation.visits import World
+from sparrec.spelling import option, setting
 from sparrec.training.batches import Shuffled
 from sparrec.training.phase import Phase
 from sparrec.training.weights import load_weights, weights_of
@@ -37,7 +38,10 @@ class LIRD(Agent[LIRDSettings], VectorAudience):
     def adapting(self) -> Adapting:
         """A copy that goes on learning within one visit. The model itself does not change."""
         if self.critic is None:
-            raise InputError("Only DDPG goes on learning within a visit. Train with --preset paper or learner=ddpg.")
+            raise InputError(
+                "Only DDPG goes on learning within a visit. "
+                f"Train with {option('preset', 'paper')} or {setting('learner', 'ddpg')}."
+            )
         return Adapting(self.network, self.critic, self.settings)
 
     def build(self, table: Tensor) -> Actor:

@@ -7,6 +7,7 @@ import numpy as np
 from sparrec.data import Attribute, Catalog, Labels, Numbers, Texts
 from sparrec.errors import InputError, notify, unknown
 from sparrec.nn.item_features import item_features
+from sparrec.spelling import setting
 
 ITEM_ID, POPULARITY = "item_id", "popularity"
 FOR_SHOW = ("title", "image")
@@ -38,7 +39,7 @@ def choose_factors(catalog: Catalog, asked: Sequence[str] | None) -> tuple[str, 
     if not 0 < len(chosen) <= MOST_FACTORS:
         raise InputError(
             f"MFGAN needs 1 to {MOST_FACTORS} usable factors, and has {len(chosen)}. "
-            f"Name some, as in --set factors={ITEM_ID},{POPULARITY}."
+            f"Name some, as in {setting('factors', ITEM_ID + ',' + POPULARITY)}."
         )
     return tuple(chosen)
 

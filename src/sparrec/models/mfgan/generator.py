@@ -7,6 +7,7 @@ from sparrec.errors import InputError
 from sparrec.models.mfgan.settings import MFGANSettings
 from sparrec.models.registry import load
 from sparrec.models.sequential.model import Sequential
+from sparrec.spelling import setting
 
 # The settings that a network is built with.
 _NETWORK = {
@@ -30,7 +31,7 @@ def load_generator(path: str, log: EventLog) -> Sequential[Any]:
     if (own.lengths > log.lengths).any():
         raise InputError(
             f"The generator {path} has learned from events that would be held out here. To train on all events, add "
-            "--set early_stopping=false --set epochs=N. Otherwise leave out the setting generator."
+            f"{setting('early_stopping', False)} and {setting('epochs')}. Otherwise leave out the setting generator."
         )
     return model
 

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 import polars as pl
 
+from sparrec.arguments import checked
 from sparrec.data import EventLog, Queries
 from sparrec.errors import InputError
 from sparrec.io.tables import Source
@@ -40,6 +41,7 @@ class MFGAN(Sequential[MFGANSettings]):
     later_phases: ClassVar[float] = 0.3
     discriminators: Discriminators | None = None
 
+    @checked
     def explain(
         self,
         users: Iterable[object] | None = None,
@@ -68,6 +70,7 @@ class MFGAN(Sequential[MFGANSettings]):
         """`explain` on row numbers, for lists that were made with any filters."""
         return self._explainer().table(self.knowledge.states(queries), user_ids, lists, False)
 
+    @checked
     def factor_shares(self, history: Source | EventLog | None = None, *, progress: bool = False) -> pl.DataFrame:
         """For each `factor`, the `steps` of the whole log, or of these events, that it dominates, and their `share`."""
         return self._explainer().shares(self.knowledge.states(self.ask(None, history)[0]), progress)

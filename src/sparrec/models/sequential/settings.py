@@ -10,6 +10,7 @@ from sparrec.data.log import REPEATS_MATTER_FROM
 from sparrec.data.ragged import tally
 from sparrec.errors import InputError
 from sparrec.settings import Among, Between, Open, Settings, left_open
+from sparrec.spelling import option
 
 SAMPLED_FROM = 10_000  # items
 NARROW_FROM = 500_000  # items; training holds up to seven copies of their table
@@ -104,7 +105,7 @@ class SequentialSettings(Settings):
         if self.revenue and log.revenues is None:
             raise InputError(
                 f"revenue=true needs purchases with a price, and {log.report.source} has none. Give the events or the "
-                "items a column named price, or name the events' with --column price=HEADER."
+                f"items a column named price, or name the events' with {option('columns', {'price': 'HEADER'})}."
             )
         state = log.select(log.in_state)
         lengths = state.lengths[state.lengths > 0]

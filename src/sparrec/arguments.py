@@ -1,0 +1,100 @@
+"""An argument of the wrong shape is refused at the door, before it can be taken for something else."""
+
+import inspect
+import os
+from collections.abc import Callable, Iterable, Mapping
+from functools import wraps
+from numbers import Integral, Real
+from types import NoneType, UnionType
+from typing import Any, ParamSpec, TypeVar, Union, get_args, get_origin
+
+from sparrec.errors import InputError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_WORDS: dict[Any, str] = {
+    bool: "True or False",
+    int: "a whole number",
+    float: "a number",
+    str: "text",
+    os.PathLike: "a path",
+    Mapping: "a dict",
+    Callable: "a function",
+}
+_OURS = {
+    "EventLog": "an event log from sparrec.read(events)",
+    "Recommender": "a model, such as sparrec.load(path) gives",
+    "Comparison": "what sparrec.compare gives",
+    "Simulator": "a sparrec.Simulator",
+    "Cases": "ready Cases",
+    "Split": "a ready Split",
+}
+
+
+def checked(function: Callable[P, T]) -> Callable[P, T]:
+    """Holds each argument to its annotation. Tables and collections are left to the code that reads them."""
+    parameters = inspect.signature(function).parameters
+    shapes = {name: kinds for name, parameter in parameters.items() if (kinds := _kinds(parameter.annotation))}
+
+    def fitted(name: str, value: Any) -> Any:
+        if value is None and parameters[name].default is not inspect.Parameter.empty:
+            return parameters[name].default
+        if name not in shapes or any(_fits(value, kind) for kind in shapes[name]):
+            return value
+        if int in shapes[name] and _fits(value, float) and float(value).is_integer():
+            return int(value)
+        wanted = " or ".join(_WORDS.get(kind) or _OURS[kind.__name__] for kind in shapes[name])
+        raise InputError(f"{name} must be {wanted}. It is {described(value)}.")
+
+    @wraps(function)
+    def checking(*arguments: Any, **options: Any) -> T:
+        given = [fitted(name, value) for name, value in zip(parameters, arguments, strict=False)]
+        named = {name: fitted(name, value) if name in parameters else value for name, value in options.items()}
+        return function(*given, *arguments[len(given) :], **named)
+
+    return checking
+
+
+def several(values: Any, name: str) -> list[Any]:
+    """One value, any flat collection of them, or a table of one column, as a list."""
+    if isinstance(values, str) or not (isinstance(values, Iterable) or hasattr(values, "columns")):
+        values = [values]
+    elif hasattr(values, "collect_schema"):
+        values = _only_column(values.lazy().collect().get_columns(), name)
+    elif hasattr(values, "columns"):
+        values = _only_column([own for _, own in values.items()] if hasattr(values, "iloc") else values.columns, name)
+    elif getattr(values, "ndim", 1) == 0:
+        values = [values.item()]
+    elif isinstance(values, Mapping | bytes):
+        raise InputError(f"{name} must be one value or a list of them. It is {described(values)}.")
+    values = values.tolist() if hasattr(values, "numpy") or hasattr(values, "to_pylist") else list(values)
+    for kind in set(map(type, values)) - {str}:
+        if issubclass(kind, Iterable | os.PathLike | Callable) or kind.__name__ == "Expr":  # type: ignore[arg-type]
+            raise InputError(f"{name} must be one value or a flat list of them. It holds a {kind.__name__}.")
+    return values
+
+
+def described(value: object) -> str:
+    return repr(value)[:80] if isinstance(value, str | Real | None) else f"a {type(value).__name__}"
+
+
+def _only_column(columns: Any, name: str) -> Any:
+    if len(columns) != 1 or isinstance(columns[0], str):
+        raise InputError(f"{name} takes a list of values, and not a whole table. Give one of its columns.")
+    return columns[0]
+
+
+def _kinds(annotation: Any) -> list[type]:
+    """The types that an annotation allows, or none if it allows any that is not checked here."""
+    options = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else [annotation]
+    kinds = [get_origin(option) or option for option in options if option is not NoneType]
+    return kinds if all(kind in _WORDS or getattr(kind, "__name__", "") in _OURS for kind in kinds) else []
+
+
+def _fits(value: Any, kind: Any) -> bool:
+    if kind is bool:
+        return getattr(value, "ndim", 0) == 0 and not isinstance(value, Iterable) and value in (0, 1)
+    if kind in (int, float):
+        return isinstance(value, Integral if kind is int else Real) and not isinstance(value, bool)
+    return isinstance(value, kind)
