@@ -15,6 +15,7 @@ from sparrec.data.shown import Impressions
 from sparrec.errors import InputError, notify
 from sparrec.evaluation.bootstrap import MIN_USERS, interval, resampled_means
 from sparrec.evaluation.field import Model
+from sparrec.nn.defaults import learning
 from sparrec.spelling import option
 
 FEW_SAMPLES, FEW_REACTIONS = 100, 10  # effective ones; with fewer, an interval itself cannot be trusted
@@ -23,6 +24,7 @@ FOLDS, MOST_SLOTS = 5, 100
 
 
 @checked
+@learning()
 def estimate(
     models: Mapping[str, Model], log: EventLog, *, explore: float = 0.0, seen: str = "auto", progress: bool = False
 ) -> pl.DataFrame:

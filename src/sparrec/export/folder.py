@@ -22,6 +22,7 @@ from sparrec.models.abilities import HasVectors
 from sparrec.models.base import SCORES_AT_ONCE, Recommender
 from sparrec.models.registry import MODELS, model_class
 from sparrec.models.sequential.model import Sequential
+from sparrec.nn.defaults import in_float32
 from sparrec.progress import showing
 from sparrec.ranking.lists import EMPTY, Mask
 from sparrec.ranking.top import top_k
@@ -49,6 +50,7 @@ class Exported:
 
 
 @checked
+@in_float32()
 def export_model(
     model: Recommender[Any], folder: str | os.PathLike[str], *, encoder: bool = True, progress: bool = False
 ) -> Exported:

@@ -15,6 +15,7 @@ from sparrec.models.diversity import Limits, Lists
 from sparrec.models.index import Index
 from sparrec.models.knowledge import Knowledge
 from sparrec.models.new_items import Placing
+from sparrec.nn.defaults import in_float32
 from sparrec.progress import showing
 from sparrec.ranking.lists import Mask, Pairs, Ranked
 from sparrec.ranking.search import Search
@@ -58,6 +59,7 @@ class Answering:
         """The first of those that has an ability, such as `HasVectors`, or None."""
         return next((part for part in self.parts if isinstance(part, ability)), None)
 
+    @in_float32()
     def answer(
         self,
         queries: Queries,
@@ -106,6 +108,7 @@ class Answering:
         return self.rank_by_index(self.index.lists, queries, mask, k)
 
     @torch.no_grad()
+    @in_float32()
     def find_audience(
         self, items: np.ndarray, k: int, *, cap: int | None = None, seen: str = "auto", progress: bool = False
     ) -> tuple[Ranked, np.ndarray]:
@@ -116,6 +119,7 @@ class Answering:
         check_rows(len(items) * k, "items")
         return audiences(self.knowledge, finder.audience_scorer(), items, blank, k, cap, seen, progress), blank
 
+    @in_float32()
     def _with(self, knowledge: Knowledge) -> Self:
         model = copy.copy(self)
         model._knowledge = knowledge
@@ -124,6 +128,7 @@ class Answering:
             model.index = self.index and self.index.following(model)
         return model
 
+    @in_float32()
     def _indexed(self, recall: float, progress: bool) -> Self:
         model = copy.copy(self)
         model.index = Index.build(self, recall, progress) if self.ranks_by_vectors else None

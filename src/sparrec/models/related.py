@@ -16,6 +16,7 @@ from sparrec.models.answering import SCORES_AT_ONCE, Answering, check_rows
 from sparrec.models.diversity import Limits, Lists
 from sparrec.models.filters import Within
 from sparrec.models.knowledge import Knowledge
+from sparrec.nn.defaults import in_float32
 from sparrec.progress import showing
 from sparrec.ranking.lists import Mask, Pairs, Ranked
 from sparrec.ranking.search import Search
@@ -68,6 +69,7 @@ class Company:
 _RELATIONS: WeakKeyDictionary[Answering, tuple[Knowledge, dict[str, Relation | None]]] = WeakKeyDictionary()
 
 
+@in_float32()
 def related(
     model: Answering,
     kind: Kind,

@@ -26,6 +26,7 @@ from sparrec.models.lsic.timeline import KINDS, Timeline
 from sparrec.models.new_items import Placing
 from sparrec.models.trained import OneNetwork
 from sparrec.models.warm import aligned
+from sparrec.nn.defaults import in_float32
 from sparrec.nn.item_features import item_features
 from sparrec.nn.long_short import LongShort
 from sparrec.nn.tower import ItemFeatures
@@ -44,6 +45,7 @@ class LongShortModel(OneNetwork[LongShortSettingsT], VectorAudience):
     keys: Keys
     moment: int
 
+    @in_float32()
     def as_of(self, time: date | str | float) -> Self:
         """A copy that answers with the trends and the stored histories of that time. It shares the weights."""
         log = self.log

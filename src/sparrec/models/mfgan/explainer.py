@@ -14,6 +14,7 @@ from sparrec.models.mfgan.factors import ITEM_ID, Factors
 from sparrec.models.mfgan.reasons import NONE, Reasons
 from sparrec.models.mfgan.settings import MFGANSettings
 from sparrec.models.sequential.batches import windows_between
+from sparrec.nn.defaults import in_float32
 from sparrec.nn.discriminators import AGAINST_GENERATOR, AGAINST_POPULAR, Discriminators
 from sparrec.progress import showing
 from sparrec.ranking.lists import EMPTY
@@ -79,6 +80,7 @@ class Explainer:
         leads = np.where(scores >= STANDS_OUT, scores - ID_LEAD * np.equal(list(self.factors), ITEM_ID), 0)
         return np.where(leads.any(axis=1), leads.argmax(axis=1), NONE)
 
+    @in_float32()
     def scores(self, before: Queries, items: np.ndarray, progress: bool = False) -> np.ndarray:
         """Queries × factors, for each item coming after its query's history. With no history, that is one half.
 
