@@ -14,6 +14,8 @@ from sparrec.models.lird.agent import Agent
 from sparrec.models.registry import MODELS, model_class
 
 SMALL = {"dim": 16, "layers": 1, "max_length": 10, "dropout": 0.1, "batch_size": 128, "learning_rate": 0.01}
+# At the others' rate an agent's values swing, and its return over a few simulated visits may then pick the first epoch.
+STEADY = {"learning_rate": 0.003, "discount": 0.5, "epochs": 14, "early_stopping": False}
 ITEMS = 30  # the last is listed, but has no events
 EVERYTHING = 99  # the user who has met all the others
 CATALOG = pl.DataFrame({"item_id": range(ITEMS), "colour": ["red"] * 3 + ["blue", "green", "grey"] * 9})
@@ -70,14 +72,16 @@ def test_is_public_under_its_class_name(name):
     assert getattr(sparrec, kind.__name__) is kind
 
 
-def test_finds_a_planted_pattern_of_its_own_kind(name):
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2, 3))])
+def test_finds_a_planted_pattern_of_its_own_kind(name, seed):
     kind = model_class(name).finds
     events, following = planted(kind)
-    model = fit(name, sparrec.read(events, CATALOGS.get(kind)), epochs=30 if kind == "attributes" else 8)
+    model = small(name, epochs=30 if kind == "attributes" else 8)
+    if isinstance(model, Agent):
+        model = type(model)(**model.requested.model_dump() | STEADY)
+    model.fit(sparrec.read(events, CATALOGS.get(kind)), seed, device="cpu", precision="fp32", progress=False)
     best = model.recommend(k=1, seen="hide" if kind in ("taste", "attributes") else "keep")
-    # An agent learns for its return in a simulator, and by seed gets half to all of these right. Guessing gets 4%.
-    share = 1 / 3 if issubclass(model_class(name), Agent) else 0.9
-    assert len(best.join(following, on=["user_id", "item_id"])) >= share * len(following)
+    assert len(best.join(following, on=["user_id", "item_id"])) >= 0.9 * len(following)
 
 
 def test_one_seed_gives_one_result(name, model, events):

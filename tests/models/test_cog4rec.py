@@ -32,11 +32,19 @@ def test_the_critic_ranks_the_path_to_a_purchase_above_the_likeliest_click(bough
     assert after_the_door(partner=True) == ["tool", "toy"]
 
 
-def test_the_critic_alone_teaches_the_actor():
-    rates = {"learning_rate": 0.001, "critic_learning_rate": 0.01}
-    (phase,) = fit(planted("sequence")[0], epochs=30, likelihood_weight=0, dim=32, **rates).record
-    # How far it gets varies with the processor. Blind guesses among the 37 or so unseen items give log 37.
-    assert phase.epochs[-1]["likelihood"] < np.log(37) - 0.1
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 8))])
+def test_the_critic_alone_teaches_the_actor(seed):
+    """Each of eight items leads to one other, and a guess among the five unseen ones is right one time in five.
+
+    The actor's gradient is in proportion to its own chances, so an item that it rules out too early never comes back.
+    It must therefore learn far more slowly than the critic.
+    """
+    walks = (np.random.default_rng(0).integers(8, size=(600, 1)) + 3 * np.arange(4)) % 8
+    log = sparrec.read(pl.DataFrame({"user_id": np.repeat(np.arange(600), 3), "item_id": walks[:, :-1].ravel()}))
+    rates = {"learning_rate": 0.0002, "critic_learning_rate": 0.01}
+    model = sparrec.COG4Rec(**SMALL | rates | {"epochs": 80, "dim": 32}, likelihood_weight=0, neighbours=0)
+    best = model.fit(log, seed, device="cpu", precision="fp32", progress=False).recommend(range(600), k=1)
+    assert (best["item_id"].to_numpy() == walks[:, -1]).mean() > 0.9
 
 
 def test_the_paper_preset_finds_a_planted_pattern():
