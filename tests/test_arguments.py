@@ -95,8 +95,8 @@ def test_every_public_argument_refuses_what_it_cannot_be(model, tmp_path):
             "columns={'user_id': 'Ein Kunde'}",
             '--column "user_id=Ein Kunde"',
         ),
-        ({"visit_gap": -1}, ["--visit-gap", "-1"], "visit_gap must", "--visit-gap must"),
-        ({"encoding": "klingon"}, ["--encoding", "klingon"], "Unknown encoding", "Unknown --encoding"),
+        ({"visit_gap": -1}, ["--visit-gap", "-1"], "`visit_gap` must", "--visit-gap must"),
+        ({"encoding": "klingon"}, ["--encoding", "klingon"], "Unknown `encoding`", "Unknown --encoding"),
     ],
 )
 def test_a_message_names_the_argument_in_python_and_the_flag_in_a_shell(

@@ -47,7 +47,7 @@ def test_triples_are_read_however_they_were_saved(triples, tmp_path):
     [
         ({"triples": "x,by,ann\ny,by,ann\n"}, "add a first line"),
         ({"triples": "head,relation,tail\n"}, "no complete row"),
-        ({"links": None}, "Link them with --links"),
+        ({"links": None}, "Link them with links="),
         ({"links": "item_id,entity_id\na,x\na,y\n"}, "links the item 'a' to several"),
         ({"links": "item_id,entity_id\na,q\n"}, "same ids"),
     ],

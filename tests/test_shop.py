@@ -77,8 +77,8 @@ def test_preferences_obey_filters_and_limits(ease):
         ({"preferences": {"year": 1995}, "users": [0]}, "Leave out the users"),
         ({"at_most": {"brnad": 1}}, "Did you mean 'brand'"),
         ({"at_most": {"brand": 0}}, "1 or more"),
-        ({"at_most": 2}, "maps item columns to counts"),
-        ({"where": "brand=Dune"}, "maps item columns to values"),
+        ({"at_most": 2}, "at_most must be a dict, as in"),
+        ({"where": "brand=Dune"}, "where must be a dict, as in"),
     ],
 )
 def test_mistakes_are_named(ease, request_, message):

@@ -22,6 +22,8 @@ _WORDS: dict[Any, str] = {
     Mapping: "a dict",
     Callable: "a function",
 }
+_NO_VALUES: Any = (Iterable, os.PathLike, Callable)  # nor is an expression of Polars
+_EXAMPLES = {"where": {"brand": "Acme"}, "at_most": {"brand": 2}, "preferences": {"genres": ["Comedy", "War"]}}
 _OURS = {
     "EventLog": "an event log from sparrec.read(events)",
     "Recommender": "a model, such as sparrec.load(path) gives",
@@ -45,6 +47,7 @@ def checked(function: Callable[P, T]) -> Callable[P, T]:
         if int in shapes[name] and _fits(value, float) and float(value).is_integer():
             return int(value)
         wanted = " or ".join(_WORDS.get(kind) or _OURS[kind.__name__] for kind in shapes[name])
+        wanted += f", as in {_EXAMPLES[name]}" if name in _EXAMPLES else ""
         raise InputError(f"{name} must be {wanted}. It is {described(value)}.")
 
     @wraps(function)
@@ -58,19 +61,21 @@ def checked(function: Callable[P, T]) -> Callable[P, T]:
 
 def several(values: Any, name: str) -> list[Any]:
     """One value, any flat collection of them, or a table of one column, as a list."""
-    if isinstance(values, str) or not (isinstance(values, Iterable) or hasattr(values, "columns")):
-        values = [values]
-    elif hasattr(values, "collect_schema"):
+    if hasattr(values, "collect_schema"):
         values = _only_column(values.lazy().collect().get_columns(), name)
     elif hasattr(values, "columns"):
         values = _only_column([own for _, own in values.items()] if hasattr(values, "iloc") else values.columns, name)
-    elif getattr(values, "ndim", 1) == 0:
-        values = [values.item()]
+    elif getattr(values, "ndim", 1) == 0 and isinstance(values, Iterable):
+        values = [values.item()]  # type: ignore[attr-defined]
+    elif isinstance(values, str) or not isinstance(values, Iterable):
+        values = [values]
     elif isinstance(values, Mapping | bytes):
         raise InputError(f"{name} must be one value or a list of them. It is {described(values)}.")
-    values = values.tolist() if hasattr(values, "numpy") or hasattr(values, "to_pylist") else list(values)
-    for kind in set(map(type, values)) - {str}:
-        if issubclass(kind, Iterable | os.PathLike | Callable) or kind.__name__ == "Expr":  # type: ignore[arg-type]
+    if hasattr(values, "to_pylist"):
+        values = values.to_pylist()
+    values = values.tolist() if hasattr(values, "numpy") else list(values)  # or each would be a tensor of its own
+    for kind in set(map(type, values)):
+        if not issubclass(kind, str) and (issubclass(kind, _NO_VALUES) or kind.__name__ == "Expr"):
             raise InputError(f"{name} must be one value or a flat list of them. It holds a {kind.__name__}.")
     return values
 

@@ -34,7 +34,7 @@ def either(*, python: str, command: str) -> str:
 def option(name: str, value: object = None) -> str:
     """An argument, with a value if there is one: `columns={'user_id': 'Kunde'}`, or `--column user_id=Kunde`."""
     if not _command_line:
-        return name if value is None else f"{name}={value!r}"
+        return f"`{name}`" if value is None else f"{name}={value!r}"
     flag = FLAGS.get(name, f"--{name.replace('_', '-')}")
     if value is None or value is True:
         return flag

@@ -56,7 +56,7 @@ def test_an_unknown_item_is_a_counted_miss():
 
 def test_the_training_file_alone_is_refused_with_a_remedy():
     history = {"anna": "a@1 b@2 a@3"}
-    with pytest.raises(sparrec.InputError, match=r"Left out 3 of 3 events.*--split"):
+    with pytest.raises(sparrec.InputError, match=r"Left out 3 of 3 events.*split='time'"):
         asked(history, history)
 
 

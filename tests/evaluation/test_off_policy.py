@@ -79,7 +79,7 @@ def test_a_click_in_a_row_of_its_own_counts_for_its_showing(place):
     [
         (five(propensity=[0.0, 0.5, 0.5, 0.5, 0.5]), "propensity of 0"),
         (five(propensity=1.5), "not a probability"),
-        (five(user_id=1).drop("propensity"), "no propensities.*--column propensity=HEADER"),
+        (five(user_id=1).drop("propensity"), "no propensities.*columns={'propensity': 'HEADER'}"),
     ],
 )
 def test_impossible_and_absent_propensities_are_named(events, message):

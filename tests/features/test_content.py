@@ -89,7 +89,7 @@ def test_new_items_are_encoded_alike_and_known_content_is_not_encoded_again(shop
         vectors = encoded_like(new, trained, tmp_path).attributes["picture"].values
     assert (vectors[0] == trained.attributes["picture"].values[0]).all()
     assert np.isnan(vectors[1]).all()
-    with pytest.warns(sparrec.Notice, match="--images"):
+    with pytest.warns(sparrec.Notice, match="`images`"):
         assert np.isnan(encoded_like(new, trained).attributes["picture"].values).all()
     with pytest.raises(sparrec.InputError, match="trained without pictures"):
         encoded_like(new, new, tmp_path)

@@ -34,7 +34,7 @@ def test_usual_headers_are_recognised_and_reported(user, item):
 
 def test_two_candidates_for_a_role_need_a_choice():
     table = pl.DataFrame({"userId": [1], "CustomerID": [2], "sku": [3]})
-    with pytest.raises(InputError, match=r"'userId' and 'CustomerID'.*--column user_id=userId"):
+    with pytest.raises(InputError, match=r"'userId' and 'CustomerID'.*columns={'user_id': 'userId'}"):
         read(table)
     assert read(table, columns={"user_id": "customerid"}).users.keys == ["2"]
 
@@ -50,10 +50,10 @@ def test_named_columns_are_found_below_a_title(file, told):
         ({"columns": {"user_id": "Kunde"}}, "no column 'Kunde'"),
         ({"columns": {"usr_id": "user_id"}}, "Did you mean 'user_id'"),
         ({"columns": ["user_id"]}, "must be a dict"),
-        ({"values": {"view": "lots"}}, "--value view=lots"),
-        ({"values": {"view": -1}}, "--value view=-1"),
-        ({"visit_gap": -1}, "--visit-gap"),
-        ({"liked": float("nan")}, "--liked"),
+        ({"values": {"view": "lots"}}, "values={'view': 'lots'}"),
+        ({"values": {"view": -1}}, "values={'view': -1}"),
+        ({"visit_gap": -1}, "visit_gap"),
+        ({"liked": float("nan")}, "liked"),
     ],
 )
 def test_a_bad_option_is_named(options, message):
@@ -73,7 +73,7 @@ def test_synonyms_have_their_values():
 
 def test_unknown_events_are_listed_and_can_be_valued_staged_or_ignored():
     table = events(event=["view", "wish", "1", "share"])
-    with pytest.raises(InputError, match=r"row 2.*'wish', '1', 'share'.*--value wish=2.*--ignore-event wish"):
+    with pytest.raises(InputError, match=r"row 2.*'wish', '1', 'share'.*values={'wish': 2}.*ignore_events=.'wish'"):
         read(table)
     log = read(table, values={"Wish": "2", "1": "purchase", "view": 0.5}, ignore_events=["SHARE"])
     assert log.event_types == [

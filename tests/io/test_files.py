@@ -102,13 +102,13 @@ def test_a_table_gives_the_clean_result(table, told):
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
 def test_another_encoding_is_read_only_when_named(encoding, file, told):
     path = file(CLEAN.encode(encoding))
-    with pytest.raises(InputError, match=r"events\.csv, line \d.*--encoding"):
+    with pytest.raises(InputError, match=r"events\.csv, line \d.*encoding="):
         read(path)
     assert_clean(read(path, encoding=encoding), told)
 
 
 def test_an_unknown_encoding_is_named(file):
-    with pytest.raises(InputError, match="--encoding 'klingon'"):
+    with pytest.raises(InputError, match="`encoding` 'klingon'"):
         read(file(CLEAN), encoding="klingon")
 
 
@@ -123,11 +123,11 @@ BAD = {
     "blank": ("\n \n", "is empty"),
     "separators": (",,\n,,\n", "is empty"),
     "header": (HEADER, "header but no events"),
-    "no item column": ("user_id,thing\na,b\n", "no item_id column.*'thing'.*--column item_id="),
-    "no user column": ("session_id,item_id\na,b\n", "--column user_id=session_id"),
+    "no item column": ("user_id,thing\na,b\n", "no item_id column.*'thing'.*columns={'item_id':"),
+    "no user column": ("session_id,item_id\na,b\n", "columns={'user_id': 'session_id'}"),
     "no header": ("1,2\n3,4\n", "header is missing"),
     "no users": ("user_id,item_id\n,1\n", "no user: 1"),
-    "junk": (bytes(range(256)), "--encoding"),
+    "junk": (bytes(range(256)), "encoding="),
     "cut gzip": (gzip.compress(CLEAN.encode())[:-20], "cut short"),
     "cut parquet": (parquet()[:-20], "cut short"),
     "cut workbook": (workbook()[:-200], "Excel"),

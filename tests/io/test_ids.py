@@ -66,7 +66,7 @@ def test_ids_that_an_export_may_have_changed_are_noted(file):
     notes = " ".join(read(file("user,item\nanna,17.0\nAnna,18.0\n")).report.notes)
     assert "'anna' and 'Anna'" in notes
     assert "'17.0'" in notes
-    assert "--encoding" in read(file("user,item\nbjörn,1\n"), encoding="cp1252").report.notes[-1]
+    assert "`encoding`" in read(file("user,item\nbjörn,1\n"), encoding="cp1252").report.notes[-1]
 
 
 @pytest.mark.parametrize(

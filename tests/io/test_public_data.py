@@ -44,9 +44,9 @@ def test_a_real_export_reports_its_anonymous_lines_and_returns():
 def test_messages_lead_to_the_options_that_read_tmall():
     path, options = Path(FOLDER, "tmall/t_alibaba_data.csv.gz"), {}
     for message, remedy in [
-        ("'brand_id'.*--column item_id=", {"columns": {"item_id": "brand_id"}}),
-        ("--time-format %m-%d", {"time_format": "%m-%d"}),
-        ("--value 0=click", {"values": {"0": "click", "1": "purchase", "2": 2, "3": "cart"}}),
+        ("'brand_id'.*columns={'item_id':", {"columns": {"item_id": "brand_id"}}),
+        ("time_format='%m-%d'", {"time_format": "%m-%d"}),
+        ("values={'0': 'click'}", {"values": {"0": "click", "1": "purchase", "2": 2, "3": "cart"}}),
     ]:
         with pytest.raises(InputError, match=message):
             read(path, **options)

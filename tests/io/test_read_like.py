@@ -34,7 +34,7 @@ def test_new_items_and_types_come_after_the_known_ones(shop):
 
 def test_an_unknown_event_is_refused_unless_an_override_values_it(shop):
     history = [{"item_id": 1, "event": "gift"}]
-    with pytest.raises(InputError, match="--value gift="):
+    with pytest.raises(InputError, match=r"values={'gift':"):
         read_like(history, shop)
     assert read_like(history, shop, values={"gift": 9}, liked=None).values.tolist() == [9]
     with pytest.raises(InputError, match="Did you mean 'values'"):

@@ -73,7 +73,7 @@ def test_a_stream_that_breaks_leaves_the_earlier_file(tmp_path):
 def test_training_that_cannot_fit_names_its_setting(monkeypatch, name, settings, named):
     log = sparrec.read(EVENTS, items=pl.DataFrame({"item_id": range(60_000)}))
     monkeypatch.setenv("SPARREC_MEMORY_GB", "0.1")
-    with pytest.raises(InputError, match=f"needs at least .* Lower {named}, with --set"):
+    with pytest.raises(InputError, match=f"needs at least .* Lower {named}\\. "):
         model_class(name)(**settings).fit(log, device="cpu")
 
 

@@ -73,7 +73,7 @@ def test_one_date_settles_the_order_of_day_and_month(times):
 
 
 def test_dates_that_fit_both_orders_need_a_format():
-    with pytest.raises(InputError, match=r"'timestamp'.*--time-format %d/%m/%Y or --time-format %m/%d/%Y"):
+    with pytest.raises(InputError, match=r"'timestamp'.*time_format='%d/%m/%Y' or time_format='%m/%d/%Y'"):
         moments(["03/04/2024", "05/04/2024"])
     assert moments(["03/04/2024", "05/04/2024 10:00"], time_format="%m/%d/%Y") == [
         "2024-03-04 00:00:00",
@@ -82,7 +82,7 @@ def test_dates_that_fit_both_orders_need_a_format():
 
 
 def test_a_format_may_lack_the_year():
-    with pytest.raises(InputError, match="--time-format %m-%d"):
+    with pytest.raises(InputError, match="time_format='%m-%d'"):
         moments(["6-4", "2-29"])
     assert moments(["6-4", "2-29"], time_format="%m-%d") == ["2000-06-04 00:00:00", "2000-02-29 00:00:00"]
 
@@ -106,7 +106,7 @@ def test_small_numbers_are_seconds_unless_a_unit_is_named():
     ],
 )
 def test_a_bad_time_is_named(times, options, place):
-    with pytest.raises(InputError, match=f"{place}.*--time-format"):
+    with pytest.raises(InputError, match=f"{place}.*time_format"):
         read(events(times), **options)
 
 
@@ -124,6 +124,6 @@ def test_dates_are_read_rightly_or_refused(times, format):
     try:
         understood = moments([time.strftime(format) for time in times])
     except InputError as error:
-        assert "Choose with --time-format" in str(error)
+        assert "Choose with time_format" in str(error)
     else:
         assert understood == [time.strftime("%Y-%m-%d %H:%M:00") for time in times]

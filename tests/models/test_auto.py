@@ -114,7 +114,7 @@ def test_a_small_log_gets_a_model_and_a_warning():
         assert len(sparrec.Auto().fit(sparrec.read(planted("taste")[0][:80]), **FAST).recommend([0])) == 10
 
 
-@pytest.mark.parametrize(("names", "message"), [("sasrek", "Did you mean 'sasrec'"), ("lara", "--model lara")])
+@pytest.mark.parametrize(("names", "message"), [("sasrek", "Did you mean 'sasrec'"), ("lara", "cannot judge lara")])
 def test_an_unfit_candidate_is_named(names, message):
     with pytest.raises(sparrec.InputError, match=message):
         sparrec.Auto(models=names).fit(sparrec.read(planted("taste")[0]), **FAST)

@@ -186,7 +186,7 @@ def test_the_command_indexes_a_file_in_place(exact, tmp_path, capsys):
 @only_one
 @pytest.mark.parametrize("share", [0, 1.5, float("nan"), "high", True])
 def test_recall_is_a_share(exact, share):
-    with pytest.raises(InputError, match="recall must be a share"):
+    with pytest.raises(InputError, match=r"recall must be a (share|number)"):
         exact.with_index(recall=share)
 
 

@@ -29,7 +29,7 @@ def test_a_log_with_skips_needs_no_assumption():
 
 
 def test_a_log_without_a_positive_event_is_refused():
-    with pytest.raises(sparrec.InputError, match=r"no click, purchase or liked rating.*--value"):
+    with pytest.raises(sparrec.InputError, match=r"no click, purchase or liked rating.*values="):
         fitted(sparrec.read(lists_of(anna="a1- b2-")))
 
 

@@ -170,7 +170,7 @@ def test_sqlite_is_durable_and_gives_up_on_a_held_lock(tmp_path):
 
 @pytest.mark.parametrize(
     ("url", "message"),
-    [("events.db", "not a database URL"), ("sqlite://", "needs a file"), ("mysql://u:secret@/d", "--query")],
+    [("events.db", "not a database URL"), ("sqlite://", "needs a file"), ("mysql://u:secret@/d", "query=")],
 )
 def test_a_url_that_cannot_be_a_store(url, message):
     with pytest.raises(InputError, match=message) as caught:

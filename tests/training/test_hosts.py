@@ -68,7 +68,8 @@ class Unfit(TorchDispatchMode):
         result, name = operator(*args, **kwargs or {}), operator.name().partition("::")[2]
         self.calls += 1
         if operator.namespace == "aten" and name in operator_table() and not any(part in name for part in CPU_ROUTES):
-            if not runs_on_mps(name, any(getattr(one, "is_sparse", False) for one in tree_leaves((args, result)))):
+            sparse = "sparse_coo" in name or any(getattr(one, "is_sparse", False) for one in tree_leaves(args))
+            if not runs_on_mps(name, sparse):
                 self.found.add(name)
             if any(getattr(one, "dtype", None) == torch.float64 for one in tree_leaves(result)):
                 self.found.add(f"{name} in float64")

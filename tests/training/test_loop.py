@@ -124,7 +124,7 @@ def test_the_running_average_worked_out_by_hand():
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
 def test_a_device_that_is_not_there_is_named():
-    with pytest.raises(InputError, match=r"no cuda device.*--device cpu"):
+    with pytest.raises(InputError, match=r"no cuda device.*device='cpu'"):
         choose_device("cuda")
 
 

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from sparrec.errors import InputError
-from sparrec.spelling import option, setting
+from sparrec.spelling import either, option
 
 VARIABLE = "SPARREC_MEMORY_GB"
 EVENT_BYTES = 8  # that any fitting keeps in memory, beside the arrays on disk
@@ -35,7 +35,7 @@ def _detected() -> float:
 
 def require_room_for(name: str, events: int, needs: Mapping[str, float]) -> None:
     """For fitting a model. `needs` are the least bytes that each setting, such as `dim=64`, costs."""
-    remedies = {f"Lower {need}, with {setting(need.partition('=')[0])}.": size for need, size in needs.items()}
+    remedies = {f"Lower {need}{either(python='', command=', with --set')}.": size for need, size in needs.items()}
     remedies[f"Name fewer files, or leave some events out with {option('ignore_events')}."] = events * EVENT_BYTES
     require_memory(
         sum(remedies.values()), f"Training {name} on {events:,} events", max(remedies, key=remedies.__getitem__)

@@ -14,7 +14,6 @@ from sparrec.spelling import option
 
 PATIENCE = 60.0  # seconds of silence from the server
 _CHUNK = 1 << 18
-_REMEDY = f"Nothing was kept. Try again, or fetch it yourself and give it to {option('source')}."
 
 
 def fetch(download: Download, mirror: str | None, folder: Path, advance: Advance) -> File:
@@ -30,7 +29,7 @@ def fetch(download: Download, mirror: str | None, folder: Path, advance: Advance
     if download.md5 not in (None, digest.hexdigest()):
         raise InputError(
             f"The download of {url} fails its checksum: its MD5 is {digest.hexdigest()}, "
-            f"and the publisher's is {download.md5}. {_REMEDY}"
+            f"and the publisher's is {download.md5}. {_remedy()}"
         )
     return file
 
@@ -44,8 +43,12 @@ def _chunks(url: str) -> Iterator[tuple[bytes, int | None]]:
                 received += len(chunk)
                 yield chunk, length
     except IncompleteRead:
-        raise InputError(f"The download of {url} was cut short. {_REMEDY}") from None
+        raise InputError(f"The download of {url} was cut short. {_remedy()}") from None
     except (OSError, HTTPException, ValueError) as error:
-        raise InputError(f"Cannot download {url} ({getattr(error, 'reason', error)}). {_REMEDY}") from None
+        raise InputError(f"Cannot download {url} ({getattr(error, 'reason', error)}). {_remedy()}") from None
     if length is not None and received < length:  # urllib takes that for the end
-        raise InputError(f"The download of {url} was cut short at {received:,} of {length:,} bytes. {_REMEDY}")
+        raise InputError(f"The download of {url} was cut short at {received:,} of {length:,} bytes. {_remedy()}")
+
+
+def _remedy() -> str:
+    return f"Nothing was kept. Try again, or fetch it yourself and give it to {option('source')}."

@@ -15,8 +15,8 @@ from sparrec.data.shown import Impressions
 from sparrec.errors import InputError, notify
 from sparrec.evaluation.bootstrap import MIN_USERS, interval, resampled_means
 from sparrec.evaluation.field import Model
-from sparrec.nn.defaults import learning
 from sparrec.spelling import option
+from sparrec.torch_defaults import learning
 
 FEW_SAMPLES, FEW_REACTIONS = 100, 10  # effective ones; with fewer, an interval itself cannot be trusted
 WEIGHT_RANGE = (0.5, 2.0)  # the mean weight is 1 if the log has tried all that the policy does

@@ -16,11 +16,11 @@ from sparrec.evaluation.field import Model
 from sparrec.models.lird.model import LIRD
 from sparrec.models.lird.replay import Transitions
 from sparrec.models.made_up import made_up
-from sparrec.nn.defaults import learning
 from sparrec.progress import showing
 from sparrec.ranking.lists import Pairs
 from sparrec.simulation.simulator import Simulator
 from sparrec.simulation.visits import Policy, Step, Visits, World, at_random
+from sparrec.torch_defaults import learning
 
 MOST_VISITS, MOST_ADAPTING, MOST_LISTS = 100_000, 500, 200
 RANDOM = "random"

@@ -22,11 +22,11 @@ from sparrec.models.abilities import HasVectors
 from sparrec.models.base import SCORES_AT_ONCE, Recommender
 from sparrec.models.registry import MODELS, model_class
 from sparrec.models.sequential.model import Sequential
-from sparrec.nn.defaults import in_float32
 from sparrec.progress import showing
 from sparrec.ranking.lists import EMPTY, Mask
 from sparrec.ranking.top import top_k
 from sparrec.spelling import either
+from sparrec.torch_defaults import in_float32
 
 ITEMS, USERS, ENCODER, ABOUT = "items.parquet", "users.parquet", "encoder.onnx", "export.json"
 FILES = (ITEMS, USERS, ENCODER, f"{ENCODER}.data", ABOUT)  # weights above 2 GB lie beside their graph

@@ -12,8 +12,8 @@ from sparrec.data import EventLog, Vectors
 from sparrec.features.columns import check_free, with_column
 from sparrec.io.graph import read_graph
 from sparrec.io.tables import Source
-from sparrec.nn.defaults import learning
 from sparrec.progress import showing
+from sparrec.torch_defaults import learning
 
 DIM = 32
 BATCH, RIVALS = 2048, 256  # triples in a step; entities that their heads and tails are told apart from

@@ -110,7 +110,7 @@ def _read_counts(table: Table, header: str, text: pl.Series, given: str | None, 
         found = sorted((name for name in UNITS if recent[name].any()), key=lambda name: -recent[name].sum())
         if len(found) > 1:
             problem = f"looks like {found[1]}, while other times are in {found[0]}. Use one unit, or name it: "
-            raise table.error(header, recent[found[1]], f"{problem}{option('time_format')} {found[0]}.")
+            raise table.error(header, recent[found[1]], f"{problem}{option('time_format', found[0])}.")
         unit = found[0] if found else earlier if earlier in (*UNITS, EXCEL) else _unusual_unit(sizes)
         if not found:
             meaning = "Excel's day numbers" if unit == EXCEL else unit

@@ -15,11 +15,11 @@ from sparrec.models.diversity import Limits, Lists
 from sparrec.models.index import Index
 from sparrec.models.knowledge import Knowledge
 from sparrec.models.new_items import Placing
-from sparrec.nn.defaults import in_float32
 from sparrec.progress import showing
 from sparrec.ranking.lists import Mask, Pairs, Ranked
 from sparrec.ranking.search import Search
 from sparrec.ranking.top import FixedRanking, top_k
+from sparrec.torch_defaults import in_float32
 
 SCORES_AT_ONCE = 2**22
 QUERIES_AT_ONCE = 2**13

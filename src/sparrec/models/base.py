@@ -25,11 +25,11 @@ from sparrec.models.doors import Doors
 from sparrec.models.index import Index
 from sparrec.models.knowledge import Knowledge
 from sparrec.models.warm import carried
-from sparrec.nn.defaults import learning
 from sparrec.ranking.lists import Pairs
 from sparrec.ranking.metrics import Hits, ndcg
 from sparrec.settings import Settings
 from sparrec.spelling import option
+from sparrec.torch_defaults import learning
 from sparrec.training.devices import choose_device
 from sparrec.training.run import PhaseRecord, Run
 from sparrec.training.team import ALONE, launched, team_at

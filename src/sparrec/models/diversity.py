@@ -9,7 +9,6 @@ import numpy as np
 
 from sparrec.data import Catalog
 from sparrec.data.ragged import spans
-from sparrec.errors import InputError
 from sparrec.models.filters import Column, check_count
 from sparrec.ranking.lists import EMPTY, Ranked
 
@@ -25,8 +24,6 @@ class Limits:
 
     @classmethod
     def of(cls, catalog: Catalog, at_most: Mapping[str, int] | None) -> Self:
-        if not isinstance(at_most, Mapping | None):
-            raise InputError(f"at_most maps item columns to counts, as in {{'brand': 2}}. It is {at_most!r}.")
         for name, most in (at_most or {}).items():
             check_count(f"The most items for one {name}", most)
         return cls([(Column.named(catalog, name), most) for name, most in (at_most or {}).items()])

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from numbers import Real
 from typing import Self
 
 import numpy as np
@@ -207,7 +206,7 @@ class Doors(Answering):
 
         The search goes as deep as it must to find `recall` of the exact top 10, on a sample of users and of items.
         """
-        if isinstance(recall, bool) or not isinstance(recall, Real) or not 0 < float(recall) <= 1:
+        if not 0 < recall <= 1:
             raise InputError(f"recall must be a share above 0 and up to 1, such as {RECALL}. It is {recall!r}.")
         self.knowledge  # noqa: B018 (an untrained model says so)
         if not any(part.ranks_by_vectors for part in self.parts):

@@ -23,8 +23,6 @@ def check_count(name: str, count: object) -> None:
 
 def allowed_items(catalog: Catalog, where: Mapping[str, object], block: object) -> np.ndarray:
     """An item must match a value of each column in `where`, and not be in `block`. Never change the result."""
-    if not isinstance(where, Mapping):
-        raise InputError(f"where maps item columns to values, as in {{'brand': 'Acme'}}. It is {where!r}.")
     blocked = several(block, "block")
     if not where and not blocked:
         if catalog not in _EVERYTHING:

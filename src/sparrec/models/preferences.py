@@ -49,7 +49,7 @@ def preferred(
 
 
 def _matches(catalog: Catalog, preferences: Mapping[str, object]) -> np.ndarray:
-    if not isinstance(preferences, Mapping) or not any(several(own, "A preference") for own in preferences.values()):
+    if not any(several(own, "A preference") for own in preferences.values()):
         raise InputError("Preferences map item columns to values, as in {'genres': ['Comedy', 'War']}. Give one.")
     if not catalog.attributes:
         raise InputError(

@@ -62,7 +62,7 @@ def load(path: str | os.PathLike[str]) -> "Recommender[Any]":
     """Opens a saved model, on the CPU. Nothing in the file is ever run."""
     from sparrec.io.archive import read_archive
     from sparrec.models.declared import WeightsWithin, check_answers
-    from sparrec.nn.defaults import in_float32
+    from sparrec.torch_defaults import in_float32
 
     tree = read_archive(path, "model")
     try:

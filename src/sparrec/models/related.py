@@ -16,11 +16,11 @@ from sparrec.models.answering import SCORES_AT_ONCE, Answering, check_rows
 from sparrec.models.diversity import Limits, Lists
 from sparrec.models.filters import Within
 from sparrec.models.knowledge import Knowledge
-from sparrec.nn.defaults import in_float32
 from sparrec.progress import showing
 from sparrec.ranking.lists import Mask, Pairs, Ranked
 from sparrec.ranking.search import Search
 from sparrec.ranking.top import top_k
+from sparrec.torch_defaults import in_float32
 
 Kind = Literal["similar", "together"]
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from sparrec.errors import InputError
 from sparrec.progress import Advance
-from sparrec.ranking.lists import EMPTY, Mask, Pairs, Ranked
+from sparrec.ranking.lists import EMPTY, Mask, Met, Pairs, Ranked
 
 SCORES_AT_ONCE, ITEMS_AT_ONCE = 2**22, 256
 MOST_ROUNDS = 256  # of scoring everybody, under a cap
@@ -106,7 +106,7 @@ def _with_granted(hidden: Pairs | None, ranked: Ranked) -> Pairs:
     return Pairs(rows[order], people[order])
 
 
-def _within(pairs: Pairs, users: slice) -> Pairs:
+def _within(pairs: Met, users: slice) -> Pairs:
     inside = (pairs.items >= users.start) & (pairs.items < users.stop)
     return Pairs(pairs.rows[inside], pairs.items[inside] - users.start)
 

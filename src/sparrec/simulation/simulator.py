@@ -14,7 +14,6 @@ from sparrec.data import EventLog
 from sparrec.data.log import REPEATS_MATTER_FROM
 from sparrec.data.shown import Impressions, Shown
 from sparrec.errors import InputError, notify, unknown
-from sparrec.nn.defaults import learning
 from sparrec.nn.item_features import item_features
 from sparrec.simulation.click_vectors import click_vectors
 from sparrec.simulation.fidelity import Fidelity
@@ -22,6 +21,7 @@ from sparrec.simulation.memory import Groups, Records
 from sparrec.simulation.response import Logged, Response
 from sparrec.simulation.settings import PAPER, SimulatorSettings
 from sparrec.simulation.visits import Responder, World
+from sparrec.torch_defaults import learning
 from sparrec.training.batches import Shuffled
 from sparrec.training.phase import Phase
 from sparrec.training.randomness import own_randomness

@@ -11,8 +11,9 @@ class Impatient(psycopg.Connection[Any]):
 
     def wait(self, gen: Any, *arguments: Any, **options: Any) -> Any:
         began = time.monotonic()
+        options.setdefault("timeout", self.patience)
         try:
-            return super().wait(gen, *arguments, **{"timeout": self.patience} | options)
+            return super().wait(gen, *arguments, **options)
         except Exception:
             if self.patience is None or time.monotonic() - began < self.patience:
                 raise

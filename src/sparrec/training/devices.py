@@ -7,9 +7,9 @@ from functools import cache
 import torch
 
 from sparrec.errors import InputError, notify, unknown
-from sparrec.nn.defaults import learning
 from sparrec.nn.softmax_loss import softmax_loss
 from sparrec.spelling import option
+from sparrec.torch_defaults import learning
 
 _PRESENT: dict[str, Callable[[], bool]] = {
     "cuda": torch.cuda.is_available,
@@ -54,9 +54,9 @@ def take_a_step(device: str) -> None:
     def loss() -> torch.Tensor:
         return softmax_loss(torch.nn.functional.embedding(items, table), table, items.roll(1), omitted=9 * items)
 
-    (before := loss()).backward()
+    (gradient,) = torch.autograd.grad(before := loss(), table)
     with torch.no_grad():
-        table -= 0.1 * table.grad
+        table -= 0.1 * gradient
         if not loss() < before:
             raise ArithmeticError("it did not lower the loss")
 

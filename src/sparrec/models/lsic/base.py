@@ -26,12 +26,12 @@ from sparrec.models.lsic.timeline import KINDS, Timeline
 from sparrec.models.new_items import Placing
 from sparrec.models.trained import OneNetwork
 from sparrec.models.warm import aligned
-from sparrec.nn.defaults import in_float32
 from sparrec.nn.item_features import item_features
 from sparrec.nn.long_short import LongShort
 from sparrec.nn.tower import ItemFeatures
 from sparrec.ranking.lists import Mask, Ranked
 from sparrec.ranking.top import FixedRanking, top_k
+from sparrec.torch_defaults import in_float32
 from sparrec.training.phase import Batches
 
 LongShortSettingsT = TypeVar("LongShortSettingsT", bound=LongShortSettings)

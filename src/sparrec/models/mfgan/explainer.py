@@ -14,10 +14,10 @@ from sparrec.models.mfgan.factors import ITEM_ID, Factors
 from sparrec.models.mfgan.reasons import NONE, Reasons
 from sparrec.models.mfgan.settings import MFGANSettings
 from sparrec.models.sequential.batches import windows_between
-from sparrec.nn.defaults import in_float32
 from sparrec.nn.discriminators import AGAINST_GENERATOR, AGAINST_POPULAR, Discriminators
 from sparrec.progress import showing
 from sparrec.ranking.lists import EMPTY
+from sparrec.torch_defaults import in_float32
 
 STANDS_OUT = 0.6
 ID_LEAD = 0.1  # an id implies all of its item's attributes, so it is the reason only where it says clearly more
