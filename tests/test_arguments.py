@@ -27,7 +27,7 @@ COLUMNS = [
     *(pl.Series, pd.Series, pd.Index, pa.array, np.array, torch.tensor, iter),
 ]
 MISSHAPEN = [{900: [5]}, EVENTS, EVENTS.to_pandas(), EVENTS.to_arrow(), [[1, 2]], [(900, 5)], np.ones((2, 2)), b"12"]
-MISSHAPEN += [Path("ids.csv"), pl.col("item_id") > 2, lambda item: item > 2, [{"item_id": 1}]]
+MISSHAPEN += [Path("ids.csv"), pl.col("item_id") > 2, lambda item: item > 2, [{"item_id": 1}], sparrec.read(EVENTS)]
 DOORS = {
     "users": lambda model, ids: model.recommend(ids),
     "block": lambda model, ids: model.recommend(block=ids),
@@ -60,10 +60,22 @@ def test_where_takes_a_boolean_for_a_boolean_column(value, items, dtype):
     assert set(model.recommend([900], seen="keep", where={"sale": value})["item_id"]) == items
 
 
-@pytest.mark.parametrize("where", [{"new": True}, {"kind": None}, {"kind": {"not": "x"}}, []])
+@pytest.mark.parametrize("where", [{"new": True}, {"kind": slice(2)}, {"kind": {"not": "x"}}, "kind=x"])
 def test_a_filter_that_could_only_find_nothing_is_refused(model, where):
     with pytest.raises(sparrec.InputError):
         model.recommend(where=where)
+
+
+def test_a_flat_dict_stands_for_its_keys_and_a_mask_for_nothing(model):
+    assert_frame_equal(model.rerank({3: 0.9, 5: 0.2}, {900: "Ann"}, block={}, where=[]), model.rerank([3, 5], [900]))
+    for wrong in ({900: 5}, ITEMS["sale"], ITEMS["sale"].to_numpy()):
+        with pytest.raises(sparrec.InputError, match="block takes"):
+            model.recommend(block=wrong)
+
+
+def test_none_finds_the_items_without_a_value():
+    model = sparrec.Popular().fit(sparrec.read(EVENTS, ITEMS.with_columns(kind=pl.Series(["x", None, "y", "y", None]))))
+    assert set(model.recommend([900], seen="keep", where={"kind": ["x", None]})["item_id"]) == {1, 2, 5}
 
 
 def test_every_public_argument_refuses_what_it_cannot_be(model, tmp_path):

@@ -22,8 +22,14 @@ _WORDS: dict[Any, str] = {
     Mapping: "a dict",
     Callable: "a function",
 }
-_NO_VALUES: Any = (Iterable, os.PathLike, Callable)  # nor is an expression of Polars
-_EXAMPLES = {"where": {"brand": "Acme"}, "at_most": {"brand": 2}, "preferences": {"genres": ["Comedy", "War"]}}
+_NO_VALUES: Any = (Iterable, os.PathLike, Callable, slice)
+_NO_VALUES_BY_NAME = ("Expr", "EventLog", "Ids", "Catalog")
+_EXAMPLES = {
+    "model": "cog4rec",
+    "where": {"brand": "Acme"},
+    "at_most": {"brand": 2},
+    "preferences": {"genres": ["Comedy", "War"]},
+}
 _OURS = {
     "EventLog": "an event log from sparrec.read(events)",
     "Recommender": "a model, such as sparrec.load(path) gives",
@@ -40,14 +46,19 @@ def checked(function: Callable[P, T]) -> Callable[P, T]:
     shapes = {name: kinds for name, parameter in parameters.items() if (kinds := _kinds(parameter.annotation))}
 
     def fitted(name: str, value: Any) -> Any:
-        if value is None and parameters[name].default is not inspect.Parameter.empty:
-            return parameters[name].default
-        if name not in shapes or any(_fits(value, kind) for kind in shapes[name]):
+        if value is None and (default := parameters[name].default) is not inspect.Parameter.empty:
+            return False if default is True else default
+        if name not in shapes:
+            return value
+        value = value.item() if getattr(value, "ndim", None) == 0 else value
+        if any(_fits(value, kind) for kind in shapes[name]):
             return value
         if int in shapes[name] and _fits(value, float) and float(value).is_integer():
             return int(value)
         wanted = " or ".join(_WORDS.get(kind) or _OURS[kind.__name__] for kind in shapes[name])
-        wanted += f", as in {_EXAMPLES[name]}" if name in _EXAMPLES else ""
+        wanted += (
+            f", as in {_EXAMPLES[name]!r}" if any(_fits(_EXAMPLES.get(name), kind) for kind in shapes[name]) else ""
+        )
         raise InputError(f"{name} must be {wanted}. It is {described(value)}.")
 
     @wraps(function)
@@ -75,13 +86,23 @@ def several(values: Any, name: str) -> list[Any]:
         values = values.to_pylist()
     values = values.tolist() if hasattr(values, "numpy") else list(values)  # or each would be a tensor of its own
     for kind in set(map(type, values)):
-        if not issubclass(kind, str) and (issubclass(kind, _NO_VALUES) or kind.__name__ == "Expr"):
-            raise InputError(f"{name} must be one value or a flat list of them. It holds a {kind.__name__}.")
+        if not issubclass(kind, str) and (issubclass(kind, _NO_VALUES) or kind.__name__ in _NO_VALUES_BY_NAME):
+            raise InputError(f"{name} must be one value or a flat list of them. It holds the type {kind.__name__}.")
     return values
 
 
+def several_ids(ids: Any, name: str) -> list[Any]:
+    """`several`, where a dict stands for its keys, unless it holds lists of ids."""
+    if isinstance(ids, Mapping) and all(isinstance(own, str) or not isinstance(own, Iterable) for own in ids.values()):
+        ids = ids.keys()
+    ids = several(ids, name)
+    if any(kind.__name__ == "bool" for kind in set(map(type, ids))):
+        raise InputError(f"{name} takes ids, and not True or False. Select the ids with that mask first.")
+    return ids
+
+
 def described(value: object) -> str:
-    return repr(value)[:80] if isinstance(value, str | Real | None) else f"a {type(value).__name__}"
+    return repr(value)[:80] if isinstance(value, str | Real | None) else f"of type {type(value).__name__}"
 
 
 def _only_column(columns: Any, name: str) -> Any:
@@ -99,7 +120,9 @@ def _kinds(annotation: Any) -> list[type]:
 
 def _fits(value: Any, kind: Any) -> bool:
     if kind is bool:
-        return getattr(value, "ndim", 0) == 0 and not isinstance(value, Iterable) and value in (0, 1)
+        return isinstance(value, Integral)
+    if kind is Mapping and isinstance(value, list | tuple | str):
+        return not value
     if kind in (int, float):
         return isinstance(value, Integral if kind is int else Real) and not isinstance(value, bool)
     return isinstance(value, kind)

@@ -14,7 +14,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sparrec.arguments import checked, several
+from sparrec.arguments import checked, several, several_ids
 from sparrec.data import EventLog
 from sparrec.errors import InputError, require_extra
 from sparrec.io import events as local
@@ -88,7 +88,7 @@ def recommend(
         "k": k,
         "seen": seen,
         "where": where,
-        "block": several(block, "block"),
+        "block": several_ids(block, "block"),
         "at_most": at_most,
     }
     # One list is made here, so that a mistake is raised at once and not by every task.

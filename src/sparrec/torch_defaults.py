@@ -12,6 +12,9 @@ _found: list[torch.dtype] = []  # by each call under way, as the default type is
 
 @contextmanager
 def in_float32() -> Iterator[None]:
+    if not _found and torch.get_default_dtype() == torch.float32:
+        yield
+        return
     with _COUNTING:
         _found.append(torch.get_default_dtype())
         torch.set_default_dtype(torch.float32)

@@ -66,11 +66,12 @@ def test_habit_by_hand():
     assert dict(lists.select("item_id", "score").rows()) == pytest.approx({"tea": 0.85, "jam": 1.1 * 2 / 3})
 
 
-def test_a_view_is_not_an_order():
+@pytest.mark.parametrize("more", ["", " milk@2"], ids=["trained on orders alone", "and on a view"])
+def test_a_view_is_not_an_order(more):
     orders = " ".join(f"milk$@{day}#{day} bread$@{day}#{day} eggs$@{day}#{day}" for day in (1, 2, 3))
     views = " ".join(f"{'xyz'[minute % 3]}@{100 * minute}" for minute in range(1, 31))
     habit = sparrec.Habit(memory=8, trend=0.25, trend_days=14)
-    habit.fit(log_of(anna=orders + " tea$@3#3", ben="x$@1#4 y$@1#4 z$@1#4 milk@2"))
+    habit.fit(log_of(anna=orders + " tea$@3#3", ben="x$@1#4 y$@1#4 z$@1#4" + more))
     before, after = (
         dict(habit.recommend(history=events_of(anna=history), k=7, seen="keep").select("item_id", "score").iter_rows())
         for history in (f"{orders} tea$@3#3", f"{orders} tea$@3#3 {views}")
@@ -78,3 +79,10 @@ def test_a_view_is_not_an_order():
     assert set(list(after)[4:]) == {"x", "y", "z"}
     assert [after[item] for item in ("milk", "tea")] == pytest.approx([before[item] for item in ("milk", "tea")])
     assert after["x"] > after["y"] > before["y"]
+
+
+def test_a_habit_does_not_depend_on_who_else_is_asked():
+    habit = sparrec.Habit(memory=3).fit(log_of(anna="a$ a$ a$" + " c-" * 20 + " b$", ben="a b$"))
+    alone, both = (habit.recommend(users, seen="keep") for users in (["anna"], ["anna", "ben"]))
+    assert alone.equals(both.filter(user_id="anna"))
+    assert alone["item_id"][0] == "a"

@@ -28,12 +28,27 @@ def days_of(model, k=3):
     return {int(story.split("-")[0]) for story in model.recommend(["1"], k=k, seen="keep")["item_id"]}
 
 
-@pytest.mark.parametrize("strays", [[YEAR_2099], [START + 90 * DAY], [YEAR_2099] * 500, [START + 400 * DAY, YEAR_2099]])
+@pytest.mark.parametrize(
+    "strays",
+    [
+        [YEAR_2099],
+        [START + 61 * DAY],
+        [START + 90 * DAY],
+        [START + 425 * DAY] * 120,
+        [YEAR_2099] * 500,
+        [START + 400 * DAY, YEAR_2099],
+    ],
+)
 def test_times_far_beyond_the_rest_are_reported_and_are_not_now(strays):
     clean, log = sparrec.read(news()), sparrec.read(with_strays(news(), *strays))
     assert f"{len(strays)} event" in " ".join(log.report.notes)
     assert not any("beyond" in note for note in clean.report.notes)
     assert log.now == clean.now == clean.times.max()
+
+
+def test_events_without_a_real_date_hide_no_stray():
+    log = sparrec.read(with_strays(news(), *[0] * 120, START + 900 * DAY), time_format="seconds")
+    assert log.now == sparrec.read(news()).now
 
 
 @pytest.mark.parametrize("days", [range(0, 3000, 30), [*range(60), *range(300, 310)], [0, 1, 400], [5]])

@@ -30,7 +30,7 @@ def health(client):
 
 
 def test_times_far_ahead_are_refused_and_a_packed_date_is_a_date(client, sqlite):
-    for ahead in ("2099-01-01", (datetime.now(UTC) + timedelta(days=2)).timestamp(), 20991229):
+    for ahead in ("2099-01-01", (datetime.now(UTC) + timedelta(days=2)).timestamp(), 20991229, 20250230, 31122025):
         response = client.post("/v1/events", json={"events": [CLICK | {"timestamp": ahead}]})
         assert (response.status_code, response.json()["field"]) == (422, "events[0].timestamp")
     client.ok("events", events=[CLICK | {"timestamp": time} for time in (20251229, "20251229", 20251229183000)])
@@ -107,6 +107,14 @@ def test_after_a_restore_switches_and_erasures_still_count(model_file, store_url
         until(lambda: other.ok("recommend", user_id=USER)["fallback"], 10)
         assert other.ok("recommend", user_id="visitor-2")["fallback"]
     assert "Erase again" in caplog.text
+
+
+def test_a_restore_that_loses_the_running_test_begins_it_anew(client, sqlite):
+    assert health(client) == "ok"
+    with create_engine(sqlite).begin() as connection:
+        connection.execute(schema.shares.delete())
+    with Store(sqlite) as store:
+        until(lambda: [split.shares for split in store.shares()] == [{"shop": 1}], 10)
 
 
 def test_a_backup_that_replaces_the_file_gets_the_later_writes(client, sqlite):

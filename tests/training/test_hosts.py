@@ -135,6 +135,18 @@ def test_fits_in_threads_give_what_each_gives_alone(shop):
     assert torch.equal(torch.get_rng_state(), before)
 
 
+def test_a_fit_holds_up_no_load_that_it_waits_for(shop, tmp_path):
+    fit("sasrec", shop[2]).save(path := tmp_path / "model.sparrec")
+    names = []
+    with ThreadPoolExecutor(1) as pool:
+
+        def load_elsewhere(*_):
+            names.append(pool.submit(sparrec.load, path).result(30).name)
+
+        sparrec.SASRec(**SMALL).fit(shop[2], progress=False, on_epoch=load_elsewhere)
+    assert names == ["sasrec"]
+
+
 def test_neither_loading_nor_fitting_on_the_cpu_seeds_a_gpu(shop, tmp_path, monkeypatch):
     seeded = []
     monkeypatch.setattr(torch.cuda, "manual_seed_all", seeded.append)

@@ -82,6 +82,15 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, step):
     assert resumed.calls < unbroken.calls
 
 
+@pytest.mark.parametrize(("cases", "best_epoch"), [(500, 1), (3000, 3)])
+def test_a_lucky_score_on_fewer_cases_is_no_bar_for_a_resumed_run(tmp_path, cases, best_epoch):
+    scores, options = iter([9, 1, 2]), {"checkpoint": tmp_path / "run", "resume": True}
+    with pytest.raises(KeyboardInterrupt):
+        trainer(cases=500, **options).train(phase_of(Line(interrupt_at(8)), validate=lambda: next(scores)))
+    record = trainer(cases=cases, **options).train(phase_of(Line(), validate=lambda: next(scores, 0)))
+    assert record.best_epoch == best_epoch
+
+
 def test_runs_that_each_end_within_an_epoch_add_up_to_an_unbroken_one(tmp_path):
     for steps in range(1, 8):
         record = trainer(checkpoint=tmp_path / "run", resume=True, time_limit=1e-9).train(

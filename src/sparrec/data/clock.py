@@ -6,26 +6,29 @@ from sparrec.data.ragged import blocks
 
 SECOND = 1_000_000  # times are whole microseconds since 1970, in UTC
 DAY = 86_400 * SECOND
+HOUR = 3600 * SECOND
 
-FEW, LEAST_GAP = 0.01, 2  # so few events are strays after a pause of so many days, if the log has none like it
-MANY, VAST_GAP = 0.2, 3650  # and so many after so many
+SETTLED = 0.2  # the oldest events, which may be wrongly dated too, and say little of the log's pace
 NEWEST, LEAST_NEWEST, MOST_SAMPLED = 0.2, 200, 1_000_000  # the events that tell how long items live
 
 
 def present(times: np.ndarray) -> int:
     """The latest time, strays aside: a few events far beyond the rest have a wrong date, and are not the present."""
-    parts = [np.unique(times[block] // DAY, return_counts=True) for block in blocks(len(times))]
-    days, rows = np.unique(np.concatenate([days for days, _ in parts]), return_inverse=True)
-    so_far = np.bincount(rows, np.concatenate([counts for _, counts in parts])).cumsum()
-    first = so_far.searchsorted(FEW * len(times), "right")  # the oldest may be wrong too
-    later, gaps, spans = len(times) - so_far[first:-1], np.diff(days[first:]), days[first:-1] - days[first]
-    longest_yet = np.maximum.accumulate(np.append(0, gaps))[:-1]
-    few = later <= max(FEW * len(times), min(3, len(times) // 20))
-    strays = few & (gaps > np.maximum(np.maximum(spans / 10, 3 * longest_yet), LEAST_GAP))
-    strays |= (later <= max(1, MANY * len(times))) & (gaps > np.maximum(spans, VAST_GAP))
+    parts = [np.unique(times[block] // HOUR, return_counts=True) for block in blocks(len(times))]
+    hours, rows = np.unique(np.concatenate([hours for hours, _ in parts]), return_inverse=True)
+    so_far, count = np.bincount(rows, np.concatenate([counts for _, counts in parts])).cumsum(), len(times)
+    first = so_far.searchsorted(SETTLED * count, "right")
+    hours, later = hours[first:], count - so_far[first:-1]
+    pauses, spans = np.diff(hours) / 24, (hours[:-1] - hours[0]) / 24  # in days
+    unusual = pauses > 3 * np.maximum.accumulate(np.append(0, pauses))[:-1]
+    # The more events follow a pause, the longer it must be.
+    strays = (later <= count / 1000) & (later <= 10) & unusual & (pauses > 0.25)
+    strays |= (later <= max(count / 100, min(3, count // 20))) & unusual & (pauses > np.maximum(spans / 8, 2))
+    strays |= (later <= count / 20) & (pauses > np.maximum(spans, 300))
+    strays |= (later <= max(count / 5, 1)) & (pauses > np.maximum(spans, 3650))
     if not strays.any():
         return int(times.max())
-    return int(times.max(where=times < (days[first + strays.argmax()] + 1) * DAY, initial=times.min()))
+    return int(times.max(where=times < (hours[strays.argmax()] + 1) * HOUR, initial=times.min()))
 
 
 def short_life(times: np.ndarray, items: np.ndarray) -> float | None:

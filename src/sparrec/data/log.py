@@ -41,6 +41,7 @@ class EventLog:
     lists: np.ndarray | None = None  # int32, one number for each shown list, -1 where missing
     positions: np.ndarray | None = None  # int32, -1 where missing
     served: np.ndarray | None = None  # bool, for the rows of lists that the server recorded, which are never "seen"
+    own_values: np.ndarray | None = None  # float32, where `kinds` has stand-ins for types that a model never met
 
     erased: frozenset[str] = frozenset()  # fingerprints of the users whom its store has erased
     options: ReadOptions = field(default_factory=ReadOptions)

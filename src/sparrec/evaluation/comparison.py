@@ -8,7 +8,6 @@ from typing import Any, Literal, Self
 import numpy as np
 import polars as pl
 
-from sparrec.arguments import checked
 from sparrec.errors import InputError, unknown
 from sparrec.evaluation.bootstrap import MIN_USERS, interval, p_value, resampled_means
 from sparrec.evaluation.conclusion import Conclusion, conclude, left_open
@@ -64,7 +63,6 @@ class Comparison:
 
         return notebook_frame(self)
 
-    @checked
     def against(self, reference: str) -> Self:
         """The same results, with differences taken from another model."""
         self._check(reference)
@@ -142,7 +140,6 @@ class Comparison:
         columns = [self._column(events) for events in self.headline_events]
         return sorted(self.runs, key=lambda label: -self._values(label)[:, columns].mean())
 
-    @checked
     def cost(self, model: str) -> dict[str, float | None]:
         """Seconds of training, milliseconds for a list among many, and bytes learned, as means over seeds."""
         self._check(model)
@@ -154,14 +151,12 @@ class Comparison:
         answer_ms = mean("answer_seconds", 1000 / len(self.exam.cases))
         return {"seconds": mean("seconds"), "answer_ms": answer_ms, "bytes": mean("size")}
 
-    @checked
     def difference(self, model: str, rival: str, events: str = ALL) -> dict[str, float | None]:
         """One model's headline NDCG less another's, with the frame's columns for a difference."""
         self._check(model)
         self._check(rival)
         return self._difference(model, rival, self._column(events))
 
-    @checked
     def standing(self, model: str, rival: str | None = None) -> Standing:
         """Where a model stands to another, by default the reference. It is mixed if the headline figures disagree."""
         gaps = [self.difference(model, rival or self.reference, events) for events in self.headline_events]
@@ -169,7 +164,6 @@ class Comparison:
         behind = any((gap["difference_high"] or 0) < 0 for gap in gaps)
         return "mixed" if ahead and behind else "ahead" if ahead else "behind" if behind else "level"
 
-    @checked
     def figure(self, model: str, metric: str = "ndcg", k: int | None = None, events: str = ALL) -> dict[str, Any]:
         """One row of the frame."""
         self._check(model)
@@ -191,7 +185,6 @@ class Comparison:
         valued = self.exam.groups.get(VALUED)
         return [ALL, VALUED] if valued and np.ptp(valued.weights) > 0 else [ALL]
 
-    @checked
     def verdict(self, model: str | None = None) -> str:
         """How a model, by default the first, stands to the reference on NDCG. One line for each headline figure."""
         model = next(iter(self.runs)) if model is None else model

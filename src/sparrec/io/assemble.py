@@ -182,7 +182,7 @@ def report_of(rows: Rows, count: int, log: EventLog, more_notes: Iterable[str] =
         counted = "1 row is a return" if returns == 1 else f"{returns:,} rows are returns"
         notes.append(f"{counted}, by name or by a negative quantity. A return never counts as a purchase.")
     if log.times is not None and (strays := int(np.count_nonzero(log.times > log.now))):
-        now, last = (np.datetime64(int(time), "us").astype("datetime64[D]") for time in (log.now, log.times.max()))
+        now, last = (np.datetime64(int(time), "us").astype("datetime64[m]") for time in (log.now, log.times.max()))
         counted = "1 event is" if strays == 1 else f"{strays:,} events are"
         notes.append(
             f"{counted} dated far beyond the rest, up to {last}. What is recent is counted back from {now}, where "

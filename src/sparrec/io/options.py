@@ -6,7 +6,7 @@ from dataclasses import fields
 from numbers import Real
 from typing import Any
 
-from sparrec.arguments import several
+from sparrec.arguments import several_ids
 from sparrec.data import ReadOptions
 from sparrec.errors import InputError, unknown
 from sparrec.io.columns import check_roles
@@ -22,8 +22,8 @@ def check_options(**given: Any) -> dict[str, Any]:
         "values": lambda values: check_values(_mapping("values", values)),
         "liked": lambda liked: _number("liked", liked, -math.inf),
         "visit_gap": lambda minutes: _number("visit_gap", minutes, 0),
-        "ignore_events": lambda names: [name.strip().lower() for name in keys_of(several(names, "ignore_events"))],
-        "ignore_items": lambda ids: keys_of(several(ids, "ignore_items")),
+        "ignore_events": lambda names: [name.strip().lower() for name in keys_of(several_ids(names, "ignore_events"))],
+        "ignore_items": lambda ids: keys_of(several_ids(ids, "ignore_items")),
     }
     names = [option.name for option in fields(ReadOptions)]
     for name in given:

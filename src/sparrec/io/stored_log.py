@@ -30,7 +30,7 @@ _NO_COLUMNS = ("users", "catalog", "event_types", "offsets", "erased", "options"
 
 def log_to_tree(log: EventLog) -> dict[str, Any]:
     attributes = [[name, _NAMES[type(column)], _stored(column)] for name, column in log.catalog.attributes.items()]
-    kept = {name: value for name, value in _fields(log).items() if name not in ("served", "erased")}
+    kept = {name: value for name, value in _fields(log).items() if name not in ("served", "erased", "own_values")}
     return kept | {
         "users": _fields(log.users),
         "catalog": {"ids": _fields(log.catalog.ids), "listed": log.catalog.listed, "attributes": attributes},

@@ -150,6 +150,7 @@ class Recommender(Doors, ABC, Generic[SettingsT]):
         if holdout and not self.top_n:  # which asks each user only once
             holdout = replace(holdout, validation=affordable(holdout.validation, run.time_limit))
         steering = holdout.validation if holdout else validation if self.validates else None
+        run.cases = len(steering or ())
         self._knowledge = Knowledge(holdout.split.train if holdout else log, log.repeat_share)
         self.learn(run, partial(self.validation_score, steering) if steering else None)
         if holdout:
@@ -190,6 +191,12 @@ class Recommender(Doors, ABC, Generic[SettingsT]):
     def choose(self, setting: str, options: Iterable[object], validate: Validate | None) -> None:
         """Fills a setting that was left open with the option that validates best. The first wins a tie."""
         self.choose_among((self.settings.filled(**{setting: option}) for option in options), validate)
+
+    def choose_in_time(self, setting: str, options: Iterable[object], run: Run, validate: Validate | None) -> None:
+        """Once time is up, the first option holds, and the record says so."""
+        if validate and getattr(self.settings, setting) is None and run.seconds_left() <= 0:
+            self.record, validate = [*self.record, PhaseRecord(f"choosing {setting}", stopped_by="time")], None
+        self.choose(setting, options, validate)
 
     def choose_among(self, options: Iterable[SettingsT], validate: Validate | None) -> None:
         candidates = list(dict.fromkeys(options))

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from sparrec.arguments import checked, several
+from sparrec.arguments import checked, several_ids
 from sparrec.data import EventLog, Ids, Queries
 from sparrec.data.memory import require_memory
 from sparrec.errors import InputError
@@ -116,7 +116,7 @@ class Doors(Answering):
 
         Items that the model does not know come last, in the order given, with no score.
         """
-        catalog, block = self.log.catalog, keys_of(several(block, "block"))
+        catalog, block = self.log.catalog, keys_of(several_ids(block, "block"))
         keys = _distinct(candidates, "candidates")
         if not keys:
             raise InputError("There is nothing to put in order. Name at least one candidate item.")
@@ -299,4 +299,4 @@ def typed_ids(name: str, ids: Ids, keys: list[str], rows: np.ndarray) -> pl.Seri
 
 
 def _distinct(ids: object, name: str) -> list[str]:
-    return list(dict.fromkeys(keys_of(several(ids, name))))
+    return list(dict.fromkeys(keys_of(several_ids(ids, name))))

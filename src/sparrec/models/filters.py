@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from sparrec.arguments import several
+from sparrec.arguments import several, several_ids
 from sparrec.data import Attribute, Catalog, Labels, Numbers, Texts, Vectors
 from sparrec.data.ragged import offsets_of
 from sparrec.errors import InputError, unknown
@@ -23,7 +23,7 @@ def check_count(name: str, count: object) -> None:
 
 def allowed_items(catalog: Catalog, where: Mapping[str, object], block: object) -> np.ndarray:
     """An item must match a value of each column in `where`, and not be in `block`. Never change the result."""
-    blocked = several(block, "block")
+    blocked = several_ids(block, "block")
     if not where and not blocked:
         if catalog not in _EVERYTHING:
             _EVERYTHING[catalog] = np.ones(len(catalog), dtype=bool)
@@ -37,6 +37,8 @@ def allowed_items(catalog: Catalog, where: Mapping[str, object], block: object) 
         allowed &= matches
     if blocked:
         rows = catalog.ids.find(keys_of(blocked))
+        if isinstance(block, Mapping) and (rows < 0).all():
+            raise InputError("block takes items to leave out for everyone, and no key of this dict is an item.")
         allowed[rows[rows >= 0]] = False
     allowed.flags.writeable = False
     return allowed
@@ -89,7 +91,9 @@ class Column:
         return self.values.get(self._key(value))
 
     def having(self, value: object) -> np.ndarray:
-        """The items with this value."""
+        """The items with this value or, for None, with none."""
+        if value is None:
+            return np.flatnonzero(np.diff(self.offsets) == 0)
         code = self.code(value)
         return self.items[:0] if code is None else self.items[self.starts[code] : self.starts[code + 1]]
 
@@ -104,8 +108,6 @@ class Column:
         return InputError(f"No item has the value {keys_of([value])[0]!r} in the column {self.name!r}. {hint}")
 
     def _key(self, value: object) -> str | float:
-        if value is None:
-            raise InputError(f"None is no value of the item column {self.name!r}. Name the values to keep.")
         text = keys_of([value])[0].casefold()
         if isinstance(value, bool | np.bool_) and not self.numeric and not self.values.keys() & _BOOLEANS:
             raise InputError(f"The item column {self.name!r} is not one of True and False. Filter it by its own words.")

@@ -132,5 +132,6 @@ class Knowledge:
             usable = [row for row, kind in enumerate(types) if kind.in_state]
             nearest = [min(usable, key=lambda row: abs(types[row].value - new.value)) for new in log.event_types]
             nearest[: len(types)] = range(len(types))
-            state = replace(state, event_types=types, kinds=np.array(nearest, dtype=np.int16)[state.kinds])
+            kinds = np.array(nearest, dtype=np.int16)[state.kinds]
+            state = replace(state, event_types=types, kinds=kinds, own_values=state.values)
         return state, None if len(state) == len(log) else marks_before(keep)

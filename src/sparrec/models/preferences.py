@@ -59,6 +59,8 @@ def _matches(catalog: Catalog, preferences: Mapping[str, object]) -> np.ndarray:
     for name, values in preferences.items():
         column = Column.named(catalog, name)
         for value in several(values, "A preference"):
+            if value is None:
+                raise InputError(f"A preference for {column.name!r} must be one of its values, and not None.")
             if not len(items := column.having(value)):
                 raise column.no_such(value)
             stated[column.name, column.code(value)] = items

@@ -98,15 +98,16 @@ class Lineup:
 
     def change_items(self, items: Sequence[Item], whole: bool = False) -> None:
         with self._changing:
-            if whole:
-                self.described, self._unavailable = {}, frozenset()
             rows = [{"item_id": item.item_id} | item.attributes for item in items if item.attributes is not None]
+            self._unavailable = frozenset() if whole else self._unavailable
+            if afresh := whole and not self.described.keys() <= {row["item_id"] for row in rows}:
+                self.described = {}
             rows = [row for row in rows if row != self.described.get(row["item_id"])]
             self.described |= {row["item_id"]: row for row in rows}
             self._unavailable -= {item.item_id for item in items}
             self._unavailable |= {item.item_id for item in items if not item.available}
             for arm in self.arms:
-                arm.served = self._stocked(arm, arm.bare if whole else arm.served, rows)
+                arm.served = self._stocked(arm, arm.bare if afresh else arm.served, rows)
 
     def _take_up(self, arm: Arm) -> None:
         try:

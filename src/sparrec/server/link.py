@@ -10,7 +10,7 @@ from sparrec.server import limits
 from sparrec.server.faults import Overloaded
 from sparrec.server.metrics import Metrics
 from sparrec.server.work import Lane, logger
-from sparrec.store import Erasure, Event, Item, ServedList, Store, StoreUnavailable, fingerprint
+from sparrec.store import Erasure, Event, Item, ServedList, Shares, Store, StoreUnavailable, fingerprint
 
 PROBE_EVERY = 1.0  # seconds, while writes fail
 
@@ -32,7 +32,8 @@ class Link:
         self._unrecorded: list[ServedList] = []
         self._unrecorded_items = 0
         self._recording, self._flushing = threading.Lock(), threading.Lock()
-        self.serving = self._shares_noted = False  # new shares end an A/B test, so a start that fails notes none
+        self._split: Shares | None = None  # as it was noted in the store
+        self.serving = False  # new shares end an A/B test, so a start that fails notes none
         self.was_reached = False  # until then, nobody knows who was erased
         self.trouble: str | None = "The store has not been reached yet."
 
@@ -57,10 +58,10 @@ class Link:
         try:
             self._store = store = self._store or Store(self.url)
             news = self._news(store) if self.was_reached else None
-            if self.serving and not (self._shares_noted and news):
+            if self.serving and self._split not in store.shares():
                 store.set_shares(self._shares)
-                self._shares_noted = True
-            erasures, items = news or (store.erasures_after(), store.items_after())
+                self._split = store.shares()[-1]
+            erasures, (items, whole) = news or (store.erasures_after(), Changes(store.items_after(), True))
         except StoreUnavailable as error:
             self._lose(str(error))
             return Changes([])
@@ -72,7 +73,7 @@ class Link:
         if self.degraded and self.was_reached:
             logger.info("The store is back.")
         self.was_reached, self.trouble = True, None
-        return Changes(items, whole=news is None)
+        return Changes(items, whole)
 
     def may_recall(self, user: str) -> bool:
         """Whether what a model file holds of this user may be used."""
@@ -152,16 +153,17 @@ class Link:
         if self._store:
             self._store.close()
 
-    def _news(self, store: Store) -> tuple[list[Erasure], list[Item]] | None:
+    def _news(self, store: Store) -> tuple[list[Erasure], Changes] | None:
         """What came after the last erasure and item that were read. None if the store no longer has those."""
         erasure, item = self._last_erasure, self._last_item
         erasures = store.erasures_after(erasure.cursor - 1 if erasure else 0)
         items = store.items_after(item.cursor - 1 if item else 0)
         if (erasure and erasure not in erasures) or (item and all(one.item_id != item.item_id for one in items)):
             return None
+        erasures = [one for one in erasures if one != erasure]
         if item and item not in items:  # it has changed again, and so no longer vouches for the revisions below it
-            items = store.items_after()
-        return [one for one in erasures if one != erasure], [one for one in items if one != item]
+            return erasures, Changes(store.items_after(), whole=True)
+        return erasures, Changes([one for one in items if one != item])
 
     def _start_over(self, erasures: Sequence[Erasure]) -> None:
         self._last_erasure = self._last_item = None

@@ -2,7 +2,6 @@
 
 import math
 import re
-from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
@@ -27,7 +26,8 @@ from sparrec.store.records import microseconds
 
 _TIMES = TypeAdapter(datetime)
 _LARGEST = 1e29
-_PACKED_DATE = re.compile(r"(19|20)\d{6}(\d{4}|\d{6})?")  # 20261229, 202612291830 or 20261229183000
+# 20261229, 202612291830, 20261229183000 or 29122026. As Unix times, they would be of the 1970s or of the far future.
+_PACKED_DATE = re.compile(r"(19|20)\d{6}(\d{4}|\d{6})?|[0-3]\d[0-3]\d20\d\d")
 
 
 def _key(value: Any) -> str:
@@ -39,8 +39,12 @@ def _key(value: Any) -> str:
 
 def _time(value: Any) -> int:
     if _PACKED_DATE.fullmatch(digits := key_of(value)):
-        with suppress(ValueError):
+        try:
             value = datetime.fromisoformat(f"{digits[:8]}T{digits[8:] or '00'}")
+        except ValueError:
+            raise ValueError(
+                "This looks like a date, but is none with the year first. Write it as 2026-01-31"
+            ) from None
     try:
         time = _TIMES.validate_python(value)
     except ValidationError:

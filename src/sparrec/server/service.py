@@ -83,6 +83,8 @@ class Service:
         if rows:
             with about("items"):
                 self.lineup.check_items(rows)
+        if not self.link.degraded:
+            self.follow()  # or a change could hide that the store has just gone back to a backup
         with self.link.writing() as store:
             store.set_available(switches)  # first, so that an item which is not on sale yet is never listed
             store.add_items(rows)

@@ -19,7 +19,7 @@ from sparrec.training.checkpoint import Checkpoint
 from sparrec.training.devices import choose_device, choose_precision
 from sparrec.training.memory import reuse_freed_memory
 from sparrec.training.phase import Divisible, Phase
-from sparrec.training.randomness import kept_randomness, reseed
+from sparrec.training.randomness import kept_randomness, reseed, turn_passed
 from sparrec.training.run import PhaseRecord, Run
 from sparrec.training.weights import RunningAverage, buffers_of, load_moments, load_weights, moments_of, weights_of
 
@@ -194,7 +194,8 @@ class _PhaseLoop:
                 record.best_epoch = len(record.epochs)
                 self._keep_weights()
         if self.run.on_epoch:
-            self.run.on_epoch(self.phase.name, figures["validation"])
+            with turn_passed():  # it may wait for another thread
+                self.run.on_epoch(self.phase.name, figures["validation"])
 
     def _keep_weights(self) -> None:
         self.best = {name: array.copy() for name, array in weights_of(self.phase.objective).items()}
@@ -233,6 +234,7 @@ class _PhaseLoop:
         self._check_weights()
         under_way = {
             "step": self.step,
+            "cases": self.run.cases,
             "sums": self.sums,
             "best": self.best,
             "moments": [moments_of(optimizer) for optimizer in self.optimizers],
@@ -247,6 +249,10 @@ class _PhaseLoop:
         state = saved.pop("under_way")
         self.record = PhaseRecord(**saved["record"])
         self.step, self.sums, self.best = state["step"], state["sums"], state["best"]
+        if state.get("cases", self.run.cases) != self.run.cases:  # scores on other cases are no bar for the new ones
+            self.record.before = None
+            for epoch in self.record.epochs:
+                epoch.pop("validation", None)
         ranks = state.get("ranks", [{}])  # there may now be more of them, or fewer
         load_weights(self.phase.objective, saved.pop("weights") | ranks[self.team.place.rank % len(ranks)])
         _restore_randomness(state)

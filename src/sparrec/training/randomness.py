@@ -1,5 +1,6 @@
 """Random numbers that leave the caller's own alone. PyTorch has one stream for the process, so threads take turns."""
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -26,13 +27,28 @@ def kept_randomness(device: torch.device) -> AbstractContextManager[None]:
 
 
 def reseed(seed: int, device: torch.device) -> None:
-    """Before a training step. Nothing drawn so far matters after it, so another thread may have a turn first."""
-    if _WAITING.locked() and hasattr(_holder, "found"):
-        _give_turn()
-        _take_turn()
+    """Before a training step. A thread that is waiting has its turn first."""
+    if _WAITING.locked():
+        with turn_passed():
+            pass
     torch.default_generator.manual_seed(seed)
     if device.type != "cpu":
         torch.get_device_module(device).manual_seed(seed)
+
+
+@contextmanager
+def turn_passed() -> Iterator[None]:
+    """Lets other threads draw, and then goes on where this one was."""
+    if not hasattr(_holder, "found"):
+        yield
+        return
+    own = torch.get_rng_state()
+    _give_turn()
+    try:
+        yield
+    finally:
+        _take_turn()
+        torch.set_rng_state(own)
 
 
 @contextmanager
@@ -58,3 +74,14 @@ def _give_turn() -> None:
     torch.set_rng_state(_holder.found)
     del _holder.found
     _TURN.release()
+
+
+def _forget_other_threads() -> None:
+    global _TURN, _WAITING
+    _TURN, _WAITING = threading.Lock(), threading.Lock()
+    if hasattr(_holder, "found"):
+        _TURN.acquire()
+
+
+if hasattr(os, "register_at_fork"):  # a forked process has only the thread that forked
+    os.register_at_fork(after_in_child=_forget_other_threads)

@@ -34,14 +34,13 @@ class Run:
     started: float = field(default_factory=time.monotonic)
     on_epoch: Callable[[str, float], None] | None = None  # hears the phase and its validation score; may raise to stop
     team: Team = field(default_factory=Team)
+    cases: int = 0  # of validation. A time limit can make them fewer, so a resumed run may have others.
 
     def __post_init__(self) -> None:
         if not 0 <= self.seed < 2**63:
-            raise InputError(f"The seed ({option('seed')}) must be a whole number from 0 to 2^63. It is {self.seed}.")
+            raise InputError(f"{option('seed')} must be a whole number from 0 to 2^63. It is {self.seed}.")
         if self.time_limit is not None and not self.time_limit > 0:
-            raise InputError(
-                f"The time limit ({option('time_limit')}) must be above 0 seconds. It is {self.time_limit}."
-            )
+            raise InputError(f"{option('time_limit')} must be above 0 seconds. It is {self.time_limit}.")
         if self.resume and self.checkpoint is None:
             raise InputError("To resume, name the earlier run's file with checkpoint=.")
 

@@ -60,7 +60,7 @@ class EASE(Recommender[EASESettings]):
                 self.weights = solve(gram, settings.l2)
 
             self.search("l2", PENALTIES, solve_with, run, validate)
-        self.choose("trend", TRENDS, validate if run.seconds_left() > 0 else None)
+        self.choose_in_time("trend", TRENDS, run, validate)
 
     def adopt(self, settings: EASESettings) -> None:
         self.settings = settings

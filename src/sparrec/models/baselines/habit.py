@@ -46,13 +46,16 @@ class Habit(Counted[HabitSettings]):
         self.settings = self.settings.filled(browsing=BROWSING)
         fleeting = [max(days, 0.01) for days in short_spans(self.log)]
         for setting, options in (OPTIONS | {"trend_days": fleeting or OPTIONS["trend_days"]}).items():
-            self.choose(setting, options, validate if run.seconds_left() > 0 else None)
+            self.choose_in_time(setting, options, run, validate)
 
     def adopt(self, settings: HabitSettings) -> None:
         self.settings, log = settings, self.log
         self._used = used = settings.filled(**{setting: options[0] for setting, options in OPTIONS.items()})
+        purchases = [kind.value for kind in log.event_types if kind.stage == "purchase" and kind.value > 0]
+        # A file of version 0.1 has no `browsing`, and its other settings were chosen without it.
+        self._order_value = 0.0 if settings.browsing is None else min(purchases, default=0.0)
         ages = 0 if log.times is None else (log.now - log.times).clip(0) / (used.trend_days * DAY)
-        demand = 1 + np.bincount(log.items, self._in_baskets(log)[1][log.kinds] * 0.5**ages, len(log.catalog))
+        demand = 1 + np.bincount(log.items, self._worth(log, slice(None)) * 0.5**ages, len(log.catalog))
         self._demand = FixedRanking((demand / demand.max()) ** used.trend)
 
     @property
@@ -72,22 +75,19 @@ class Habit(Counted[HabitSettings]):
     def _baskets(self, queries: Queries) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Queries, items and faded baskets: of what was ordered, and of what was only looked at."""
         log, (rows, events) = queries.log, queries.events(self.settings.max_length)
-        ordered, worth = (table[log.kinds[events]] for table in self._in_baskets(log))
         memory, items, baskets = self._used.memory, log.items[events], log.baskets[events]
-        ages = log.baskets[queries.ends[rows] - 1] - baskets
-        if ordered.all():
-            return [(rows, items, worth * 0.5 ** (ages / memory))]
-        looking, looked_at, looks = summed(rows[~ordered], items[~ordered], (worth * 0.5 ** (ages / memory))[~ordered])
-        rows, items, worth, orders = rows[ordered], items[ordered], worth[ordered], run_starts(baskets[ordered])
-        orders = marks_before(orders)[1:]  # only orders make an order old
+        worth = self._worth(log, events)
+        faded = worth * 0.5 ** ((log.baskets[queries.ends[rows] - 1] - baskets) / memory)
+        if not self._order_value:
+            return [(rows, items, faded)]
+        ordered = worth == 1
+        looking, looked_at, looks = summed(rows[~ordered], items[~ordered], faded[~ordered])
+        rows, orders = rows[ordered], marks_before(run_starts(baskets[ordered]))[1:]  # only orders make an order old
         ages = orders[rows.searchsorted(rows, "right") - 1] - orders
         browsed = self.settings.browsing * looks / (1 + looks)
-        return [(rows, items, worth * 0.5 ** (ages / memory)), (looking, looked_at, browsed)]
+        return [(rows, items[ordered], 0.5 ** (ages / memory)), (looking, looked_at, browsed)]
 
-    def _in_baskets(self, log: EventLog) -> tuple[np.ndarray, np.ndarray]:
-        """For each type of event, whether it is an order, and its worth beside one."""
-        values = np.array([kind.value for kind in log.event_types])
-        bought = np.array([kind.stage == "purchase" for kind in log.event_types]) & (values > 0)
-        if not bought.any() or self.settings.browsing is None:  # a file of version 0.1 was validated without it
-            return np.ones_like(bought), (values > 0).astype(float)
-        return bought, np.where(bought, 1, np.minimum(1, values / values[bought].max()))
+    def _worth(self, log: EventLog, events: np.ndarray | slice) -> np.ndarray:
+        """Beside an order. Where no purchase sets the measure, every event with a value is one."""
+        values = (log.values if log.own_values is None else log.own_values)[events]
+        return np.minimum(1, values / self._order_value) if self._order_value else values > 0

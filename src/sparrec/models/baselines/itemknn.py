@@ -50,7 +50,7 @@ class ItemKNN(Recommender[ItemKNNSettings]):
                 parts.append(sparse.csr_array((cosines[kept], (pairs.row[kept], pairs.col[kept])), pairs.shape))
                 advance(first / count, f"{first:,} of {count:,} items")
         self.nearest = sparse.vstack(parts, format="csr", dtype=np.float32)
-        self.choose("fade", FADES, validate if run.seconds_left() > 0 else None)
+        self.choose_in_time("fade", FADES, run, validate)
 
     def scores(self, queries: Queries) -> torch.Tensor:
         scores = (liked_matrix(queries, self.settings.fade) @ self.nearest).toarray()
