@@ -77,8 +77,8 @@ def evaluate(
         reasons = " ".join(notes) or "No event in it has a value and follows an earlier one of the same user."
         raise InputError(
             f"Nothing in {later.report.source} can test this model. {reasons} Give later events, or add "
-            f"{option('split', 'time')} (or last, or user) to train the same model again on the older part and score it on "
-            "the rest."
+            f"{option('split', 'time')} (or last, or user) to train the same model again on the older part "
+            "and score it on the rest."
         )
     exam = Exam(parts, cases, ks, seen, negatives)
     return _beside_rules(model, exam, _as_it_stands(model, exam, progress), notes)
