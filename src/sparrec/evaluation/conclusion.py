@@ -47,7 +47,7 @@ def _of_those_scored(result: "Comparison") -> Conclusion:
     # A model that wins in a hurry has won. One that loses in a hurry has not lost.
     unjudged = [*result.failures, *(label for label in result.hurried if label not in winners)]
     others = [label for label in others if label not in unjudged]
-    hope = [f"Nothing follows about {', '.join(unjudged)}."] * bool(unjudged)
+    hope = ["Nothing is held against a model that had no full turn."] * bool(unjudged)
     if unjudged and not winners and set(others) <= set(result.rules):
         hits = f"{_hits(result, reference)}."
         return Conclusion(reference, f"It is still open whether a model beats {rival}.", [hits, *hope])

@@ -119,7 +119,7 @@ class SequentialSettings(Settings):
             * self.heads,
             layers=2 if self.encoder == "sasrec" else 1,
             max_length=200 if long and not repeats else 50,
-            context=log.times is not None or len(log.event_types) > 1 or state.visits[-1] >= len(log.users),
+            context=log.times is not None or len(log.event_types) > 1 or int(state.visits[-1]) >= len(log.users),
             repeats="off" if not repeats or self.omit_seen else "events" if sparse else "items",
             omit_seen=not repeats and self.repeats in (None, "off"),
             cosine=10 if sparse else 0,
