@@ -149,6 +149,8 @@ def test_mistakes_are_raised_on_the_driver(session, model, shop, tmp_path):
         "stream": lambda: door.read(session.readStream.format("rate").load()),
         "SparkSession first": lambda: door.recommend(model, session),
         "no user_id column": lambda: door.recommend(session, model, pairs),
+        "where must be a dict": lambda: door.recommend(session, model, where="brand"),
+        "path must be": lambda: door.recommend(session, pairs),
         "k must": lambda: door.recommend(session, model, k=0),
         "'brand'": lambda: door.recommend(session, model, where={"brnd": "x"}),
     }

@@ -25,7 +25,6 @@ _WORDS: dict[Any, str] = {
 _NO_VALUES: Any = (Iterable, os.PathLike, Callable, slice)
 _NO_VALUES_BY_NAME = ("Expr", "EventLog", "Ids", "Catalog")
 _EXAMPLES = {
-    "model": "cog4rec",
     "where": {"brand": "Acme"},
     "at_most": {"brand": 2},
     "preferences": {"genres": ["Comedy", "War"]},
@@ -46,7 +45,8 @@ def checked(function: Callable[P, T]) -> Callable[P, T]:
     shapes = {name: kinds for name, parameter in parameters.items() if (kinds := _kinds(parameter.annotation))}
 
     def fitted(name: str, value: Any) -> Any:
-        if value is None and (default := parameters[name].default) is not inspect.Parameter.empty:
+        default = parameters[name].default
+        if value is None and default is not inspect.Parameter.empty:
             return False if default is True else default
         if name not in shapes:
             return value
@@ -56,9 +56,9 @@ def checked(function: Callable[P, T]) -> Callable[P, T]:
         if int in shapes[name] and _fits(value, float) and float(value).is_integer():
             return int(value)
         wanted = " or ".join(_WORDS.get(kind) or _OURS[kind.__name__] for kind in shapes[name])
-        wanted += (
-            f", as in {_EXAMPLES[name]!r}" if any(_fits(_EXAMPLES.get(name), kind) for kind in shapes[name]) else ""
-        )
+        example = default if isinstance(default, str) else _EXAMPLES.get(name)
+        if example and any(_fits(example, kind) for kind in shapes[name]):
+            wanted += f", as in {example!r}"
         raise InputError(f"{name} must be {wanted}. It is {described(value)}.")
 
     @wraps(function)

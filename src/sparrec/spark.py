@@ -60,7 +60,6 @@ def read(
         return local.read(_staged(events, folder / "events"), items, **options)
 
 
-@checked
 def recommend(
     session: "SparkSession",
     model: Recommender[Any] | str | os.PathLike[str],
@@ -83,7 +82,8 @@ def recommend(
     if not isinstance(session, SparkSession) or not hasattr(session, "sparkContext"):
         raise InputError("recommend needs a SparkSession first, and then the model. Spark Connect is not supported.")
     model = model if isinstance(model, Recommender) else load(model)
-    where = {column: several(values, f"where[{column!r}]") for column, values in (where or {}).items()}
+    if isinstance(where, Mapping):  # the model refuses any other shape
+        where = {column: several(values, f"where[{column!r}]") for column, values in where.items()}
     request: dict[str, Any] = {
         "k": k,
         "seen": seen,

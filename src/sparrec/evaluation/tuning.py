@@ -87,8 +87,6 @@ def tune(
     the same call goes on until there are `trials` in all.
     """
     require_extra("Tuning", "tune", "optuna")
-    if not isinstance(log, EventLog) or not isinstance(model, str):
-        raise InputError("tune takes a log and a model's name, as in tune(sparrec.read(events), 'cog4rec').")
     check_count("trials", trials)
     fixed = Chosen(model_class(model).name, preset, dict(settings or {}))
     space, run = search_space(fixed), Run(seed, choose_device(device), time_limit=time_limit)

@@ -130,7 +130,12 @@ class DNN(ReactionModel):
     name = "dnn"
 
     def build(self, features: ItemFeatures) -> nn.Module:
-        return FeedForward(features, self.settings.dim)
+        network = FeedForward(features, self.settings.dim)
+        if not self.log.has_skips:
+            # From even odds, the first steps all push the score down to the base rate, and learning can stall there.
+            *_, last_bias = network.layers.rest.parameters()
+            nn.init.constant_(last_bias, -np.log(NEGATIVES))
+        return network
 
     def audience_scorer(self) -> Scorer:
         users = of_everyone(self.knowledge, lambda queries: pooled(self.network.history(), self.states(queries)))
