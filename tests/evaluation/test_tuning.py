@@ -118,6 +118,7 @@ def test_a_trial_whose_settings_clash_is_reported(log):
         ({"model": "bpr", "settings": {"early_stopping": "n"}}, "steered by validation"),
         ({"model": "ease", "time_limit": 1e-6}, "Raise it"),
         ({"trials": 0}, "1 or more"),
+        ({"model": sparrec.COG4Rec()}, "model must be text, as in 'cog4rec'"),
     ],
 )
 def test_mistakes_are_named(log, options, message):
