@@ -68,7 +68,7 @@ def test_an_interrupted_comparison_goes_on_and_then_tidies_up(run, monkeypatch):
         ("--report tiny.csv", ".html"),
         ("--out tiny.csv", "would replace the input"),
         ("--out figures.txt", "extension"),
-        ("--seed -1", "The seed"),
+        ("--seed -1", "--seed must be"),
         ("-k 0", "k must be"),
     ],
 )

@@ -56,6 +56,16 @@ def test_the_same_models_in_another_order_are_the_same_test(popular, sqlite):
             assert len(store.shares()) == 1
 
 
+def test_a_server_that_starts_on_a_locked_file_reads_it_and_notes_its_shares_later(popular, sqlite):
+    with Store(sqlite) as store, closing(sqlite3.connect(sqlite.removeprefix("sqlite:///"))) as other:
+        other.execute("BEGIN IMMEDIATE")
+        with serving(popular, sqlite) as client:
+            assert health(client) == "degraded"
+            assert not client.ok("recommend", user_id=USER, record=False)["degraded"]
+            other.rollback()
+            until(lambda: store.shares() and health(client) == "ok")
+
+
 def test_a_locked_file_shows_in_health_and_in_the_log(client, sqlite, caplog):
     with closing(sqlite3.connect(sqlite.removeprefix("sqlite:///"))) as other:
         other.execute("BEGIN IMMEDIATE")

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from sparrec.server import limits
@@ -58,9 +58,6 @@ class Link:
         try:
             self._store = store = self._store or Store(self.url)
             news = self._news(store) if self.was_reached else None
-            if self.serving and self._split not in store.shares():
-                store.set_shares(self._shares)
-                self._split = store.shares()[-1]
             erasures, (items, whole) = news or (store.erasures_after(), Changes(store.items_after(), True))
         except StoreUnavailable as error:
             self._lose(str(error))
@@ -73,6 +70,8 @@ class Link:
         if self.degraded and self.was_reached:
             logger.info("The store is back.")
         self.was_reached, self.trouble = True, None
+        with suppress(StoreUnavailable):  # they wait until it takes writes again
+            self._note_shares()
         return Changes(items, whole)
 
     def may_recall(self, user: str) -> bool:
@@ -153,6 +152,12 @@ class Link:
         if self._store:
             self._store.close()
 
+    def _note_shares(self) -> None:
+        if self.serving and self.healthy and self._split not in self.store.shares():
+            with self.writing() as store:
+                store.set_shares(self._shares)
+            self._split = store.shares()[-1]
+
     def _news(self, store: Store) -> tuple[list[Erasure], Changes] | None:
         """What came after the last erasure and item that were read. None if the store no longer has those."""
         erasure, item = self._last_erasure, self._last_item
@@ -173,5 +178,7 @@ class Link:
 
     def _lose(self, trouble: str) -> None:
         if not self.degraded:
-            logger.warning("%s Until it is back, lists are marked as degraded and writes get 503.", trouble)
+            logger.warning(
+                "%s. Until it is back, lists are marked as degraded and writes get 503.", trouble.removesuffix(".")
+            )
         self.trouble = trouble
