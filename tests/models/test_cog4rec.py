@@ -8,6 +8,7 @@ from sketches import events_of, log_of
 import sparrec
 from sparrec.models.cog4rec import target_weights
 from sparrec.models.sequential.batches import Batching
+from sparrec.training.randomness import own_randomness
 
 SMALL = {"dim": 16, "layers": 1, "dropout": 0.0, "batch_size": 256, "learning_rate": 0.01, "early_stopping": False}
 
@@ -83,6 +84,25 @@ def test_the_objective_of_a_batch_worked_out_by_hand():
     figures = objective(Batching(log, log.values, 10, 10)(np.random.default_rng(0))[0])
     assert figures["matching"].item() == pytest.approx(expected)
     assert figures["loss"].item() == pytest.approx(figures["likelihood"].item() + expected)
+
+
+@pytest.mark.parametrize("repeats", ["events", "items"])
+def test_a_step_of_the_repeat_head_raises_what_the_critic_lowers(repeats):
+    model = fit(forked_shop("tool+ tool$"), epochs=3, likelihood_weight=0, repeats=repeats)
+    objective, log = model.objective(), model.log
+    batch = Batching(log, log.values, 10, 256)(np.random.default_rng(0))[0]
+    # Only its last layers move, as the critic reads the others.
+    head = [*objective.policy.repeats.slot_score.parameters(), *objective.policy.repeats.new_score.parameters()]
+    objective.zero_grad()
+    with own_randomness(0):
+        for weights in objective.critic.parameters():  # a new critic tells no items apart
+            torch.nn.init.normal_(weights, std=0.3)
+    with own_randomness(0):
+        before = objective(batch)
+    before["loss"].backward()
+    torch.optim.Adam(head, 0.01).step()
+    with own_randomness(0):
+        assert objective(batch)["matching"] > before["matching"]
 
 
 @pytest.mark.parametrize(
