@@ -54,6 +54,12 @@ class EventLog:
         return f"EventLog({len(self):,} events, {len(self.users):,} users, {len(self.catalog):,} items)"
 
     @property
+    def arrays(self) -> dict[str, np.ndarray]:
+        """The fields that hold an entry for each event, without those that this log lacks."""
+        arrays = {column.name: getattr(self, column.name) for column in fields(self) if column.name != "offsets"}
+        return {name: array for name, array in arrays.items() if isinstance(array, np.ndarray)}
+
+    @property
     def lengths(self) -> np.ndarray:
         return np.diff(self.offsets)
 
@@ -197,10 +203,7 @@ class EventLog:
         """The events marked in `keep`. Users and items keep their numbers, even if nothing is left of them."""
         if keep.all():
             return self
-        arrays = {column.name: getattr(self, column.name) for column in fields(self) if column.name != "offsets"}
-        kept: dict[str, Any] = {
-            name: selected(array, keep) for name, array in arrays.items() if isinstance(array, np.ndarray)
-        }
+        kept: dict[str, Any] = {name: selected(array, keep) for name, array in self.arrays.items()}
         return replace(self, offsets=marks_before(keep)[self.offsets].astype(np.int64), **kept)
 
 

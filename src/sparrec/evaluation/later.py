@@ -1,24 +1,20 @@
 """Later events, joined to those that a model has learned."""
 
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from sparrec.data import Attribute, Catalog, EventLog, Ids, Labels, Numbers, Texts, Vectors
-from sparrec.data.log import SECOND
-from sparrec.data.ragged import offsets_of, run_starts
+from sparrec.data.append import append, with_users
 from sparrec.data.splits import Split
 from sparrec.io.merge import already_in
 
 
 def continued(past: EventLog, later: EventLog) -> tuple[Split, list[str]]:
     """One log of both, in which what is truly new is held out, and notes on what was not."""
-    rows = past.users.find(later.users.keys)
-    newcomers = np.flatnonzero(rows < 0)
-    rows[newcomers] = len(past.users) + np.arange(len(newcomers))
-    users = Ids(past.users.keys + [later.users.keys[user] for user in newcomers])
-    past = replace(past, users=users, offsets=np.pad(past.offsets, (0, len(newcomers)), mode="edge"))
+    users = Ids(list(dict.fromkeys(past.users.keys + later.users.keys)))
+    past, rows = with_users(past, users), users.find(later.users.keys)
 
     learned = already_in(past, later, rows)
     earlier = np.zeros(len(later), dtype=bool)
@@ -29,30 +25,10 @@ def continued(past: EventLog, later: EventLog) -> tuple[Split, list[str]]:
     notes = [
         f"Left out {left.sum():,} of {len(later):,} events: {reason}." for reason, left in reasons.items() if left.any()
     ]
-    return _joined(past, later.select(~learned & ~earlier), rows), notes
-
-
-def _joined(past: EventLog, later: EventLog, rows: np.ndarray) -> Split:
-    owners = np.append(past.owners, rows[later.owners])
-    order = np.argsort(owners, kind="stable")
-    owners, held = owners[order], order >= len(past)
-    columns: dict[str, Any] = {}
-    for name in (column.name for column in fields(past) if column.name != "offsets"):
-        old, new = getattr(past, name), getattr(later, name)
-        if isinstance(old, np.ndarray):
-            columns[name] = np.append(old, new)[order] if new is not None else None
-    log = replace(past, offsets=offsets_of(np.bincount(owners, minlength=len(past.users))), **columns)
-
-    first = run_starts(owners)
-    seam = held & run_starts(held) & ~first  # a known user's first new event
-    if log.times is None:
-        paused = np.full(len(log), "session_id" in later.report.columns)
-    else:
-        paused = np.diff(log.times, prepend=log.times[0]) > later.options.visit_gap * 60 * SECOND
-    visits = (first | np.where(seam, paused, run_starts(log.visits))).cumsum(dtype=np.int32) - 1
-    baskets = (first | seam | run_starts(log.baskets)).cumsum(dtype=np.int32) - 1
-    log = replace(log, visits=visits, baskets=baskets, event_types=later.event_types, report=later.report)
-    return Split(log, held, "later events")
+    # A column that only one of the two has, even that of times, plays no part.
+    unshared: dict[str, Any] = dict.fromkeys(past.arrays.keys() ^ later.arrays.keys())
+    log, order = append(replace(past, **unshared), replace(later.select(~learned & ~earlier), **unshared), rows)
+    return Split(replace(log, report=later.report), order >= len(past), "later events"), notes
 
 
 def with_new_items(log: EventLog) -> EventLog:

@@ -1,14 +1,15 @@
 """One log from a model's own events and later ones."""
 
-from dataclasses import fields, replace
-from typing import Any, get_args
+from dataclasses import replace
+from typing import get_args
 
 import numpy as np
 import polars as pl
 
 from sparrec.data import Attribute, Catalog, EventLog, Ids, Labels, Stage, Texts, Vectors
+from sparrec.data.append import append, with_users
 from sparrec.data.log import REPEATS_MATTER_FROM, SECOND
-from sparrec.data.ragged import offsets_of, run_starts, spans
+from sparrec.data.ragged import spans
 from sparrec.data.reading import fingerprint
 from sparrec.errors import InputError, notify
 from sparrec.io.arrange import number_lists
@@ -28,8 +29,7 @@ def merged(past: EventLog, later: EventLog) -> tuple[EventLog, np.ndarray]:
     if later.erased:
         past = past.of_users(np.array([fingerprint(key) not in later.erased for key in past.users.keys], dtype=bool))
     users = _together(past.users, later.users)
-    offsets = np.pad(past.offsets, (0, len(users) - len(past.users)), mode="edge")
-    past = replace(past, users=users, offsets=offsets, catalog=_catalog(past.catalog, later.catalog))
+    past = replace(with_users(past, users), catalog=_catalog(past.catalog, later.catalog))
     later, rows = later.numbered_like(past), users.find(later.users.keys)
 
     fresh = ~already_in(past, later, rows)
@@ -41,8 +41,11 @@ def merged(past: EventLog, later: EventLog) -> tuple[EventLog, np.ndarray]:
             notify("The model's events have no times. They are taken to come just before the first of the new ones.")
             past = replace(past, times=np.full(len(past), later.times.min() - SECOND))
         later, fresh = later.select(fresh), fresh[fresh]
-    log, order = _interleaved(past, later, rows)
-    return log, np.append(np.zeros(len(past), dtype=bool), fresh)[order]
+    log, order = append(past, later, rows)
+    if log.lists is not None:  # each of the two numbers its lists from 0
+        apart = np.where(log.lists < 0, -1, 2 * log.lists.astype(np.int64) + (order >= len(past)))
+        log = replace(log, lists=number_lists(log.owners, apart))
+    return _as_read_later(log, past, later), np.append(np.zeros(len(past), dtype=bool), fresh)[order]
 
 
 def already_in(past: EventLog, later: EventLog, rows: np.ndarray) -> np.ndarray:
@@ -78,37 +81,15 @@ def _ends_with(past: EventLog, later: EventLog, rows: np.ndarray) -> bool:
     return bool((past.items[there] == later.items).all() and (past.kinds[there] == later.kinds).all())
 
 
-def _interleaved(past: EventLog, later: EventLog, rows: np.ndarray) -> tuple[EventLog, np.ndarray]:
-    """Also gives each event's place in the two logs laid end to end."""
-    columns: dict[str, Any] = {}
-    for name in (column.name for column in fields(past) if column.name != "offsets"):
-        arrays = [getattr(past, name), getattr(later, name)]
-        if (dtype := next((array.dtype for array in arrays if isinstance(array, np.ndarray)), None)) is not None:
-            blank = {"f": np.nan, "i": -1, "b": False}[dtype.kind]
-            parts = zip(arrays, (past, later), strict=True)
-            columns[name] = np.concatenate([np.full(len(log), blank, dtype) if a is None else a for a, log in parts])
-    owners = np.append(past.owners, rows[later.owners])
-    order = np.lexsort((columns["times"], owners)) if "times" in columns else np.argsort(owners, kind="stable")
-    owners, is_later, columns = owners[order], order >= len(past), {name: a[order] for name, a in columns.items()}
-
-    first, seam = run_starts(owners), run_starts(is_later)
-    if "times" in columns:
-        paused = np.diff(columns["times"], prepend=0) > later.options.visit_gap * 60 * SECOND
-    else:
-        paused = np.full(len(order), "session_id" in later.report.columns)
-    columns["visits"] = (first | np.where(seam, paused, run_starts(columns["visits"]))).cumsum(dtype=np.int32) - 1
-    columns["baskets"] = (first | seam | run_starts(columns["baskets"])).cumsum(dtype=np.int32) - 1
-    if (lists := columns.get("lists")) is not None:
-        columns["lists"] = number_lists(owners, np.where(lists < 0, -1, 2 * lists.astype(np.int64) + is_later))
-
+def _as_read_later(log: EventLog, past: EventLog, later: EventLog) -> EventLog:
+    """The later reading's options hold, and the values that it gives to event types hold for the past too."""
     options = replace(later.options, values=past.options.values | later.options.values)
     revalued = set(map(word_of, later.options.values))
     types = [
         (word_of(kind.name) in revalued and event_type(kind.name, options.values)) or kind for kind in later.event_types
     ]
     report = replace(later.report, top_rating=past.report.top_rating or later.report.top_rating)
-    offsets = offsets_of(np.bincount(owners, minlength=len(past.users)))
-    return replace(past, offsets=offsets, event_types=types, options=options, report=report, **columns), order
+    return replace(log, event_types=types, options=options, report=report)
 
 
 def _together(old: Ids, new: Ids) -> Ids:

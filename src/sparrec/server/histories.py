@@ -12,16 +12,15 @@ from typing import NamedTuple
 import numpy as np
 
 from sparrec.data import EventLog, EventType, Ids, Queries
+from sparrec.data.append import Arrays, append_arrays
 from sparrec.data.ids import UNKNOWN
 from sparrec.data.log import SECOND
-from sparrec.data.ragged import offsets_of, run_starts, spans
+from sparrec.data.ragged import offsets_of, spans
 from sparrec.io.arrange import arrange
 from sparrec.io.event_names import RATING_WORDS, UNTYPED, type_like, word_of
 from sparrec.io.kinds import Names, complete_names
 from sparrec.io.rows import top_rating_like
 from sparrec.store import Event, now
-
-NEW_GROUPS = 2**31  # new orders and sessions are numbered from here, after the log's own
 
 
 class Past(NamedTuple):
@@ -70,14 +69,26 @@ class Histories:
 
     def joined(self, pasts: Sequence[Past]) -> EventLog:
         log, new = self.log, [event for past in pasts for event in past.events]
+        users = np.arange(len(pasts)).repeat([len(past.events) for past in pasts])
+        arrays, types = self._arrays(new, users, pasts[0].timed)
         rows = np.array([past.row for past in pasts])
-        owners, held = spans(log.offsets[rows.clip(0)], log.offsets[rows + 1])
-        users = np.append(owners, np.repeat(np.arange(len(pasts)), [len(past.events) for past in pasts]))
+        owners, held = spans(log.offsets[np.maximum(rows, 0)], log.offsets[rows + 1])
+        if len(held):
+            users = np.concatenate([owners, users])
+            own = {name: array[held] for name in arrays if (array := getattr(log, name)) is not None}
+            arrays = append_arrays(own, arrays, users, log.options.visit_gap)[0]
+        return EventLog(
+            users=Ids([str(number) for number in range(len(pasts))]),
+            catalog=log.catalog,
+            event_types=types,
+            offsets=offsets_of(np.bincount(users, minlength=len(pasts))),
+            options=log.options,
+            **arrays,
+        )
 
-        def column(own: np.ndarray | None, values: Sequence[object] | np.ndarray, dtype: type) -> np.ndarray:
-            before = np.full(len(held), np.nan if dtype is np.float32 else 0) if own is None else own[held]
-            return np.append(before.astype(dtype), np.array(values, dtype=dtype))
-
+    def _arrays(self, new: list[Event], users: np.ndarray, timed: bool) -> tuple[Arrays, list[EventType]]:
+        """These events as a log holds them, and the model's event types followed by any that they add."""
+        log = self.log
         kinds = [self.type_of(event) for event in new]
         types = list(dict.fromkeys([*log.event_types, *filter(None, kinds)]))
         items = log.catalog.ids.find(event.item_id for event in new)
@@ -86,32 +97,19 @@ class Histories:
             event.order_id and (event.order_id, kind and kind.stage == "return")
             for event, kind in zip(new, kinds, strict=True)
         ]
-        placed = arrange(
-            users,
-            column(log.times, [event.timestamp for event in new], np.int64) if pasts[0].timed else None,
-            column(log.baskets, _numbered(orders), np.int64),
-            column(log.visits, _numbered(event.session_id for event in new), np.int64),
-            log.options.visit_gap,
-        )
-        # The model keeps no session ids, so only a pause can end a visit where its events meet new ones.
-        opens = run_starts(placed.visits)
-        seams = np.flatnonzero(run_starts(placed.rows < len(held)) & ~run_starts(users[placed.rows]))
-        pauses = 0 if placed.times is None else placed.times[seams] - placed.times[seams - 1]
-        opens[seams] = pauses > log.options.visit_gap * 60 * SECOND
-        return EventLog(
-            users=Ids([str(number) for number in range(len(pasts))]),
-            catalog=log.catalog,
-            event_types=types,
-            offsets=offsets_of(np.bincount(users, minlength=len(pasts))),
-            items=column(log.items, np.where(items < 0, len(log.catalog), items), np.int32)[placed.rows],
-            kinds=column(log.kinds, [types.index(kind) for kind in kinds if kind], np.int16)[placed.rows],
-            visits=np.cumsum(opens, dtype=np.int32) - 1,
-            baskets=placed.baskets,
-            times=placed.times,
-            ratings=column(log.ratings, [event.rating for event in new], np.float32)[placed.rows],
-            served=None if log.served is None else column(log.served, [False] * len(new), bool)[placed.rows],
-            options=log.options,
-        )
+        times = np.array([event.timestamp for event in new], np.int64) if timed else None
+        sessions = _numbered(event.session_id for event in new)
+        placed = arrange(users, times, _numbered(orders), sessions, log.options.visit_gap)
+        arrays = {
+            "items": np.where(items < 0, len(log.catalog), items).astype(np.int32)[placed.rows],
+            "kinds": np.array([types.index(kind) for kind in kinds if kind], np.int16)[placed.rows],
+            "visits": placed.visits,
+            "baskets": placed.baskets,
+            "times": placed.times,
+            "ratings": np.array([event.rating for event in new], np.float32)[placed.rows],
+            "served": None if log.served is None else np.zeros(len(new), bool),
+        }
+        return {name: array for name, array in arrays.items() if array is not None}, types
 
     def _usable(self, events: Iterable[Event]) -> list[Event]:
         return [event for event in events if event.item_id not in self._ignored_items and self.type_of(event)]
@@ -148,6 +146,6 @@ def _find_type(
     return None if {word_of(written), word_of(completed)} & ignored else type_like(completed, log.options.values, log)
 
 
-def _numbered(groups: Iterable[object]) -> list[int]:
+def _numbered(groups: Iterable[object]) -> np.ndarray:
     numbers: dict[object, int] = {}
-    return [-1 if group is None else numbers.setdefault(group, NEW_GROUPS + len(numbers)) for group in groups]
+    return np.array([-1 if group is None else numbers.setdefault(group, len(numbers)) for group in groups], np.int64)
