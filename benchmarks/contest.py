@@ -15,8 +15,8 @@ import sparrec
 from sparrec.models.registry import model_class
 
 if TYPE_CHECKING:
-    from sparrec.evaluation.comparison import Attempt
     from sparrec.evaluation.exam import Exam
+    from sparrec.evaluation.results import Attempt
 
 RUNS = Path(__file__).parent / "runs"
 FIT = {"time_limit": None, "device": "cpu", "precision": "auto"}
@@ -60,7 +60,7 @@ class Contest:
 
     def _run(self, entry: Entry, seed: int) -> "list[Attempt]":
         from sparrec.evaluation.cache import Cache
-        from sparrec.evaluation.comparison import Attempt
+        from sparrec.evaluation.results import Attempt
 
         exams, model = self.exams(self.data, self.data_set), model_class(entry.model)(**entry.settings)
         caches = [Cache(self.runs / self.data_set, exam, FIT) for exam in exams]

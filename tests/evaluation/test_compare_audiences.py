@@ -8,7 +8,7 @@ from polars.testing import assert_frame_equal
 import sparrec
 from sparrec.data.new_items import NewItems
 from sparrec.evaluation.audiences import AudienceComparison
-from sparrec.evaluation.comparison import Attempt
+from sparrec.evaluation.results import Attempt
 
 
 @pytest.fixture(scope="module")

@@ -17,9 +17,9 @@ from sparrec.data.new_items import NewItems, by_item
 from sparrec.errors import InputError, unknown
 from sparrec.evaluation.bootstrap import MIN_USERS, interval, p_value, resampled_means
 from sparrec.evaluation.cache import Cache
-from sparrec.evaluation.comparison import Attempt
 from sparrec.evaluation.exam import list_lengths
 from sparrec.evaluation.field import Model, labelled_models
+from sparrec.evaluation.results import Attempt
 from sparrec.evaluation.runner import seeds_of
 from sparrec.models.abilities import FindsAudience
 from sparrec.models.audience import no_audience

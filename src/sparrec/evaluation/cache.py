@@ -13,8 +13,8 @@ import numpy as np
 from sparrec.data import EventLog
 from sparrec.data.new_items import NewItems
 from sparrec.errors import InputError
-from sparrec.evaluation.comparison import Attempt
 from sparrec.evaluation.exam import Exam
+from sparrec.evaluation.results import Attempt
 from sparrec.io.archive import check_writable, read_archive, write_archive
 from sparrec.io.stored_log import log_to_tree
 from sparrec.models.base import Recommender

@@ -1,12 +1,9 @@
 """What a whole comparison comes to, in words for someone who knows no metric."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from sparrec.evaluation.bootstrap import MIN_USERS
-
-if TYPE_CHECKING:
-    from sparrec.evaluation.comparison import Comparison
+from sparrec.evaluation.results import Results
 
 MUCH_QUICKER = 3  # times
 
@@ -21,18 +18,18 @@ class Conclusion:
         return " ".join([self.headline, *self.reasons])
 
 
-def left_open(result: "Comparison") -> list[str]:
+def left_open(result: Results) -> list[str]:
     """Which models had no full turn. Nothing is concluded against them."""
     gaps = {"No result for": list(result.failures), "Cut short by the time limit:": result.hurried}
     return [f"{words} {', '.join(labels)}." for words, labels in gaps.items() if labels]
 
 
-def conclude(result: "Comparison") -> Conclusion:
+def conclude(result: Results) -> Conclusion:
     found = _of_those_scored(result)
     return replace(found, headline=" ".join([*left_open(result), found.headline]))
 
 
-def _of_those_scored(result: "Comparison") -> Conclusion:
+def _of_those_scored(result: Results) -> Conclusion:
     reference, users = result.reference, len(result.exam.weights)
     rival = f"the simple rule, {reference}" if reference in result.rules else reference
     others = [label for label in result.ranking if label != reference]
@@ -75,7 +72,7 @@ def _of_those_scored(result: "Comparison") -> Conclusion:
     return Conclusion(best, f"{best} beats {rival}.", reasons + hope)
 
 
-def _hits(result: "Comparison", label: str) -> str:
+def _hits(result: Results, label: str) -> str:
     share = result.figure(label, "hr")["value"]
     among = "" if result.exam.negatives is None else f" among {result.candidates}"
     return f"The top {result.headline_k} of {label}{among} held what the user went on to choose in {share:.1%} of cases"

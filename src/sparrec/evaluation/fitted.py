@@ -9,11 +9,12 @@ from sparrec.arguments import checked
 from sparrec.data import EventLog
 from sparrec.data.holdout import Holdout
 from sparrec.errors import InputError
-from sparrec.evaluation.comparison import Attempt, Comparison
+from sparrec.evaluation.comparison import Comparison
 from sparrec.evaluation.exam import Exam, cases_of, list_lengths
 from sparrec.evaluation.field import Model
 from sparrec.evaluation.later import continued, with_new_items
 from sparrec.evaluation.protocols import exam_of
+from sparrec.evaluation.results import Attempt
 from sparrec.evaluation.runner import attempt
 from sparrec.io.tables import Source
 from sparrec.models.baselines.popular import Popular

@@ -18,10 +18,11 @@ from sparrec.data.splits import Cases, Split
 from sparrec.errors import InputError, SparrecError, TrainingError, unknown
 from sparrec.evaluation.budget import Budget
 from sparrec.evaluation.cache import Cache
-from sparrec.evaluation.comparison import Attempt, Comparison
+from sparrec.evaluation.comparison import Comparison
 from sparrec.evaluation.exam import Exam
 from sparrec.evaluation.field import Model, labelled_models, suited, twins, with_yardsticks
 from sparrec.evaluation.protocols import exam_of
+from sparrec.evaluation.results import Attempt
 from sparrec.models.baselines.rule import Rule
 from sparrec.models.trained import Trained
 from sparrec.progress import watching

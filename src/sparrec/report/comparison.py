@@ -1,79 +1,15 @@
-"""A comparison as one page, with the verdict first."""
+"""Writing a comparison's report to a file."""
 
 import os
-from contextlib import nullcontext
-from html import escape
-from importlib.resources import files
-from pathlib import Path
 
 from sparrec.arguments import checked
 from sparrec.evaluation.comparison import Comparison
-from sparrec.features.pictures import Pictures, Place
-from sparrec.io.profile import profile
-from sparrec.report import evidence
-from sparrec.report.charts import bars, section, tiles
-from sparrec.report.examples import examples
-from sparrec.report.page import page, write_html
-
-_CAVEATS = [
-    "The models were scored on what users did in the past. Only a live test shows how they react to new lists.",
-    "The intervals show the luck of which users were held out, and not that of training. They are not widened for "
-    "the number of models, so a narrow win among many may still be luck.",
-]
+from sparrec.features.pictures import Place
+from sparrec.report.comparison_page import report_html
+from sparrec.report.page import write_html
 
 
 @checked
 def write_report(result: Comparison, path: str | os.PathLike[str], *, images: Place | None = None) -> None:
     """Writes one HTML file that needs no other. `images` is a folder or a zip of the items' pictures."""
     write_html(path, report_html(result, images))
-
-
-def report_html(result: Comparison, images: Place | None = None) -> str:
-    with nullcontext() if images is None else Pictures(images) as pictures:
-        users = examples(result, pictures)
-    figures = (evidence.accuracy, evidence.partners, evidence.measures, evidence.segments, evidence.costs)
-    parts = [_verdict(result), _data(result), *(part(result) for part in figures), evidence.learning(result), users]
-    notes = "".join(f"<li>{escape(note)}" for note in [*result.notes, *_CAVEATS])
-    parts.append(section("How this was measured", result.description, f"<ul>{notes}</ul>"))
-    style = files(__package__).joinpath("comparison.css").read_text(encoding="utf-8")
-    return page(result.conclusion.headline, "".join(parts), style)
-
-
-def notebook_frame(result: Comparison) -> str:
-    """The page in a frame of its own, so that its styles and the notebook's leave each other alone."""
-    style = "width: 100%; height: 45rem; border: 0"
-    return f'<iframe sandbox title="Comparison" style="{style}" srcdoc="{escape(report_html(result))}"></iframe>'
-
-
-def _verdict(result: Comparison) -> str:
-    conclusion, reference = result.conclusion, result.reference
-    chosen, won = conclusion.model, conclusion.model != reference
-    row = result.figure(chosen)
-    facts = [(chosen, "is the best so far" if result.failures or result.hurried else "is the model to use")]
-    if won and row["value"] > row["difference"]:
-        facts.append((f"{row['difference'] / (row['value'] - row['difference']):+.0%}", f"accuracy over {reference}"))
-    facts.append((f"{len(result.exam.weights):,}", "users in the test"))
-    if row["seconds"] is not None:
-        facts.append((evidence.duration(row["seconds"]), "to train it"))
-    missing = "<p>The last section says why a model has no result.</p>"
-    source = Path(result.exam.split.log.report.source).name
-    return (
-        f'<header class="{"ahead" if won else "level"}">'
-        f'<div class="kicker">sparrec · {len(result.runs)} models compared on {escape(source)}</div>'
-        f'<h1>{escape(conclusion.headline)}</h1><p class="lead">{escape(" ".join(conclusion.reasons))}</p>'
-        f"{missing if result.failures else ''}{tiles(facts)}</header>\n"
-    )
-
-
-def _data(result: Comparison) -> str:
-    split = result.exam.split
-    found = profile(split.log)
-    facts = [(f"{found.events:,}", "events"), (f"{found.users:,}", "users"), (f"{found.items:,}", "items")]
-    facts.append((f"{found.repeat_share:.0%}", "of events repeat an item"))
-    words = f"The models learned from {len(split.train):,} events, and were tested on others that they had not seen."
-    if found.first_time and found.last_time:
-        words = f"From {found.first_time[:10]} to {found.last_time[:10]}. {words}"
-    words += "".join(f" Rows left out for {reason}: {rows:,}." for reason, rows in found.left_out.items())
-    charts = bars("Events by type", {kind.name: kind.count for kind in found.event_types})
-    charts += bars("Users by their number of events", found.history_histogram)
-    return section("The data", words, f'{tiles(facts)}<div class="pair">{charts}</div>')

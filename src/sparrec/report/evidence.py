@@ -3,8 +3,8 @@
 from html import escape
 from typing import Any
 
-from sparrec.evaluation.comparison import Comparison
 from sparrec.evaluation.exam import ALL
+from sparrec.evaluation.results import Results
 from sparrec.evaluation.segments import SEGMENTS
 from sparrec.report.charts import Gap, Point, curve, intervals, noted, scatter, section, table, tone
 
@@ -30,7 +30,7 @@ _MEASURES = {
 }
 
 
-def accuracy(result: Comparison) -> str:
+def accuracy(result: Results) -> str:
     body, about = "", _ABOUT | dict.fromkeys(result.twins.values(), "Trained with no sparring partner")
     for events in result.headline_events:
         rows = [result.figure(label, events=events) for label in result.ranking]
@@ -45,7 +45,7 @@ def accuracy(result: Comparison) -> str:
     )
 
 
-def measures(result: Comparison) -> str:
+def measures(result: Results) -> str:
     offered = {metric: about for metric, about in _MEASURES.items() if metric in result.frame["metric"]}
     rows = [
         f"<th>{escape(label)}"
@@ -60,7 +60,7 @@ def measures(result: Comparison) -> str:
     )
 
 
-def partners(result: Comparison) -> str:
+def partners(result: Results) -> str:
     body = ""
     for events in result.headline_events if result.twins else []:
         gaps = [
@@ -80,7 +80,7 @@ def partners(result: Comparison) -> str:
     return section("Does the sparring partner help?", words, body)
 
 
-def segments(result: Comparison) -> str:
+def segments(result: Results) -> str:
     frame = result.segments.filter(events=ALL, metric="ndcg", k=result.headline_k)
     cases = dict(frame.select("segment", "cases").rows())
     rows = [
@@ -97,7 +97,7 @@ def segments(result: Comparison) -> str:
     )
 
 
-def costs(result: Comparison) -> str:
+def costs(result: Results) -> str:
     points, rows = list[Point](), []
     for label in result.ranking:
         row = result.figure(label)
@@ -118,7 +118,7 @@ def costs(result: Comparison) -> str:
     return section("What does it cost?", "Higher is more accurate, and further left is quicker to train.", body)
 
 
-def learning(result: Comparison) -> str:
+def learning(result: Results) -> str:
     curves = {}
     for label in result.ranking:
         phases = [

@@ -7,7 +7,7 @@ from html import escape
 import numpy as np
 
 from sparrec.data import Catalog
-from sparrec.evaluation.comparison import Comparison
+from sparrec.evaluation.results import Results
 from sparrec.features.pictures import Pictures
 from sparrec.ranking.lists import EMPTY
 from sparrec.report.charts import noted, section
@@ -17,12 +17,12 @@ LONGEST_TITLE = 90
 PICTURE_SIDE = 88  # twice as drawn, for sharp screens
 
 
-def examples(result: Comparison, pictures: Pictures | None) -> str:
+def examples(result: Results, chosen: str, pictures: Pictures | None) -> str:
     cases = result.exam.cases
     log, queries = cases.queries.log, cases.queries
     shown = [*[label for label in result.ranking if label != result.reference][:1], result.reference]
-    if result.conclusion.model != result.reference:
-        shown[0] = result.conclusion.model
+    if chosen != result.reference:
+        shown[0] = chosen
 
     def column(title: str, entries: Iterable[tuple[int, str, bool]]) -> str:
         items = "".join(_item(log.catalog, pictures, *entry) for entry in entries)
@@ -47,7 +47,7 @@ def examples(result: Comparison, pictures: Pictures | None) -> str:
     return section("What users would have seen", "These users were drawn at random, whatever the result.", body)
 
 
-def _drawn(result: Comparison) -> np.ndarray:
+def _drawn(result: Results) -> np.ndarray:
     """One case each of a few users, with a history to show where there are such."""
     queries, rng = result.exam.cases.queries, np.random.default_rng(0)
     telling = queries.ends - queries.starts >= 3
