@@ -80,7 +80,9 @@ def in_the_papers_form(name: str, result: "sparrec.Comparison", click: str, purc
         both = (result.figure(label, metric, k, events) for metric in ("hr", "ndcg"))
         return " / ".join(f"{row['value']:.3f}" + "†" * ((row["p_value"] or 1) < 0.05) for row in both)
 
-    columns = {f"{title}@{k}": (e, k) for title, e in (("buy", purchase), ("click", click)) for k in result.exam.ks}
+    columns = {
+        f"{title}@{k}": (e, k) for title, e in (("buy", purchase), ("click", click)) for k in result.evaluator.ks
+    }
     rows = [{"Model": label} | {title: cell(label, *of) for title, of in columns.items()} for label in result.runs]
     return section(f"{name}: HR / NDCG", rows, ["† differs from sasrec, with p < 0.05 in a paired bootstrap."])
 

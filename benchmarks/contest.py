@@ -15,8 +15,8 @@ import sparrec
 from sparrec.models.registry import model_class
 
 if TYPE_CHECKING:
-    from sparrec.evaluation.exam import Exam
-    from sparrec.evaluation.results import Attempt
+    from sparrec.evaluation.evaluator import Evaluator
+    from sparrec.evaluation.results import RunResult
 
 RUNS = Path(__file__).parent / "runs"
 FIT = {"time_limit": None, "device": "cpu", "precision": "auto"}
@@ -36,7 +36,7 @@ class Contest:
 
     data: Path
     data_set: str
-    exams: "Callable[[Path, str], list[Exam]]"
+    exams: "Callable[[Path, str], list[Evaluator]]"
     runs: Path
     jobs: int
 
@@ -58,9 +58,9 @@ class Contest:
             for at, exam in enumerate(self.exams(self.data, self.data_set))
         ]
 
-    def _run(self, entry: Entry, seed: int) -> "list[Attempt]":
+    def _run(self, entry: Entry, seed: int) -> "list[RunResult]":
         from sparrec.evaluation.cache import Cache
-        from sparrec.evaluation.results import Attempt
+        from sparrec.evaluation.results import RunResult
 
         exams, model = self.exams(self.data, self.data_set), model_class(entry.model)(**entry.settings)
         caches = [Cache(self.runs / self.data_set, exam, FIT) for exam in exams]
@@ -72,7 +72,9 @@ class Contest:
         seconds = time.monotonic() - began
         if entry.saved_as:
             model.save(entry.saved_as)
-        attempts = [Attempt(seed, seconds, model.settings.model_dump(), model.record, e.ask(model)) for e in exams]
+        attempts = [
+            RunResult(seed, seconds, model.settings.model_dump(), model.record, e.recommend(model)) for e in exams
+        ]
         for cache, attempt in zip(caches, attempts, strict=True):
             cache.put(model, seed, attempt)
         return attempts

@@ -10,10 +10,10 @@ from logs import read
 from timing import median_seconds
 
 import sparrec
-from sparrec.evaluation.play import play_in
+from sparrec.evaluation.rollouts import play_in
 from sparrec.models.registry import model_class
 from sparrec.report.calibration import calibration_svg
-from sparrec.simulation.catchy import catchy_shop
+from sparrec.simulation.clickbait import clickbait_shop
 
 SHOP_VISITS, TRAINING_SHARE = 10_000, 0.7
 VISITS, ADAPTING_VISITS = 2000, 100
@@ -30,14 +30,14 @@ def halves(data: str) -> tuple[Any, Any]:
 
 def train(data: str | None, model: str, settings: dict[str, Any], file: str) -> dict[str, Any]:
     """On the earlier users of ml-100k, or without `data` on the generated shop."""
-    log = halves(data)[0] if data else catchy_shop(SHOP_VISITS)[0]
+    log = halves(data)[0] if data else clickbait_shop(SHOP_VISITS)[0]
     began = time.monotonic()
     model_class(model)(**settings).fit(log, device="cpu", progress=False).save(file)
     return {"seconds": time.monotonic() - began}
 
 
 def in_the_shop(files: dict[str, str], picture: str) -> dict[str, Any]:
-    log, world = catchy_shop(SHOP_VISITS)
+    log, world = clickbait_shop(SHOP_VISITS)
     models = {label: sparrec.load(file) for label, file in files.items()}
     ours, papers = (sparrec.Simulator(preset=preset).fit(log, progress=False) for preset in (None, "paper"))
     fits = {"response model": ours.fidelity, "the paper's memory": papers.fidelity}
@@ -65,7 +65,7 @@ def among_later_users(data: str, files: dict[str, str], simulator: dict[str, Any
 
 
 def lists_a_second(visits: int) -> dict[str, Any]:
-    log, rates = catchy_shop(visits)[0], {}
+    log, rates = clickbait_shop(visits)[0], {}
     for kind, visitors in (("records", 1), ("records", 1024), ("groups", 1024), ("response", 1024)):
         simulator = sparrec.Simulator(simulator=kind, epochs=1, early_stopping=False).fit(log, progress=False)
         environment = simulator.vector_env(visitors)
@@ -76,7 +76,7 @@ def lists_a_second(visits: int) -> dict[str, Any]:
 
 
 def large_catalogue(model: str, items: int, epochs: int) -> dict[str, Any]:
-    log = catchy_shop(SHOP_VISITS // 2, items)[0]
+    log = clickbait_shop(SHOP_VISITS // 2, items)[0]
     began = time.monotonic()
     fitted = model_class(model)(epochs=epochs, early_stopping=False).fit(log, device="cpu", progress=False)
     return {"seconds": time.monotonic() - began, "steps": fitted.record[-1].steps}

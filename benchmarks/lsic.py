@@ -18,8 +18,8 @@ from tables import against, duration, figure, memory, section
 
 import sparrec
 from sparrec.evaluation.bootstrap import interval, resampled_means
-from sparrec.evaluation.exam import ALL, Exam, Figure
-from sparrec.evaluation.protocols import LSIC_CUT, top_n_exam
+from sparrec.evaluation.evaluator import ALL, Evaluator, Figure
+from sparrec.evaluation.protocols import LSIC_CUT, top_n_evaluator
 from sparrec.models.registry import model_class
 
 CUTS = (0.6, 0.7, 0.87)  # the default's settings were chosen on the events before the first
@@ -49,8 +49,8 @@ DEFAULTS = {
 
 
 @dataclass(frozen=True, eq=False)
-class AmongRare(Exam):
-    def ask(self, model: Any, progress: bool = False) -> np.ndarray:
+class AmongRare(Evaluator):
+    def recommend(self, model: Any, progress: bool = False) -> np.ndarray:
         counts = self.knowledge.counts
         return model.answer(self.cases.queries, max(self.ks), seen="hide", allowed=counts < RARE)[0].items
 
@@ -60,9 +60,9 @@ def with_posters(data: Path) -> "sparrec.EventLog":
     return sparrec.with_images(read(data, "ml-100k"), data / "ml-1m" / "posters.zip")
 
 
-def exams(cut: float, data: Path, _: str) -> list[Exam]:
+def exams(cut: float, data: Path, _: str) -> list[Evaluator]:
     """For all users, for returning ones, and for what users with a history like of the rare items."""
-    everyone, returning = (top_n_exam(with_posters(data), cut, returning=flag) for flag in (False, True))
+    everyone, returning = (top_n_evaluator(with_posters(data), cut, returning=flag) for flag in (False, True))
     split, log = everyone.split, everyone.split.log
     rare = (everyone.knowledge.counts < RARE)[log.items] & (split.train.lengths[log.owners] > 0)
     return [everyone, returning, AmongRare(split, split.futures(rare & (log.values > 0)), [100], "hide")]
@@ -93,12 +93,12 @@ def papers_table(options: Any) -> str:
 def pooled(results: list["sparrec.Comparison"], reference: str, metric: str, k: int) -> dict[str, tuple[str, str]]:
     """Each model's mean over all cuts' lists, and its difference. A user is resampled with all their lists."""
     labels = list(results[0].runs)
-    users = np.concatenate([np.unique(result.exam.cases.queries.users) for result in results])
+    users = np.concatenate([np.unique(result.evaluator.cases.queries.users) for result in results])
     _, rows, lists = np.unique(users, return_inverse=True, return_counts=True)
 
     def marks(label: str, result: "sparrec.Comparison") -> np.ndarray:
-        column = result.exam.figures.index(Figure(ALL, metric, k))
-        return np.mean([result.exam.mark(run.lists)[:, column] for run in result.runs[label]], axis=0)
+        column = result.evaluator.figures.index(Figure(ALL, metric, k))
+        return np.mean([result.evaluator.score(run.lists)[:, column] for run in result.runs[label]], axis=0)
 
     sums = np.stack([np.bincount(rows, np.concatenate([marks(label, r) for r in results])) for label in labels])
     means, draws, base = (
@@ -133,7 +133,7 @@ def other_cuts(options: Any) -> str:
     ]
 
     def notes(results: list["sparrec.Comparison"]) -> list[str]:
-        return [f"The cuts have {', '.join(str(len(result.exam.cases)) for result in results)} such users."]
+        return [f"The cuts have {', '.join(str(len(result.evaluator.cases)) for result in results)} such users."]
 
     first = section("Returning users, over three other cuts", rows, notes(returning))
     return first + "\n" + section(f"Among items with fewer than {RARE} events", on_rare, notes(rare))

@@ -35,10 +35,10 @@ def with_graph(data: Path, name: str) -> list[Any]:
 @cache
 def last_events(data: Path, name: str) -> list[Any]:
     from sparrec.data.splits import by_last_event
-    from sparrec.evaluation.exam import Exam
+    from sparrec.evaluation.evaluator import Evaluator
 
     split = by_last_event(read(data, name))
-    return [Exam(split, split.next_steps(), [10], "hide")]
+    return [Evaluator(split, split.next_steps(), [10], "hide")]
 
 
 def papers_table(contest: Contest) -> str:

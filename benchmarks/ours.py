@@ -18,8 +18,8 @@ from timing import BLOCKS, DIM, HEADS, K, median_seconds, time_lists
 import sparrec
 from sparrec.data.splits import Split, by_last_event
 from sparrec.evaluation.cache import Cache
-from sparrec.evaluation.exam import Exam
-from sparrec.evaluation.runner import attempt
+from sparrec.evaluation.evaluator import Evaluator
+from sparrec.evaluation.runner import run_model
 from sparrec.io.ids import as_series
 from sparrec.models.registry import model_class
 from sparrec.nn.products import product
@@ -69,7 +69,7 @@ def accuracy(folder: str, lists_file: str, trial_file: str, cache: str) -> dict[
     items = result.runs["sasrec"][0].lists
     rows, places = np.nonzero(items >= 0)
     columns = [
-        as_series("user_id", log.users, result.exam.cases.queries.users[rows]),
+        as_series("user_id", log.users, result.evaluator.cases.queries.users[rows]),
         as_series("item_id", log.catalog.ids, items[rows, places]),
         pl.Series("rank", places + 1),
     ]
@@ -111,8 +111,8 @@ def large_lists(users: int, model_file: str) -> dict[str, Any]:
 
 
 def _train_and_keep(model: Any, split: Split, cache: str, **options: Any) -> float | None:
-    exam = Exam(split, split.next_steps(), [K], "hide")
-    trained = attempt(model, exam, **FIT, **options)
+    exam = Evaluator(split, split.next_steps(), [K], "hide")
+    trained = run_model(model, exam, **FIT, **options)
     Cache(cache, exam, FIT).put(model, 0, trained)
     return trained.seconds
 

@@ -14,7 +14,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import VecEnv
 
 import sparrec
-from sparrec.simulation.catchy import catchy_shop
+from sparrec.simulation.clickbait import clickbait_shop
 
 
 class Batched(VecEnv):
@@ -60,7 +60,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--steps", type=int, default=250_000, help="lists to train on")
     options = parser.parse_args(arguments)
 
-    log = sparrec.read(options.events) if options.events else catchy_shop(2000)[0]
+    log = sparrec.read(options.events) if options.events else clickbait_shop(2000)[0]
     simulator = sparrec.Simulator().fit(log)
     if simulator.fidelity:
         print(simulator.fidelity.verdict)

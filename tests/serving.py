@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import httpx2
 
-from sparrec.server import running
+from sparrec.server import process as server_process
 from sparrec.server.app import create_app
 from sparrec.server.service import Service
 
@@ -32,12 +32,12 @@ class Client(httpx2.Client):
 @contextmanager
 def serving(models, store, access=None, **options):
     service = Service(models if isinstance(models, list) else [models], store, **options)
-    server = running.server_of(create_app(service, access))
-    with running.listen("127.0.0.1", 0) as listener:
+    server = server_process.server_of(create_app(service, access))
+    with server_process.listen("127.0.0.1", 0) as listener:
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:
-            with Client(running.address(listener), service) as client:
+            with Client(server_process.address(listener), service) as client:
                 yield client
         finally:
             until(lambda: server.started)

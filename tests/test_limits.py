@@ -18,7 +18,7 @@ import pytest
 import xlsxwriter
 
 import sparrec
-from sparrec.evaluation.exam import LONGEST_LIST
+from sparrec.evaluation.evaluator import LONGEST_LIST
 from sparrec.io import limits
 from sparrec.io.archive import read_archive, write_archive
 from sparrec.models.answering import MAX_ROWS

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from sparrec.evaluation.ab import ab as ab
     from sparrec.evaluation.audiences import compare_audiences as compare_audiences
     from sparrec.evaluation.off_policy import estimate as estimate
-    from sparrec.evaluation.play import play as play
+    from sparrec.evaluation.rollouts import play as play
     from sparrec.evaluation.tuning import tune as tune
     from sparrec.export.folder import export_model as export_model
     from sparrec.features.content import with_images as with_images
@@ -78,7 +78,7 @@ _HOMES = {
     "evaluate": "evaluation",
     "ab": "evaluation.ab",
     "estimate": "evaluation.off_policy",
-    "play": "evaluation.play",
+    "play": "evaluation.rollouts",
     "write_report": "report.comparison",
     "tune": "evaluation.tuning",
     "export_model": "export.folder",

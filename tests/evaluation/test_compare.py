@@ -50,7 +50,7 @@ def test_an_event_on_an_item_that_training_never_saw_is_reported(tiny):
 
 
 def test_the_default_split_is_by_time_where_there_are_times(shop, tiny):
-    assert [compare(["popular"], log).exam.split.name for log in (shop, tiny)] == ["time", "last"]
+    assert [compare(["popular"], log).evaluator.split.name for log in (shop, tiny)] == ["time", "last"]
 
 
 def test_a_future_is_one_list_for_each_user(shop):
@@ -117,7 +117,7 @@ def test_sampled_negatives_flatter_and_are_labelled_everywhere(shop):
 
 def test_negatives_are_items_that_the_user_never_meets_and_may_run_out():
     result = compare(["popular"], log_of(anna="a b c d a", ben="a b"), negatives=100)
-    keys, candidates = result.exam.split.log.catalog.ids.keys, result.exam.candidates
+    keys, candidates = result.evaluator.split.log.catalog.ids.keys, result.evaluator.candidates
     assert [sorted(keys[item] for item in candidates[np.array([case])].items) for case in (0, 1)] == [
         ["a"],
         ["b", "c", "d"],

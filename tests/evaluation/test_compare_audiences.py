@@ -8,7 +8,7 @@ from polars.testing import assert_frame_equal
 import sparrec
 from sparrec.data.new_items import NewItems
 from sparrec.evaluation.audiences import AudienceComparison
-from sparrec.evaluation.results import Attempt
+from sparrec.evaluation.results import RunResult
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +53,7 @@ def test_training_sees_nothing_of_the_new_items_and_a_cache_spares_it(log, tmp_p
 def test_figures_by_hand():
     """The item's fans are users 0 and 2, once each. They are listed second and third."""
     events = pl.DataFrame({"user_id": [0, 0, 1, 2], "item_id": 5, "rating": [5, 4, 1, 5]})
-    runs = {"model": [Attempt(0, 1.0, {}, [], np.array([[1, 0, 2]]))]}
+    runs = {"model": [RunResult(0, 1.0, {}, [], np.array([[1, 0, 2]]))]}
     frame = AudienceComparison(NewItems(sparrec.read(events), np.array([0])), [3], runs, "model").frame
     gain = 1 / np.log2(3)
     expected = {"precision": 2 / 3, "map": (1 / 2 + 2 / 3) / 2, "ndcg": (gain + 1 / 2) / (1 + gain)}

@@ -4,7 +4,7 @@ import pytest
 from sketches import events_of, log_of, named, questions
 
 import sparrec
-from sparrec.evaluation.protocols import PROTOCOLS, top_n_exam
+from sparrec.evaluation.protocols import PROTOCOLS, top_n_evaluator
 
 REGULARS = {f"user{user}": "a b b+ c$" for user in range(40)}
 
@@ -21,11 +21,15 @@ def test_cog4rec_drops_short_histories_and_then_rare_items_once():
 
 
 def test_cog4rec_deals_whole_histories_eight_to_one_to_one_and_asks_for_every_test_event():
-    exam = PROTOCOLS["cog4rec"](log_of(**REGULARS))
-    parts = [set(exam.split.train.owners), set(exam.validation.queries.users), set(exam.cases.queries.users)]
+    evaluator = PROTOCOLS["cog4rec"](log_of(**REGULARS))
+    parts = [
+        set(evaluator.split.train.owners),
+        set(evaluator.validation.queries.users),
+        set(evaluator.cases.queries.users),
+    ]
     assert list(map(len, parts)) == [32, 4, 4]
     assert len(set.union(*parts)) == 40
-    assert len(exam.cases) == 16
+    assert len(evaluator.cases) == 16
 
 
 def test_a_protocol_steers_by_its_own_validation_part_and_reports_event_types_apart():
@@ -60,11 +64,11 @@ def test_revenue_is_what_the_listed_purchases_brought_in_for_each_list():
 
 
 def test_mfgan_tests_on_the_last_event_among_sampled_items_and_validates_on_the_one_before():
-    exam = PROTOCOLS["mfgan"](log_of(anna="a b c d", ben="e f g"))
-    assert named(exam.split.train, slice(None)) == "a b e"
-    assert questions(exam.validation) == [("a b", "c"), ("e", "f")]
-    assert questions(exam.cases) == [("a b c", "d"), ("e f", "g")]
-    assert exam.negatives == 100
+    evaluator = PROTOCOLS["mfgan"](log_of(anna="a b c d", ben="e f g"))
+    assert named(evaluator.split.train, slice(None)) == "a b e"
+    assert questions(evaluator.validation) == [("a b", "c"), ("e", "f")]
+    assert questions(evaluator.cases) == [("a b c", "d"), ("e f", "g")]
+    assert evaluator.negatives == 100
 
 
 def cut_log():
@@ -80,13 +84,13 @@ def cut_log():
     ],
 )
 def test_one_cut_in_time_asks_for_later_likes_of_items_met_before(options, expected):
-    exam = top_n_exam(cut_log(), 0.4, **options)
-    assert named(exam.split.train, slice(None)) == "a b c d"
-    assert sorted(questions(exam.cases)) == sorted(expected)
+    evaluator = top_n_evaluator(cut_log(), 0.4, **options)
+    assert named(evaluator.split.train, slice(None)) == "a b c d"
+    assert sorted(questions(evaluator.cases)) == sorted(expected)
 
 
 def test_a_cut_needs_times_and_rising_shares():
     with pytest.raises(sparrec.InputError, match="needs a timestamp"):
         PROTOCOLS["lsic"](log_of(anna="a b"))
     with pytest.raises(sparrec.InputError, match="must rise"):
-        top_n_exam(cut_log(), 0.8, 0.5)
+        top_n_evaluator(cut_log(), 0.8, 0.5)

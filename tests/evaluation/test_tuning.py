@@ -12,7 +12,7 @@ from sparrec.cli import main
 from sparrec.data.holdout import hold_out
 from sparrec.data.new_items import by_item
 from sparrec.evaluation import tuning
-from sparrec.evaluation.exam import split_log
+from sparrec.evaluation.evaluator import split_log
 from sparrec.io.settings_file import read_settings
 from sparrec.models.registry import MODELS, model_class
 from sparrec.settings import Among

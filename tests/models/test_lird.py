@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import sparrec
-from sparrec.evaluation.play import play_in
+from sparrec.evaluation.rollouts import play_in
 from sparrec.models.baselines.dqn import QLearning
 from sparrec.models.lird.ddpg import ActorCritic
 from sparrec.models.lird.imitation import Imitation
@@ -14,7 +14,7 @@ from sparrec.models.lird.lookahead import Lookahead
 from sparrec.models.lird.replay import Replay, Transitions, follow
 from sparrec.models.lird.settings import LIRDSettings
 from sparrec.nn.lists import Actor, Critic, ItemCritic, pooled, slot_by_slot
-from sparrec.simulation.catchy import catchy_shop
+from sparrec.simulation.clickbait import clickbait_shop
 
 pytestmark = pytest.mark.filterwarnings("ignore::sparrec.Notice")
 
@@ -24,7 +24,7 @@ QUICK = {"dim": 8, "hidden": 16, "batch_size": 64, "early_stopping": False}
 
 @pytest.fixture(scope="module")
 def shop():
-    return catchy_shop(1500, items=100)
+    return clickbait_shop(1500, items=100)
 
 
 @pytest.fixture(scope="module")
@@ -119,7 +119,7 @@ def test_lookahead_values_an_exchange_as_the_simulator_values_the_whole_list(sho
     for slot in range(4):
         lists = options[..., 0].clone()
         lists[0, slot] = options[0, slot, 1]
-        whole = world.responder.chances(states, lists) @ world.values @ world.attention
+        whole = world.responder.probabilities(states, lists) @ world.values @ world.attention
         assert worth[0, slot, 1].item() == pytest.approx(whole.item(), rel=1e-4)
 
 

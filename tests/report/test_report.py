@@ -8,7 +8,7 @@ from PIL import Image
 from sketches import log_of
 
 import sparrec
-from sparrec.evaluation.field import with_yardsticks
+from sparrec.evaluation.model_selection import with_baselines
 from sparrec.simulation.shop import demo_shop
 
 MARKUP = '"><script>alert(1)</script>'
@@ -19,14 +19,14 @@ def result():
     events, items = demo_shop(100)
     events = events.with_columns(user_id=MARKUP + pl.col("user_id") + "x" * 80)
     log = sparrec.read(events, items.with_columns(title=MARKUP + pl.col("title")))
-    field = with_yardsticks([sparrec.COG4Rec(dim=8, layers=1, epochs=2)]) | {MARKUP: sparrec.ItemKNN()}
+    field = with_baselines([sparrec.COG4Rec(dim=8, layers=1, epochs=2)]) | {MARKUP: sparrec.ItemKNN()}
     return sparrec.compare(field, log, progress=False)
 
 
 @pytest.fixture(scope="module")
 def report(result, tmp_path_factory):
     folder = tmp_path_factory.mktemp("report")
-    for key in result.exam.split.log.catalog.ids.keys:
+    for key in result.evaluator.split.log.catalog.ids.keys:
         Image.new("RGB", (30, 20), "teal").save(folder / f"{key}.png")
     sparrec.write_report(result, path := tmp_path_factory.mktemp("alone") / "report.html", images=folder)
     return path

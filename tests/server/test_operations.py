@@ -17,7 +17,8 @@ from typer.testing import CliRunner
 
 import sparrec
 from sparrec.cli.app import app
-from sparrec.server import questions, running
+from sparrec.server import handlers
+from sparrec.server import process as server_process
 from sparrec.server import service as service_module
 from sparrec.store import Store, schema
 
@@ -148,7 +149,7 @@ def test_prices_of_different_spelling_outlast_a_restart_and_reach_the_next_model
     assert client.post("/v1/items", json={"items": [row | {"item_id": "N5", "price": "1,234"}]}).status_code == 422
     client.ok("events", events=[CLICK])
     with serving(model_file, sqlite) as restarted:
-        served = restarted.service.lineup.serving().model.log.catalog
+        served = restarted.service.pool.serving().model.log.catalog
     for catalog in (served, sparrec.read(sqlite, shop[1]).catalog):
         found = catalog.attributes["price"].values[catalog.ids.find(prices)]
         assert found == pytest.approx([59.5, 59.9, 1.234, 1234.5])
@@ -177,11 +178,11 @@ def test_erasing_reaches_the_lists_that_another_server_has_not_written_yet(popul
 def test_a_long_readout_holds_up_no_change_of_items(client, monkeypatch):
     began, changed = threading.Event(), threading.Event()
 
-    def readout(*_):
+    def ab_results(*_):
         began.set()
         return {"rows": [], "warnings": [] if changed.wait(10) else ["The items waited for this."]}
 
-    monkeypatch.setattr(questions, "readout", readout)
+    monkeypatch.setattr(handlers, "readout", ab_results)
     with ThreadPoolExecutor(1) as pool:
         report = pool.submit(client.get, "/v1/ab")
         assert began.wait(60)
@@ -192,4 +193,4 @@ def test_a_long_readout_holds_up_no_change_of_items(client, monkeypatch):
 
 
 def test_an_idle_connection_outlasts_a_load_balancers_minute():
-    assert running.server_of(None).config.timeout_keep_alive > 60
+    assert server_process.server_of(None).config.timeout_keep_alive > 60

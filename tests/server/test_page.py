@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 from serving import serving
 
 import sparrec
-from sparrec.server.guard import Access
+from sparrec.server.middleware import Access
 from sparrec.store import Store
 
 HOSTILE = "<img src=x onerror=alert(1)><script>alert(2)</script>"
@@ -42,7 +42,7 @@ def test_the_list_and_its_reasons_follow_the_visitor(chromium, client, model, sh
         latest = shop[0].filter(user_id="visitor-2")["item_id"][-1]
         expect(page.locator("#history .title").first).to_have_text(titles[latest])
         assert outside(page, client) == []
-    client.service.link.flush()
+    client.service.store_client.flush()
     with Store(sqlite) as store:
         assert (list(store.lists()), store.events_after()) == ([], [])
 

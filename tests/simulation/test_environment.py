@@ -4,7 +4,7 @@ import pytest
 import torch
 from gymnasium.utils.env_checker import check_env
 from gymnasium.wrappers.vector import DictInfoToList, RecordEpisodeStatistics
-from simulation.worlds import catchy_simulator, certain_world
+from simulation.worlds import certain_world, clickbait_simulator
 
 import sparrec
 from sparrec.simulation.environment import ListEnv, VectorListEnv
@@ -12,7 +12,7 @@ from sparrec.simulation.environment import ListEnv, VectorListEnv
 
 @pytest.mark.filterwarnings("error::UserWarning:gymnasium")
 def test_it_passes_the_checker_of_gymnasium():
-    check_env(catchy_simulator().env(), skip_render_check=True)
+    check_env(clickbait_simulator().env(), skip_render_check=True)
 
 
 def test_a_visit_by_hand():
@@ -51,7 +51,7 @@ def test_its_info_splits_into_one_for_each_visitor():
 
 
 def test_a_seed_fixes_the_visitors_and_their_reactions():
-    envs = catchy_simulator().vector_env(16)
+    envs = clickbait_simulator().vector_env(16)
 
     def played(seed):
         envs.reset(seed=seed)

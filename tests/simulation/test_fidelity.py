@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 import torch
 from scipy.stats import mannwhitneyu
-from simulation.worlds import catchy_simulator, lists_of
+from simulation.worlds import clickbait_simulator, lists_of
 
 import sparrec
 from sparrec.data import Queries
@@ -17,7 +17,7 @@ from sparrec.simulation.visits import Responder, World
 
 
 class Fixed(Responder):
-    def chances(self, states, lists):
+    def probabilities(self, states, lists):
         return torch.tensor([[0.2, 0.8], [0.9, 0.1]]).expand(len(lists), -1, -1)
 
     def leaving(self, states, steps, reactions):
@@ -49,7 +49,7 @@ def test_neither_one_user_nor_a_rounding_proves_a_simulator_better():
 
 
 def test_it_beats_the_constant_where_the_log_has_a_pattern():
-    found = catchy_simulator().fidelity
+    found = clickbait_simulator().fidelity
     assert found.reactions.better
     assert found.leaving.better
     assert found.observed[-1] > 2 * found.observed[0]
@@ -74,7 +74,9 @@ def test_fitted_on_coats_that_people_chose_it_predicts_their_ratings_of_random_o
     # Each user has 16 ratings, which make 4 lists.
     states = Queries.whole(log, log.users.find(map(str, assigned["user_id"][::4]))).liked(world.length)
     lists = log.catalog.ids.find(map(str, assigned["item_id"])).reshape(-1, 4)
-    skips = world.responder.chances(torch.from_numpy(states), torch.from_numpy(lists).long())[..., 0].numpy().ravel()
+    skips = (
+        world.responder.probabilities(torch.from_numpy(states), torch.from_numpy(lists).long())[..., 0].numpy().ravel()
+    )
     liked, share = assigned["rating"].to_numpy() >= 4, (log.values > 0).mean()
 
     area = mannwhitneyu(skips[~liked], skips[liked]).statistic / liked.sum() / (~liked).sum()

@@ -6,7 +6,7 @@ from simulation.worlds import certain_world
 
 import sparrec
 from sparrec.simulation import memory
-from sparrec.simulation.catchy import catchy_shop
+from sparrec.simulation.clickbait import clickbait_shop
 from sparrec.simulation.memory import Groups, Records
 from sparrec.simulation.response import Logged
 from sparrec.simulation.visits import Visits
@@ -30,11 +30,11 @@ def small(kind, alpha=0.2):
 @pytest.mark.parametrize(("alpha", "click"), [(0.2, 0.68 / 2.24), (1, 1 / 1.6), (0, 0.6 / 2.4)])
 def test_the_chance_of_a_group_by_hand(kind, alpha, click):
     # State 0 has the cosines 1, 0 and 0.6 with the three records, and item 2 has 0.6, 0.8 and 1.
-    assert small(kind, alpha).chances(column(0), column(2))[0, 0].tolist() == pytest.approx([1 - click, click])
+    assert small(kind, alpha).probabilities(column(0), column(2))[0, 0].tolist() == pytest.approx([1 - click, click])
 
 
 def test_a_list_that_resembles_nothing_gets_the_shares_of_the_log():
-    assert small(Groups).chances(column(3), column(3))[0, 0].tolist() == pytest.approx([2 / 3, 1 / 3])
+    assert small(Groups).probabilities(column(3), column(3))[0, 0].tolist() == pytest.approx([2 / 3, 1 / 3])
 
 
 def test_reactions_are_drawn_and_not_the_likeliest_taken():
@@ -43,17 +43,19 @@ def test_reactions_are_drawn_and_not_the_likeliest_taken():
     assert reactions.float().mean() == pytest.approx(0.68 / 2.24, abs=0.025)
 
 
-def test_both_mappings_give_the_same_chances(monkeypatch):
+def test_both_mappings_give_the_same_probabilities(monkeypatch):
     monkeypatch.setattr(memory, "RECORDS_AT_ONCE", 100)
-    log = catchy_shop(100, items=40)[0]
+    log = clickbait_shop(100, items=40)[0]
     grouped, single = (
         sparrec.Simulator(preset="paper", dim=8, simulator=kind).fit(log, progress=False)
         for kind in ("groups", "records")
     )
     states, lists, *_ = Logged.of(grouped.shown, 10)
-    chances = grouped.world.responder.group_chances(states, lists)
-    assert chances.std(0).max() > 0.02
-    torch.testing.assert_close(chances, single.world.responder.group_chances(states, lists), atol=1e-4, rtol=0)
+    probabilities = grouped.world.responder.group_probabilities(states, lists)
+    assert probabilities.std(0).max() > 0.02
+    torch.testing.assert_close(
+        probabilities, single.world.responder.group_probabilities(states, lists), atol=1e-4, rtol=0
+    )
 
 
 def test_played_lists_join_the_groups_every_thousand_episodes():
@@ -61,7 +63,7 @@ def test_played_lists_join_the_groups_every_thousand_episodes():
 
     def click_after(episodes):
         groups.witness(column(0), column(2), column(1), episodes)
-        return float(groups.chances(column(0), column(2))[0, 0, 1])
+        return float(groups.probabilities(column(0), column(2))[0, 0, 1])
 
     assert click_after(999) == pytest.approx(0.68 / 2.24)
     assert click_after(1) == pytest.approx(2.68 / 4.24)  # each is just like the list that is asked about

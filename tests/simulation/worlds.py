@@ -8,7 +8,7 @@ from sketches import EVENTS
 from torch.nn import functional
 
 import sparrec
-from sparrec.simulation.catchy import catchy_shop
+from sparrec.simulation.clickbait import clickbait_shop
 from sparrec.simulation.visits import Responder, World
 
 
@@ -31,7 +31,7 @@ class Certain(Responder):
         super().__init__()
         self.lists = lists
 
-    def chances(self, states, lists):
+    def probabilities(self, states, lists):
         return functional.one_hot((lists == 0).long() + (lists <= 2).long(), 3).float()
 
     def leaving(self, states, steps, reactions):
@@ -45,5 +45,5 @@ def certain_world(leaves_after=2, longest=3, **rules):
 
 
 @cache
-def catchy_simulator():
-    return sparrec.Simulator(dim=4, epochs=8).fit(catchy_shop(600, items=40)[0], progress=False)
+def clickbait_simulator():
+    return sparrec.Simulator(dim=4, epochs=8).fit(clickbait_shop(600, items=40)[0], progress=False)

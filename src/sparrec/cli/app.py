@@ -23,8 +23,8 @@ from sparrec.cli.index import index
 from sparrec.cli.inspect import inspect
 from sparrec.cli.output import tell
 from sparrec.cli.recommend import recommend
+from sparrec.cli.related import rerank, similar, together
 from sparrec.cli.serve import serve
-from sparrec.cli.shop import rerank, similar, together
 from sparrec.cli.simulate import estimate, simulate
 from sparrec.cli.store import ab, erase
 from sparrec.cli.train import train
@@ -109,7 +109,7 @@ def _show_version(wanted: bool) -> None:
 def _options(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
-    """Turn a log of views, carts, purchases or ratings into recommendations, and see if they beat a rule of thumb.
+    """Turn a log of views, carts, purchases or ratings into recommendations, and see if they beat a baseline.
 
     Start with `sparrec demo`, which needs no data.
     """

@@ -27,7 +27,7 @@ def audience(
     out: Out = None,
     as_json: AsJson = False,
 ) -> None:
-    """List the people to tell about each item, even one that nobody has seen."""
+    """List the people to tell about each item, even a cold-start one that nobody has seen."""
     check_out(out, as_json, model, items, images)
     found = load(model).audience(items, k, cap=cap, reasons=reasons, images=images, seen=seen, progress=True)
 
@@ -45,7 +45,7 @@ def add_items(
     out: Annotated[Path, Option(metavar="MODEL", help="The model file to write.")],
     images: Images = None,
 ) -> None:
-    """Add new items to a trained model, so that it recommends them. Nothing is trained."""
+    """Add new (cold-start) items to a trained model, so that it recommends them. Nothing is trained."""
     from sparrec.io.archive import check_writable
 
     refuse_overwriting(out, model, items, images)

@@ -8,6 +8,7 @@ from typing import Annotated
 
 from typer import Option
 
+from sparrec.cli.comparison_tables import leaderboard
 from sparrec.cli.options import (
     AsJson,
     Device,
@@ -22,7 +23,6 @@ from sparrec.cli.options import (
     refuse_overwriting,
 )
 from sparrec.cli.output import on_terminal, print_csv, show, tell, tell_reading
-from sparrec.cli.scores import standings
 from sparrec.errors import InputError
 from sparrec.io.urls import is_url
 from sparrec.models.registry import model_class
@@ -51,14 +51,14 @@ def compare(
 ) -> None:
     """Try several models on the newest events, and see which to use.
 
-    The rules of thumb always take part, and each method also runs without its partner. After an interruption, the
-    same command goes on where it stopped.
+    The baselines always take part, and each method also runs without its partner. After an interruption, the
+    same command resumes where it stopped.
     """
     import polars as pl
 
     from sparrec import evaluation
     from sparrec.evaluation.budget import Budget
-    from sparrec.evaluation.field import with_yardsticks
+    from sparrec.evaluation.model_selection import with_baselines
     from sparrec.io.archive import check_writable
     from sparrec.io.events import read
     from sparrec.io.write import check_table_path, write_table
@@ -83,9 +83,9 @@ def compare(
         tell("Each model trains until it stops improving. To set an end, add --time-limit SECONDS.")
     source = events if is_url(events) else Path(events).resolve()
     runs = cache or _unfinished([source, items, images, names, time_limit, k, seen, seed, reading])
-    field = with_yardsticks(names) if names else None
+    candidates = with_baselines(names) if names else None
     result = evaluation.compare(
-        field, log, seeds=seed or 0, k=k, seen=seen, cache=runs, budget=time_limit, device=device
+        candidates, log, seeds=seed or 0, k=k, seen=seen, cache=runs, budget=time_limit, device=device
     )
 
     for note in result.notes:
@@ -101,7 +101,7 @@ def compare(
     if cache is None:
         shutil.rmtree(runs, ignore_errors=True)
     if on_terminal() and not as_json:
-        show(result.description, *standings(result), str(result.conclusion))
+        show(result.description, *leaderboard(result), str(result.conclusion))
         return
     tell(f"{result.description}\n{result.conclusion}")
     if as_json:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from sparrec.cli.comparison_tables import leaderboard, ndcg_by_event
 from sparrec.cli.lists import with_titles
 from sparrec.cli.output import show, table, tell
-from sparrec.cli.scores import ndcg_by_event, standings
 from sparrec.models.registry import model_class
 
 if TYPE_CHECKING:
@@ -58,12 +58,12 @@ def demo(
 
 def _compare(log: "EventLog", report: Path) -> None:
     from sparrec.evaluation import compare
-    from sparrec.evaluation.field import with_yardsticks
+    from sparrec.evaluation.model_selection import with_baselines
     from sparrec.report.comparison import write_report
 
     log = replace(log, report=replace(log.report, source="the demo shop"))
-    field = with_yardsticks(["itemknn", "ease", model_class("cog4rec")(**SETTINGS)])
+    field = with_baselines(["itemknn", "ease", model_class("cog4rec")(**SETTINGS)])
     result = compare(field, log, time_limit=TIME_LIMIT)
     write_report(result, report)
-    show(*standings(result), str(result.conclusion), f"Open {report} in a browser.")
+    show(*leaderboard(result), str(result.conclusion), f"Open {report} in a browser.")
     show("Now with your own log:\n  sparrec compare events.csv --report report.html")

@@ -4,9 +4,9 @@ from typing import Annotated
 
 from typer import Option
 
+from sparrec.cli.comparison_tables import report
 from sparrec.cli.options import AsJson, Device, Events, ModelFile, Reading, Seed, Seen, reads_events
 from sparrec.cli.output import tell_reading
-from sparrec.cli.scores import report
 from sparrec.models.registry import load
 
 
@@ -37,7 +37,7 @@ def evaluate(
     as_json: AsJson = False,
     reading: Reading,
 ) -> None:
-    """Score a model on later events, beside the rules of thumb.
+    """Score a model on later events, beside the baselines.
 
     Events that the model has learned from are left out.
     """

@@ -22,10 +22,10 @@ def export(
     model: ModelFile,
     *,
     out: Annotated[Path, Option(metavar="FOLDER", help="A new or empty folder, or an earlier export.")],
-    no_encoder: Annotated[bool, Option("--no-encoder", help="Write the vectors alone.")] = False,
+    no_encoder: Annotated[bool, Option("--no-encoder", help="Write the embeddings alone.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Write user and item vectors as Parquet, and a next-item model as ONNX, to serve them elsewhere."""
+    """Write user and item embeddings as Parquet, and a next-item model as ONNX, to serve them elsewhere."""
     from sparrec.export.folder import ENCODER, export_model
 
     done = export_model(load(model), out, encoder=not no_encoder, progress=True)

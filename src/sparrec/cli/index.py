@@ -16,7 +16,7 @@ def index(
     out: Annotated[Path, Option(metavar="MODEL", help="The model file to write. It may be the same one.")],
     recall: Annotated[float, Option(metavar="SHARE", help="How much of the exact top 10 it must find.")] = 0.98,
 ) -> None:
-    """Add an approximate index to a model, so that it answers quickly from a very large catalogue."""
+    """Add an approximate nearest-neighbour index to a model, for low latency on a very large catalogue."""
     from sparrec.io.archive import check_writable
 
     check_writable(out)

@@ -30,7 +30,9 @@ Seen = Annotated[
 ]
 Seed = Annotated[int, Option(metavar="N", help="The same seed gives the same model.")]
 Device = Annotated[str, Option(metavar="auto|cpu|cuda|mps", help="Where to train.")]
-Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting, as in dim=128. Repeatable.")]
+Set = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="A hyperparameter, as in dim=128. Repeatable.")
+]
 Preset = Annotated[str | None, Option(metavar="paper", help="The method as it was published.")]
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Images = Annotated[
@@ -100,7 +102,7 @@ def reads_events(command: Callable[..., None]) -> Callable[..., None]:
 def content_adder(
     images: Path | None, image_model: str | None, text: list[str] | None, text_model: str | None, device: str = "auto"
 ) -> Callable[["EventLog"], "EventLog"]:
-    """Checks the options for pictures and text at once, and gives the function that adds their vectors to a log."""
+    """Checks the options for pictures and text at once, and gives the function that adds their embeddings to a log."""
     from sparrec.features.content import with_images, with_text
     from sparrec.features.extras import require
     from sparrec.features.pictures import check_place

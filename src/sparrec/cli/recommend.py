@@ -43,7 +43,7 @@ def recommend(
     users: Users = None,
     history: History = None,
     prefer: Annotated[
-        list[str] | None, Option(metavar="COLUMN=VALUE", help="Recommend to a newcomer who likes this. Repeatable.")
+        list[str] | None, Option(metavar="COLUMN=VALUE", help="Cold start: a new user who likes this. Repeatable.")
     ] = None,
     k: Length = 10,
     seen: Seen = "auto",

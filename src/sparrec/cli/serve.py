@@ -36,22 +36,22 @@ def serve(
     A model file that is replaced is taken up by itself.
     """
     require_extra("Serving", "serve", "fastapi", "fastapi_offline", "uvicorn", "prometheus_client", "sqlalchemy")
-    from sparrec.server import running
+    from sparrec.server import process
     from sparrec.server.app import create_app
-    from sparrec.server.guard import READ_KEY, WRITE_KEY, Access
+    from sparrec.server.middleware import READ_KEY, WRITE_KEY, Access
     from sparrec.server.service import Service
     from sparrec.training.memory import keep_few_kernels
 
     access = Access(os.environ.get(WRITE_KEY), os.environ.get(READ_KEY), no_key)
     access.check_address(host)
-    running.log_to_standard_error()
+    process.log_to_standard_error()
     keep_few_kernels()
     service = Service(models, store, shares=share or (), explore=explore, images=images)
     try:
-        listener = running.listen(host, port)
+        listener = process.listen(host, port)
     except BaseException:
         service.close()
         raise
-    names = ", ".join(f"{arm.name} ({arm.served.model.name}, {arm.share:.0%})" for arm in service.lineup.arms)
-    tell(f"Serving {names} at {running.address(listener)} with the API's manual at /docs. Stop it with Ctrl-C.")
-    running.run(create_app(service, access), listener)
+    names = ", ".join(f"{arm.name} ({arm.served.model.name}, {arm.share:.0%})" for arm in service.pool.arms)
+    tell(f"Serving {names} at {process.address(listener)} with the API's manual at /docs. Stop it with Ctrl-C.")
+    process.run(create_app(service, access), listener)

@@ -43,7 +43,7 @@ def simulate(
         int | None, Option(metavar="N", help="How many visits each model plays: 2,000, or 500 with --adapt.")
     ] = None,
     lists: Annotated[int | None, Option(metavar="N", help="Give every visit N lists; nobody leaves early.")] = None,
-    adapt: Annotated[bool, Option("--adapt", help="LIRD goes on learning within each visit, as in its paper.")] = False,
+    adapt: Annotated[bool, Option("--adapt", help="LIRD keeps learning within each visit, as in its paper.")] = False,
     report: Annotated[Path | None, Option(metavar="FILE.html", help="Draw the rewards and the calibration.")] = None,
     seed: Seed = 0,
     device: Device = "auto",
@@ -51,7 +51,7 @@ def simulate(
     reading: Reading,
 ) -> None:
     """Fit a simulator to a log, check it on held-out lists, and play models in it."""
-    from sparrec.evaluation.play import MOST_ADAPTING, check_size, play
+    from sparrec.evaluation.rollouts import MOST_ADAPTING, check_size, play
     from sparrec.io.archive import check_writable
     from sparrec.io.events import read
     from sparrec.models.baselines.popular import Popular
@@ -95,7 +95,7 @@ def estimate(
     as_json: AsJson = False,
     reading: Reading,
 ) -> None:
-    """Estimate what models would have earned, from a log with propensities."""
+    """Estimate off-policy what models would have earned, from a log with propensities."""
     from sparrec.evaluation import off_policy
     from sparrec.io.events import read
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from sparrec.cli.comparison_tables import report
 from sparrec.cli.options import (
     AsJson,
     Device,
@@ -27,7 +28,6 @@ from sparrec.cli.options import (
 )
 from sparrec.cli.output import tell, tell_reading
 from sparrec.cli.ranks import heard_at_rank_zero, in_processes
-from sparrec.cli.scores import report
 from sparrec.errors import InputError
 from sparrec.io.urls import shown
 from sparrec.models.registry import MODELS, load, model_class
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from sparrec.models.base import Recommender
 
 START_AND_END = 1.0  # seconds, for Python to start and to end
-CLOSING_SHARE = 0.2  # the most of auto's limit that is kept for the rules of thumb and for saving
+CLOSING_SHARE = 0.2  # the most of auto's limit that is kept for the baselines and for saving
 
 
 @reads_events
@@ -67,9 +67,9 @@ def train(
     time_limit: Annotated[
         float | None, Option(metavar="SECONDS", help="Stop training after this long. Only auto has a default: 600.")
     ] = None,
-    resume: Annotated[bool, Option("--resume", help="Go on from the checkpoint of the same command.")] = False,
+    resume: Annotated[bool, Option("--resume", help="Resume from the checkpoint of the same command.")] = False,
     start_from: Annotated[
-        Path | None, Option("--from", metavar="MODEL", help="Go on from this model, its weights and its events.")
+        Path | None, Option("--from", metavar="MODEL", help="Warm start from this model's weights and events.")
     ] = None,
     device: Device = "auto",
     devices: Annotated[
@@ -79,7 +79,7 @@ def train(
     as_json: AsJson = False,
     reading: Reading,
 ) -> None:
-    """Train a model, and see if it beats the rules of thumb.
+    """Train a model, and see if it beats the baselines.
 
     The newest events are held out for the comparison. The saved model has then learned from them too.
     """
@@ -192,7 +192,7 @@ def left_for_fitting(limit: float, spent: float) -> float:
 
 
 def _tell_next_step(recommender: "Recommender[Any]", events: str, out: Path) -> None:
-    """For a model that was not compared with the rules of thumb."""
+    """For a model that was not compared with the baselines."""
     if recommender.builds_lists:
         command = f"sparrec simulate {shown(events)} --model {out}"
         tell(f"To see what its lists earn over a visit, beside simple rules: {command}")

@@ -50,9 +50,9 @@ def tune(
     as_json: AsJson = False,
     reading: Reading,
 ) -> None:
-    """Search for a model's best settings, without seeing the events that it will be tested on.
+    """Search for a model's best hyperparameters, without seeing the events that it will be tested on.
 
-    What --set or --preset names is not searched. The same command goes on with an interrupted search.
+    What --set or --preset names is not searched. The same command resumes an interrupted search.
     """
     from sparrec.evaluation import tuning
     from sparrec.io.archive import check_writable

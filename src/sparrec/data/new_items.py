@@ -1,4 +1,4 @@
-"""Holding out whole items, to see whether a model finds the people who like them."""
+"""A cold-start split: holding out whole items, to see whether a model finds the people who like them."""
 
 from dataclasses import dataclass
 from functools import cached_property

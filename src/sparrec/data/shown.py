@@ -1,4 +1,4 @@
-"""The lists that visitors were shown, and how they reacted."""
+"""Impressions: the lists that visitors were shown, and how they reacted."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""Ways to hold events out, and the questions that held-out events make. No split divides a basket."""
+"""Ways to hold events out, and the test cases that held-out events make. No split divides a basket."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property

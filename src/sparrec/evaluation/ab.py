@@ -21,7 +21,7 @@ from sparrec.io.from_store import stored
 from sparrec.io.urls import require_databases
 from sparrec.spelling import option
 
-MISMATCH = 0.001  # shares are called wrong if chance would be that far off less often
+MISMATCH = 0.001  # the p-value below which a sample ratio mismatch is reported
 FEW_ACTIVE = 10  # users with any click, or any purchase; with fewer, an interval itself cannot be trusted
 CLOCK_SLACK = 300 * SECOND  # between a shop's clock and the server's
 _FIGURES = ("per_user", "low", "high", "difference", "difference_low", "difference_high")
@@ -102,9 +102,9 @@ def _outcomes(users: pl.DataFrame, events: pl.DataFrame, values: Mapping[str, fl
         quantity >= 0,
     )
     kinds = {name: event_type(name, values) for name in events["event"].drop_nulls().unique().sort()}
-    if strangers := [name for name, kind in kinds.items() if kind is None and word_of(name) not in RATING_WORDS]:
+    if unknown_names := [name for name, kind in kinds.items() if kind is None and word_of(name) not in RATING_WORDS]:
         notify(
-            f"Events of unknown names do not count: {listing(strangers)}. "
+            f"Events of unknown names do not count: {listing(unknown_names)}. "
             f"To count one: {option('values', {'NAME': 'click'})}."
         )
     stage = pl.coalesce(

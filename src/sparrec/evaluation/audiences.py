@@ -1,4 +1,4 @@
-"""LARA's protocol: hold out whole items, rank all users for each, and compare models item by item."""
+"""Item cold start by LARA's protocol: hold out whole items, rank all users for each, and compare models item by item."""
 
 import os
 import sys
@@ -17,9 +17,9 @@ from sparrec.data.new_items import NewItems, by_item
 from sparrec.errors import InputError, unknown
 from sparrec.evaluation.bootstrap import MIN_USERS, interval, p_value, resampled_means
 from sparrec.evaluation.cache import Cache
-from sparrec.evaluation.exam import list_lengths
-from sparrec.evaluation.field import Model, labelled_models
-from sparrec.evaluation.results import Attempt
+from sparrec.evaluation.evaluator import list_lengths
+from sparrec.evaluation.model_selection import Model, labelled_models
+from sparrec.evaluation.results import RunResult
 from sparrec.evaluation.runner import seeds_of
 from sparrec.models.abilities import FindsAudience
 from sparrec.models.audience import no_audience
@@ -35,7 +35,7 @@ _SCHEMA = {"model": pl.String, "metric": pl.String, "k": pl.Int64} | dict.fromke
 class AudienceComparison:
     new: NewItems
     ks: list[int]
-    runs: dict[str, list[Attempt]]
+    runs: dict[str, list[RunResult]]
     reference: str
 
     def __repr__(self) -> str:
@@ -57,7 +57,7 @@ class AudienceComparison:
             raise unknown("model", reference, self.runs)
         return replace(self, reference=reference)
 
-    def marks(self, model: str) -> np.ndarray:
+    def scores(self, model: str) -> np.ndarray:
         """Seeds × items × figures: precision, MAP and NDCG at the first k, then at the next."""
         fans = Pairs(*self.new.fans)
         hits = [[Hits.of(run.lists, fans, k) for k in self.ks] for run in self.runs[model]]
@@ -66,20 +66,20 @@ class AudienceComparison:
     @cached_property
     def frame(self) -> pl.DataFrame:
         """A row for each model, metric and k. Values are means over seeds; intervals are of 95%, over items."""
-        marks = {label: self.marks(label) for label in self.runs}
-        means = np.stack([own.mean(axis=0) for own in marks.values()])
-        draws = dict(zip(marks, resampled_means(means, np.ones(means.shape[1:])), strict=True))
+        scores = {label: self.scores(label) for label in self.runs}
+        means = np.stack([own.mean(axis=0) for own in scores.values()])
+        draws = dict(zip(scores, resampled_means(means, np.ones(means.shape[1:])), strict=True))
         enough, rows = len(self.new.items) >= MIN_USERS, []
-        for label, attempts in self.runs.items():
+        for label, model_runs in self.runs.items():
             for column, (k, metric) in enumerate((k, metric) for k in self.ks for metric in MEASURES):
-                values, drawn = marks[label][..., column].mean(axis=1), draws[label][:, column]
+                values, drawn = scores[label][..., column].mean(axis=1), draws[label][:, column]
                 row = {"model": label, "metric": metric, "k": k, "value": values.mean()}
                 row["seed_sd"] = values.std(ddof=1) if len(values) > 1 else None
-                row["seconds"] = np.mean([attempt.seconds or 0.0 for attempt in attempts])
+                row["seconds"] = np.mean([run.seconds or 0.0 for run in model_runs])
                 if enough:
                     row["low"], row["high"] = interval(drawn)
                 if label != self.reference:
-                    row["difference"] = values.mean() - marks[self.reference][..., column].mean()
+                    row["difference"] = values.mean() - scores[self.reference][..., column].mean()
                     if enough:
                         gaps = drawn - draws[self.reference][:, column]
                         (row["difference_low"], row["difference_high"]), row["p_value"] = interval(gaps), p_value(gaps)
@@ -132,7 +132,7 @@ def compare_audiences(
     options: dict[str, Any] = {"time_limit": time_limit, "device": device, "precision": precision}
     store = None if cache is None else Cache(cache, new, options | {"k": max(ks)})
 
-    def run(label: str, seed: int) -> Attempt:
+    def run(label: str, seed: int) -> RunResult:
         model = labelled[label]
         if store and (kept := store.get(model, seed)):
             return kept
@@ -142,7 +142,7 @@ def compare_audiences(
         fitted = type(model)(**model.requested.model_dump()).fit(train, seed, progress=progress, **options)
         seconds = time.monotonic() - began
         ranked, _ = fitted._with(fitted.knowledge.with_catalog(new.log.catalog)).find_audience(new.items, max(ks))
-        made = Attempt(seed, seconds, fitted.settings.model_dump(), fitted.record, ranked.items)
+        made = RunResult(seed, seconds, fitted.settings.model_dump(), fitted.record, ranked.items)
         if store:
             store.put(model, seed, made)
         return made

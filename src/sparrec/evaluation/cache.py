@@ -13,8 +13,8 @@ import numpy as np
 from sparrec.data import EventLog
 from sparrec.data.new_items import NewItems
 from sparrec.errors import InputError
-from sparrec.evaluation.exam import Exam
-from sparrec.evaluation.results import Attempt
+from sparrec.evaluation.evaluator import Evaluator
+from sparrec.evaluation.results import RunResult
 from sparrec.io.archive import check_writable, read_archive, write_archive
 from sparrec.io.stored_log import log_to_tree
 from sparrec.models.base import Recommender
@@ -22,42 +22,53 @@ from sparrec.training.run import PhaseRecord
 
 
 class Cache:
-    """A run is used again only for the same events, questions, settings, seed, fit options and release."""
+    """A run is used again only for the same events, test cases, settings, seed, fit options and release."""
 
-    def __init__(self, folder: str | os.PathLike[str], exam: Exam | NewItems, fit_options: dict[str, Any]) -> None:
+    def __init__(
+        self, folder: str | os.PathLike[str], evaluator: Evaluator | NewItems, fit_options: dict[str, Any]
+    ) -> None:
         self.folder = Path(folder)
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"Cannot keep a cache in {folder}: {error.strerror}. Choose another folder.") from error
         check_writable(self.folder / "run")
-        events, questions = _asked(exam)
+        events, test_cases = _inputs(evaluator)
         # Where a file lay and how it was spelled make no difference to a run.
         logs = [log_to_tree(log) | {"report": None, "options": None} for log in events]
-        self._shared = _digest([version("sparrec"), logs, questions, fit_options])
+        self._shared = _digest([version("sparrec"), logs, test_cases, fit_options])
 
-    def get(self, model: Recommender[Any], seed: int) -> Attempt | None:
+    def get(self, model: Recommender[Any], seed: int) -> RunResult | None:
         try:
             tree = read_archive(self._path(model, seed), "run")
         except InputError:  # missing or damaged: either way it is run anew
             return None
         tree["record"] = [PhaseRecord(**phase) for phase in tree["record"]]
-        return Attempt(**tree)
+        return RunResult(**tree)
 
-    def put(self, model: Recommender[Any], seed: int, attempt: Attempt) -> None:
-        write_archive(self._path(model, seed), "run", asdict(attempt))
+    def put(self, model: Recommender[Any], seed: int, run: RunResult) -> None:
+        write_archive(self._path(model, seed), "run", asdict(run))
 
     def _path(self, model: Recommender[Any], seed: int) -> Path:
         key = _digest([self._shared, type(model).__qualname__, model.requested.model_dump()])
         return self.folder / f"{model.name}-{key}-{seed}.run"
 
 
-def _asked(exam: Exam | NewItems) -> tuple[list[EventLog], list[object]]:
-    if isinstance(exam, NewItems):
-        return [exam.log], [exam.items]
-    cases = exam.cases
-    questions = [cases.queries.users, cases.queries.ends, cases.answers, max(exam.ks), exam.seen, exam.negatives]
-    return [exam.split.train, cases.queries.log], questions + ([exam.validation.answers] if exam.validation else [])
+def _inputs(evaluator: Evaluator | NewItems) -> tuple[list[EventLog], list[object]]:
+    if isinstance(evaluator, NewItems):
+        return [evaluator.log], [evaluator.items]
+    cases = evaluator.cases
+    test_cases = [
+        cases.queries.users,
+        cases.queries.ends,
+        cases.answers,
+        max(evaluator.ks),
+        evaluator.seen,
+        evaluator.negatives,
+    ]
+    return [evaluator.split.train, cases.queries.log], test_cases + (
+        [evaluator.validation.answers] if evaluator.validation else []
+    )
 
 
 def _digest(tree: object) -> str:

@@ -5,8 +5,8 @@ from dataclasses import asdict
 from functools import cached_property
 from typing import Any
 
-from sparrec.evaluation.conclusion import Conclusion, conclude, left_open
-from sparrec.evaluation.exam import ALL
+from sparrec.evaluation.conclusion import Conclusion, conclude, unfinished
+from sparrec.evaluation.evaluator import ALL
 from sparrec.evaluation.results import Results
 
 
@@ -15,7 +15,7 @@ class Comparison(Results):
 
     def __repr__(self) -> str:
         verdicts = [self.verdict(label) for label in self.runs if label != self.reference]
-        return "\n".join([*left_open(self), self.description, *self.notes, *verdicts])
+        return "\n".join([*unfinished(self), self.description, *self.notes, *verdicts])
 
     def _repr_html_(self) -> str:
         from sparrec.report.comparison_page import notebook_frame
@@ -31,10 +31,12 @@ class Comparison(Results):
         """How a model, by default the first, stands to the reference on NDCG. One line for each headline figure."""
         model = next(iter(self.runs)) if model is None else model
         if model == self.reference:
-            return f"{model} is the reference" + (", as the best simple rule." if model == self._best_rule else ".")
-        rival = self.reference + (", the best simple rule" if self.reference == self._best_rule else "")
-        sampled = "" if self.exam.negatives is None else f" among {self.candidates}"
-        lines = [f"The time limit cut {model}'s training short. With more, it may do better."] * (model in self.hurried)
+            return f"{model} is the reference" + (", as the best simple rule." if model == self._best_baseline else ".")
+        baseline = self.reference + (", the best simple rule" if self.reference == self._best_baseline else "")
+        sampled = "" if self.evaluator.negatives is None else f" among {self.candidates}"
+        lines = [f"The time limit cut {model}'s training short. With more, it may do better."] * (
+            model in self.cut_short
+        )
         for events in self.headline_events:
             row = self.figure(model, events=events)
             low, high = row["difference_low"], row["difference_high"]
@@ -44,36 +46,36 @@ class Comparison(Results):
                 stands = "beats" if low > 0 else "is behind" if high < 0 else "cannot be told apart from"
                 doubt = f"95% interval of the difference {low:+.3f} to {high:+.3f}"
             lines.append(
-                f"{'On all events' if events == ALL else 'Weighted by value'}, {model} {stands} {rival}: "
+                f"{'On all events' if events == ALL else 'Weighted by value'}, {model} {stands} {baseline}: "
                 f"NDCG@{row['k']}{sampled} {row['value']:.3f} against {row['value'] - row['difference']:.3f} ({doubt})."
             )
         return "\n".join(lines)
 
     def to_dict(self) -> dict[str, Any]:
-        exam = self.exam
+        evaluator = self.evaluator
         runs = [
             {"model": label, "seed": run.seed, "seconds": run.seconds, "settings": run.settings}
             | {"answer_seconds": run.answer_seconds, "bytes": run.size, "cut_short": run.cut_short}
             | {"record": [asdict(phase) for phase in run.record]}
-            for label, attempts in self.runs.items()
-            for run in attempts
+            for label, model_runs in self.runs.items()
+            for run in model_runs
         ]
         return {
-            "split": exam.split.name,
+            "split": evaluator.split.name,
             "candidates": self.candidates,
-            "seen": exam.seen,
-            "users": len(exam.weights),
-            "cases": len(exam.cases),
-            "events": len(exam.cases.answers),
-            "events_on_unknown_items": exam.unknown_events,
+            "seen": evaluator.seen,
+            "users": len(evaluator.weights),
+            "cases": len(evaluator.cases),
+            "events": len(evaluator.cases.answers),
+            "events_on_unknown_items": evaluator.unknown_events,
             "reference": self.reference,
             "conclusion": asdict(self.conclusion),
             "verdicts": {label: self.verdict(label) for label in self.runs if label != self.reference},
             "notes": self.notes,
             "failures": self.failures,
             "partners": [
-                {"model": label, "without": twin, "events": events} | self.difference(label, twin, events)
-                for label, twin in self.twins.items()
+                {"model": label, "without": ablation, "events": events} | self.difference(label, ablation, events)
+                for label, ablation in self.ablations.items()
                 for events in self.headline_events
             ],
             "figures": self.frame.to_dicts(),

@@ -18,20 +18,20 @@ class Conclusion:
         return " ".join([self.headline, *self.reasons])
 
 
-def left_open(result: Results) -> list[str]:
+def unfinished(result: Results) -> list[str]:
     """Which models had no full turn. Nothing is concluded against them."""
-    gaps = {"No result for": list(result.failures), "Cut short by the time limit:": result.hurried}
+    gaps = {"No result for": list(result.failures), "Cut short by the time limit:": result.cut_short}
     return [f"{words} {', '.join(labels)}." for words, labels in gaps.items() if labels]
 
 
 def conclude(result: Results) -> Conclusion:
     found = _of_those_scored(result)
-    return replace(found, headline=" ".join([*left_open(result), found.headline]))
+    return replace(found, headline=" ".join([*unfinished(result), found.headline]))
 
 
 def _of_those_scored(result: Results) -> Conclusion:
-    reference, users = result.reference, len(result.exam.weights)
-    rival = f"the simple rule, {reference}" if reference in result.rules else reference
+    reference, users = result.reference, len(result.evaluator.weights)
+    baseline = f"the simple rule, {reference}" if reference in result.baselines else reference
     others = [label for label in result.ranking if label != reference]
     if users < MIN_USERS:
         why = f"That takes {MIN_USERS} users with a held-out event, and it has {users}."
@@ -41,13 +41,13 @@ def _of_those_scored(result: Results) -> Conclusion:
         why = "Items may be too short-lived for one split, or ids may change over time."
         return Conclusion(reference, "All scores are next to zero, so they tell no model from another.", [why])
     winners = [label for label in others if result.standing(label) == "ahead"]
-    # A model that wins in a hurry has won. One that loses in a hurry has not lost.
-    unjudged = [*result.failures, *(label for label in result.hurried if label not in winners)]
+    # A model that was cut short can win, but cannot be said to have lost.
+    unjudged = [*result.failures, *(label for label in result.cut_short if label not in winners)]
     others = [label for label in others if label not in unjudged]
     hope = ["Nothing is held against a model that had no full turn."] * bool(unjudged)
-    if unjudged and not winners and set(others) <= set(result.rules):
+    if unjudged and not winners and set(others) <= set(result.baselines):
         hits = f"{_hits(result, reference)}."
-        return Conclusion(reference, f"It is still open whether a model beats {rival}.", [hits, *hope])
+        return Conclusion(reference, f"It is still open whether a model beats {baseline}.", [hits, *hope])
     if not others:
         return Conclusion(reference, f"Only {reference} was scored.", [f"{_hits(result, reference)}."])
     best = (winners or others)[0]
@@ -60,7 +60,7 @@ def _of_those_scored(result: Results) -> Conclusion:
         }[result.standing(best)]
         more_hits = result.figure(best, "hr")["value"] > result.figure(reference, "hr")["value"]
         places = ["The verdict also weighs how high in the list those hits stand."] * more_hits
-        headline = f"{'None of the others' if unjudged else 'No model'} beat {rival}."
+        headline = f"{'None of the others' if unjudged else 'No model'} beat {baseline}."
         return Conclusion(reference, headline, [nearest, hits, *places, *hope])
     reasons = [hits, "Its lead in accuracy is more than luck would explain."]
     if level := [label for label in winners[1:] if result.standing(best, label) == "level"]:
@@ -69,10 +69,10 @@ def _of_those_scored(result: Results) -> Conclusion:
         quickest = min(level, key=seconds.__getitem__)
         if 0 < MUCH_QUICKER * seconds[quickest] < seconds[best]:
             reasons.append(f"{quickest} trains {seconds[best] / seconds[quickest]:.0f} times as fast.")
-    return Conclusion(best, f"{best} beats {rival}.", reasons + hope)
+    return Conclusion(best, f"{best} beats {baseline}.", reasons + hope)
 
 
 def _hits(result: Results, label: str) -> str:
     share = result.figure(label, "hr")["value"]
-    among = "" if result.exam.negatives is None else f" among {result.candidates}"
+    among = "" if result.evaluator.negatives is None else f" among {result.candidates}"
     return f"The top {result.headline_k} of {label}{among} held what the user went on to choose in {share:.1%} of cases"

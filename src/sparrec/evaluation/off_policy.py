@@ -1,4 +1,4 @@
-"""What another policy would have earned, from the chances with which the log's own showed each item.
+"""Off-policy evaluation: what another policy would have earned, from the logged propensities.
 
 Each slot is judged on its own: a reaction is taken to depend on the visitor, the item and its position alone.
 """
@@ -14,7 +14,7 @@ from sparrec.data import EventLog, Queries
 from sparrec.data.shown import Impressions
 from sparrec.errors import InputError, notify
 from sparrec.evaluation.bootstrap import MIN_USERS, interval, resampled_means
-from sparrec.evaluation.field import Model
+from sparrec.evaluation.model_selection import Model
 from sparrec.spelling import option
 from sparrec.torch_defaults import learning
 

@@ -10,7 +10,7 @@ import numpy as np
 from sparrec.data import EventLog
 from sparrec.data.splits import Split, by_last_event, by_time
 from sparrec.errors import InputError, unknown
-from sparrec.evaluation.exam import Exam, cases_of, list_lengths, split_log
+from sparrec.evaluation.evaluator import Evaluator, cases_of, list_lengths, split_log
 
 DEFAULTS = {"split": "auto", "share": 0.1, "target": "next", "k": 10, "seen": "auto", "negatives": None}
 MOST_SEQUENCES, MOST_USERS = 200_000, 10_000
@@ -18,7 +18,7 @@ VALIDATION_CASES = 4_000  # with more, validating would take longer than trainin
 LSIC_CUT = 0.77714  # the share of MovieLens 100K that its paper trains on
 
 
-def cog4rec(log: EventLog) -> Exam:
+def cog4rec(log: EventLog) -> Evaluator:
     """That of Xin et al. 2020. Whole histories are dealt 8:1:1, and each event of a test history is predicted."""
     rng = np.random.default_rng(0)
     log = log.select(log.in_state)
@@ -33,7 +33,7 @@ def cog4rec(log: EventLog) -> Exam:
         )
     tenth = len(users) // 10
     test, validation = (Split(log, np.isin(log.owners, part), "") for part in (users[:tenth], users[tenth : 2 * tenth]))
-    return Exam(
+    return Evaluator(
         Split(log, test.held | validation.held, "8:1:1 by user"),
         test.next_steps(first_events=True),
         [5, 10, 20],
@@ -42,7 +42,7 @@ def cog4rec(log: EventLog) -> Exam:
     )
 
 
-def mfgan(log: EventLog) -> Exam:
+def mfgan(log: EventLog) -> Evaluator:
     """Each user's last item is ranked among 100 that they never meet. The one before it steers training."""
     rng = np.random.default_rng(0)
     test = by_last_event(log)
@@ -50,10 +50,12 @@ def mfgan(log: EventLog) -> Exam:
     held = test.held.copy()
     held[~held] = validation.held
     cases, steering = (split.next_steps().sample(MOST_USERS, rng) for split in (test, validation))
-    return Exam(Split(log, held, "last"), cases, [10], seen="keep", negatives=100, validation=steering)
+    return Evaluator(Split(log, held, "last"), cases, [10], seen="keep", negatives=100, validation=steering)
 
 
-def top_n_exam(log: EventLog, cut_share: float = LSIC_CUT, end_share: float = 1.0, returning: bool = False) -> Exam:
+def top_n_evaluator(
+    log: EventLog, cut_share: float = LSIC_CUT, end_share: float = 1.0, returning: bool = False
+) -> Evaluator:
     """One cut in time, after `cut_share` of the events. Those past `end_share` play no part.
 
     Each user gets one list, judged on all they later like of the items met before the cut. With `returning`, only
@@ -70,22 +72,24 @@ def top_n_exam(log: EventLog, cut_share: float = LSIC_CUT, end_share: float = 1.
     relevant = (log.values > 0) & np.isin(log.items, past.items)
     if returning:
         relevant &= past.lengths[log.owners] > 0
-    return Exam(split, split.futures(relevant), [3, 5, 10, 100], seen="hide")
+    return Evaluator(split, split.futures(relevant), [3, 5, 10, 100], seen="hide")
 
 
-PROTOCOLS: dict[str, Callable[[EventLog], Exam]] = {
+top_n_exam = top_n_evaluator  # its name in release 0.1.0
+
+PROTOCOLS: dict[str, Callable[[EventLog], Evaluator]] = {
     "cog4rec": cog4rec,
     "mfgan": mfgan,
-    "lsic": top_n_exam,
-    "lsic-returning": partial(top_n_exam, returning=True),
+    "lsic": top_n_evaluator,
+    "lsic-returning": partial(top_n_evaluator, returning=True),
 }
 
 
-def exam_of(log: EventLog | Split, protocol: str | None, **asked: Any) -> Exam:
+def evaluator_for(log: EventLog | Split, protocol: str | None, **asked: Any) -> Evaluator:
     """By a protocol, or else by the options of `compare` that `DEFAULTS` lists."""
     if protocol is None:
         parts = log if isinstance(log, Split) else split_log(log, asked["split"], asked["share"])
-        return Exam(
+        return Evaluator(
             parts, cases_of(parts, asked["target"]), list_lengths(asked["k"]), asked["seen"], asked["negatives"]
         )
     if protocol.lower() not in PROTOCOLS:
@@ -95,5 +99,5 @@ def exam_of(log: EventLog | Split, protocol: str | None, **asked: Any) -> Exam:
         raise InputError(f"The protocol {protocol} makes its own split. Give it the whole log.")
     if clashes := [name for name, value in asked.items() if value != DEFAULTS[name]]:
         raise InputError(f"The protocol {protocol} settles {' and '.join(clashes)}. Leave out one or the other.")
-    exam = PROTOCOLS[protocol.lower()](log)
-    return replace(exam, ks=ks or exam.ks)
+    evaluator = PROTOCOLS[protocol.lower()](log)
+    return replace(evaluator, ks=ks or evaluator.ks)

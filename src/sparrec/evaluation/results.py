@@ -9,7 +9,7 @@ import polars as pl
 
 from sparrec.errors import InputError, unknown
 from sparrec.evaluation.bootstrap import MIN_USERS, interval, p_value, resampled_means
-from sparrec.evaluation.exam import ALL, VALUED, Exam, Figure
+from sparrec.evaluation.evaluator import ALL, VALUED, Evaluator, Figure
 from sparrec.evaluation.segments import segments_of
 from sparrec.ranking.metrics import NEAR_ZERO
 from sparrec.training.run import PhaseRecord
@@ -26,8 +26,8 @@ Standing = Literal["ahead", "level", "behind", "mixed"]
 
 
 @dataclass(frozen=True, eq=False)
-class Attempt:
-    """One model's answers, from one seed."""
+class RunResult:
+    """One model's lists for the test cases, from one seed."""
 
     seed: int | None  # unknown for a model that came fitted, as are the seconds
     seconds: float | None  # of training
@@ -44,13 +44,13 @@ class Attempt:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Results:
-    exam: Exam
-    runs: dict[str, list[Attempt]]
-    rules: list[str] = field(default_factory=list)  # the labels of the simple baselines
+    evaluator: Evaluator
+    runs: dict[str, list[RunResult]]
+    baselines: list[str] = field(default_factory=list)  # the labels of the simple baselines
     chosen_reference: str | None = None
     notes: list[str] = field(default_factory=list)  # whole sentences, for the user
     failures: dict[str, str] = field(default_factory=dict)  # why a model has no runs
-    twins: dict[str, str] = field(default_factory=dict)  # for a method's label, that of its copy without a partner
+    ablations: dict[str, str] = field(default_factory=dict)  # for a method's label, that of its copy without a partner
 
     def against(self, reference: str) -> Self:
         """The same results, with differences taken from another model."""
@@ -59,26 +59,26 @@ class Results:
 
     @cached_property
     def reference(self) -> str:
-        """The chosen model, or else the best simple rule, or else the first model."""
+        """The chosen model, or else the best baseline, or else the first model."""
         if self.chosen_reference is not None:
             return self.chosen_reference
-        return self._best_rule or next(iter(self.runs))
+        return self._best_baseline or next(iter(self.runs))
 
     @property
     def candidates(self) -> str:
         """What the right answers were ranked among."""
-        return "all items" if self.exam.negatives is None else f"{self.exam.negatives} sampled negatives"
+        return "all items" if self.evaluator.negatives is None else f"{self.evaluator.negatives} sampled negatives"
 
     @property
     def description(self) -> str:
-        exam = self.exam
+        evaluator = self.evaluator
         words = (
-            f"{len(exam.cases.answers):,} held-out events of {len(exam.weights):,} users "
-            f"(split: {exam.split.name}), ranked among {self.candidates}."
+            f"{len(evaluator.cases.answers):,} held-out events of {len(evaluator.weights):,} users "
+            f"(split: {evaluator.split.name}), ranked among {self.candidates}."
         )
-        if exam.cases.recounts is not None:
+        if evaluator.cases.recounts is not None:
             words += " Items are short-lived, so counts moved on with time, while networks stayed as trained."
-        elif missed := exam.unknown_events:
+        elif missed := evaluator.unknown_events:
             words += f" Events on items that training never saw count as misses: {missed:,}."
         return words + " All scores are next to zero, so they tell no model from another." * self.near_zero
 
@@ -88,22 +88,22 @@ class Results:
         return all(self._values(label)[:, self._column(ALL)].mean() < NEAR_ZERO for label in self.runs)
 
     @property
-    def hurried(self) -> list[str]:
+    def cut_short(self) -> list[str]:
         """The models whose training the time limit cut short."""
-        return [label for label, attempts in self.runs.items() if any(run.cut_short for run in attempts)]
+        return [label for label, model_runs in self.runs.items() if any(run.cut_short for run in model_runs)]
 
     @cached_property
     def frame(self) -> pl.DataFrame:
         """A row for each model, group of events, metric and k. Values are means over seeds; intervals are of 95%."""
-        exam, rows = self.exam, []
-        cases = {name: np.count_nonzero(group.weights) for name, group in exam.groups.items()}
+        evaluator, rows = self.evaluator, []
+        cases = {name: np.count_nonzero(group.weights) for name, group in evaluator.groups.items()}
         for label in self.runs:
             shared = {"model": label, "reference": self.reference, "candidates": self.candidates} | self.cost(label)
-            for column, figure in enumerate(exam.figures):
+            for column, figure in enumerate(evaluator.figures):
                 row = shared | figure._asdict() | self._over_seeds(self._values(label)[:, column])
                 row["cases"] = cases[figure.events]
                 if self._enough_users[column]:
-                    row["low"], row["high"] = interval(self._marks[label][0][:, column])
+                    row["low"], row["high"] = interval(self._scores[label][0][:, column])
                 rows.append(row if label == self.reference else row | self._difference(label, self.reference, column))
         return pl.DataFrame(rows, schema=_SCHEMA)
 
@@ -111,10 +111,10 @@ class Results:
     def segments(self) -> pl.DataFrame:
         """The frame again for each kind of user, item and event, with a first column `segment`."""
         frames = []
-        for name, answers in segments_of(self.exam).items():
-            exam, rows = self.exam.part(answers)
+        for name, answers in segments_of(self.evaluator).items():
+            evaluator, rows = self.evaluator.part(answers)
             runs = {label: [replace(run, lists=run.lists[rows]) for run in own] for label, own in self.runs.items()}
-            frame = Results(exam, runs, chosen_reference=self.reference).frame
+            frame = Results(evaluator, runs, chosen_reference=self.reference).frame
             frames.append(frame.select(pl.lit(name).alias("segment"), pl.exclude("seconds", "answer_ms", "bytes")))
         return pl.concat(frames)
 
@@ -132,7 +132,7 @@ class Results:
             known = [amount for run in self.runs[model] if (amount := getattr(run, name)) is not None]
             return unit * float(np.mean(known)) if known else None
 
-        answer_ms = mean("answer_seconds", 1000 / len(self.exam.cases))
+        answer_ms = mean("answer_seconds", 1000 / len(self.evaluator.cases))
         return {"seconds": mean("seconds"), "answer_ms": answer_ms, "bytes": mean("size")}
 
     def difference(self, model: str, rival: str, events: str = ALL) -> dict[str, float | None]:
@@ -161,45 +161,45 @@ class Results:
 
     @property
     def headline_k(self) -> int:
-        return 10 if 10 in self.exam.ks else self.exam.ks[0]
+        return 10 if 10 in self.evaluator.ks else self.evaluator.ks[0]
 
     @property
     def headline_events(self) -> list[str]:
         """All events, and the same weighted by value where values differ."""
-        valued = self.exam.groups.get(VALUED)
+        valued = self.evaluator.groups.get(VALUED)
         return [ALL, VALUED] if valued and np.ptp(valued.weights) > 0 else [ALL]
 
     @cached_property
-    def _marks(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    def _scores(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         """For each model, resamples × figures of the mean over seeds, and each seed's figures.
 
         Only one model's marks are held at a time. All get the same resamples.
         """
-        marks, weights = {}, self.exam.weights
-        for label, attempts in self.runs.items():
-            sums = np.stack([self.exam.mark(attempt.lists) for attempt in attempts])
-            marks[label] = resampled_means(sums.mean(axis=0)[None], weights)[0], sums.sum(axis=1) / weights.sum(axis=0)
-        return marks
+        scores, weights = {}, self.evaluator.weights
+        for label, model_runs in self.runs.items():
+            sums = np.stack([self.evaluator.score(run.lists) for run in model_runs])
+            scores[label] = resampled_means(sums.mean(axis=0)[None], weights)[0], sums.sum(axis=1) / weights.sum(axis=0)
+        return scores
 
     @cached_property
     def _enough_users(self) -> np.ndarray:
-        return np.count_nonzero(self.exam.weights, axis=0) >= MIN_USERS
+        return np.count_nonzero(self.evaluator.weights, axis=0) >= MIN_USERS
 
     def _column(self, events: str) -> int:
-        return self.exam.figures.index(Figure(events, "ndcg", self.headline_k))
+        return self.evaluator.figures.index(Figure(events, "ndcg", self.headline_k))
 
     def _difference(self, label: str, rival: str, column: int) -> dict[str, float | None]:
         gap = float(self._values(label)[:, column].mean() - self._values(rival)[:, column].mean())
-        draws = self._marks[label][0][:, column] - self._marks[rival][0][:, column]
+        draws = self._scores[label][0][:, column] - self._scores[rival][0][:, column]
         low, high, p = (*interval(draws), p_value(draws)) if self._enough_users[column] else (None, None, None)
         return {"difference": gap, "difference_low": low, "difference_high": high, "p_value": p}
 
     def _values(self, label: str) -> np.ndarray:
-        return self._marks[label][1]
+        return self._scores[label][1]
 
     @cached_property
-    def _best_rule(self) -> str | None:
-        return next((label for label in self.ranking if label in self.rules), None)
+    def _best_baseline(self) -> str | None:
+        return next((label for label in self.ranking if label in self.baselines), None)
 
     @staticmethod
     def _over_seeds(values: np.ndarray) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Trains models over seeds on one split, and asks them all the same questions."""
+"""Trains models over seeds on one split, and scores them all on the same test cases."""
 
 import gc
 import math
@@ -19,10 +19,10 @@ from sparrec.errors import InputError, SparrecError, TrainingError, unknown
 from sparrec.evaluation.budget import Budget
 from sparrec.evaluation.cache import Cache
 from sparrec.evaluation.comparison import Comparison
-from sparrec.evaluation.exam import Exam
-from sparrec.evaluation.field import Model, labelled_models, suited, twins, with_yardsticks
-from sparrec.evaluation.protocols import exam_of
-from sparrec.evaluation.results import Attempt
+from sparrec.evaluation.evaluator import Evaluator
+from sparrec.evaluation.model_selection import Model, ablations, labelled_models, suitable_models, with_baselines
+from sparrec.evaluation.protocols import evaluator_for
+from sparrec.evaluation.results import RunResult
 from sparrec.models.baselines.rule import Rule
 from sparrec.models.trained import Trained
 from sparrec.progress import watching
@@ -59,7 +59,7 @@ def compare(
     `share` of the events or users; a ready `Split` may stand in for the log. `target` is each "next" step, each
     user's whole "future", or ready `Cases`. `negatives` ranks among that many sampled items instead of all.
     A `protocol` names a paper's, which settles all of that.
-    Differences are taken from `reference`, by default the best simple rule. `cache` is a folder in which finished
+    Differences are taken from `reference`, by default the best baseline. `cache` is a folder in which finished
     runs are kept. `time_limit` is the seconds for each fit, and `budget` those for all of them together.
     """
     if isinstance(models, EventLog | Split):
@@ -68,25 +68,29 @@ def compare(
         raise InputError("compare needs an event log. Make one with sparrec.read(events).")
     notes: list[str] = []
     if models is None:
-        names, notes = suited(log if isinstance(log, EventLog) else log.log)
-        models = with_yardsticks(names)
+        names, notes = suitable_models(log if isinstance(log, EventLog) else log.log)
+        models = with_baselines(names)
     labelled, chosen_seeds = labelled_models(models), seeds_of(seeds)
     if reference is not None and reference not in labelled:
         raise unknown("reference", reference, labelled)
     for seed in chosen_seeds:  # a mistake in these is not any model's failure
         Run(seed, device, choose_precision(precision, choose_device(device)), time_limit)
-    rules, pairs = [label for label, model in labelled.items() if isinstance(model, Rule)], twins(labelled)
+    baselines, pairs = [label for label, model in labelled.items() if isinstance(model, Rule)], ablations(labelled)
     if any(isinstance(model, Trained) for model in labelled.values()):
         torch.optim.SGD([torch.zeros(1)])  # the first optimiser takes seconds of imports, which are no model's cost
-    clock = Budget(budget, (len(labelled) - len(rules)) * len(chosen_seeds))
-    exam = exam_of(log, protocol, split=split, share=share, target=target, k=k, seen=seen, negatives=negatives)
+    clock = Budget(budget, (len(labelled) - len(baselines)) * len(chosen_seeds))
+    evaluator = evaluator_for(
+        log, protocol, split=split, share=share, target=target, k=k, seen=seen, negatives=negatives
+    )
     options = {"time_limit": time_limit, "device": device, "precision": precision}
-    store = None if cache is None else Cache(cache, exam, options | ({} if budget is None else {"budget": budget}))
+    cached = (
+        None if cache is None else Cache(cache, evaluator, options | ({} if budget is None else {"budget": budget}))
+    )
 
-    def run(label: str, seed: int) -> Attempt | str:
-        """The attempt, or why there is none. The rules always run, as everything is measured against them."""
-        granted = math.inf if label in rules else clock.grant(pairs.get(label, label))
-        if store and (kept := store.get(labelled[label], seed)):
+    def run(label: str, seed: int) -> RunResult | str:
+        """The result, or why there is none. The baselines always run, as everything is measured against them."""
+        granted = math.inf if label in baselines else clock.grant(pairs.get(label, label))
+        if cached and (kept := cached.get(labelled[label], seed)):
             clock.charge((kept.seconds or 0) + (kept.answer_seconds or 0))
             say(f"Kept from an earlier run: {label}, seed {seed}")
             return kept
@@ -97,49 +101,53 @@ def compare(
         try:
             limited = options | {"time_limit": limit if limit < math.inf else None}
             with watching(clock.watcher(granted)):
-                made = attempt(labelled[label], exam, seed, progress=progress, **limited)
+                made = run_model(labelled[label], evaluator, seed, progress=progress, **limited)
         except Exception as error:  # whatever one model does, the others' hours are not lost
             if label == reference or len(labelled) == 1:
                 raise
             return str(error) if isinstance(error, SparrecError) else f"It failed with {error!r}."
-        if store:
-            store.put(labelled[label], seed, made)
+        if cached:
+            cached.put(labelled[label], seed, made)
         return made
 
     def say(words: str) -> None:
         if progress:
             print(words, file=sys.stderr, flush=True)
 
-    runs: dict[str, list[Attempt]] = {}
+    runs: dict[str, list[RunResult]] = {}
     problems: dict[str, str] = {}
     for label in labelled:
         for seed in chosen_seeds:
-            if isinstance(outcome := run(label, seed), Attempt):
+            if isinstance(outcome := run(label, seed), RunResult):
                 runs.setdefault(label, []).append(outcome)
             else:
                 problems[label] = outcome
                 notes.append(f"{label} has no result{f' for seed {seed}' * (len(chosen_seeds) > 1)}. {outcome}")
-            if label not in rules:
+            if label not in baselines:
                 gc.collect()
                 release_freed_memory()
     if not runs or (reference is not None and reference not in runs):
         raise TrainingError(" ".join(["There is nothing to compare with.", *notes]))
-    if hurried := [label for label, attempts in runs.items() if any(made.cut_short for made in attempts)]:
-        notes.append(f"The time limit cut training short, so these may do better with more: {', '.join(hurried)}.")
+    if cut_short := [label for label, model_runs in runs.items() if any(made.cut_short for made in model_runs)]:
+        notes.append(f"The time limit cut training short, so these may do better with more: {', '.join(cut_short)}.")
     failures = {label: why for label, why in problems.items() if label not in runs}
-    pairs = {label: twin for label, twin in pairs.items() if label in runs and twin in runs}
-    return Comparison(exam, runs, [label for label in rules if label in runs], reference, notes, failures, pairs)
+    pairs = {label: ablation for label, ablation in pairs.items() if label in runs and ablation in runs}
+    return Comparison(
+        evaluator, runs, [label for label in baselines if label in runs], reference, notes, failures, pairs
+    )
 
 
-def attempt(model: Model, exam: Exam, seed: int = 0, *, progress: bool = False, **options: Any) -> Attempt:
+def run_model(
+    model: Model, evaluator: Evaluator, seed: int = 0, *, progress: bool = False, **options: Any
+) -> RunResult:
     """Fits a copy of the model, which is let go once it has answered."""
     began = time.monotonic()
     fitted = type(model)(**model.requested.model_dump())
-    fitted.fit(exam.split.train, seed, progress=progress, validation=exam.validation, **options)
+    fitted.fit(evaluator.split.train, seed, progress=progress, validation=evaluator.validation, **options)
     trained = time.monotonic()
-    lists = exam.ask(fitted, progress).astype(np.int32)
+    lists = evaluator.recommend(fitted, progress).astype(np.int32)
     costs = time.monotonic() - trained, _bytes(fitted.learned())
-    return Attempt(seed, trained - began, fitted.settings.model_dump(), fitted.record, lists, *costs)
+    return RunResult(seed, trained - began, fitted.settings.model_dump(), fitted.record, lists, *costs)
 
 
 def _bytes(tree: object) -> int:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from sparrec.data import EventLog
-from sparrec.evaluation.exam import Exam
+from sparrec.evaluation.evaluator import Evaluator
 
 SEGMENTS = {
     "new users": "have no event before the split",
@@ -17,22 +17,22 @@ SEGMENTS = {
 }
 
 
-def segments_of(exam: Exam) -> dict[str, np.ndarray]:
-    """For each segment that has any, a mark on its right answers."""
-    cases, state = exam.cases, exam.knowledge.state
+def segments_of(evaluator: Evaluator) -> dict[str, np.ndarray]:
+    """For each segment that has any, a mask of its right answers."""
+    cases, state = evaluator.cases, evaluator.knowledge.state
     log, rows = cases.queries.log, cases.rows
     users, items = cases.queries.users[rows], log.items[cases.answers]
     # Later events may bring users and items that training has no row for.
     lengths = np.append(state.lengths, 0).take(users, mode="clip")
-    counts = np.append(exam.knowledge.counts, 0).take(items, mode="clip")
+    counts = np.append(evaluator.knowledge.counts, 0).take(items, mode="clip")
     each = lengths[np.unique(users, return_index=True)[1]]
     heavy = lengths > (np.median(each[each > 0]) if each.any() else 0)
-    popular = exam.popular.take(items, mode="clip")
+    popular = evaluator.popular.take(items, mode="clip")
     repeats = _first_met(log, cases.answers) < cases.queries.ends[rows]
     of_users = [lengths == 0, (lengths > 0) & ~heavy, heavy]
     of_items = [counts == 0, (counts > 0) & ~popular, popular]
-    marks = zip(SEGMENTS, [*of_users, *of_items, repeats, ~repeats], strict=True)
-    return {name: chosen for name, chosen in marks if chosen.any()}
+    masks = zip(SEGMENTS, [*of_users, *of_items, repeats, ~repeats], strict=True)
+    return {name: chosen for name, chosen in masks if chosen.any()}
 
 
 def _first_met(log: EventLog, events: np.ndarray) -> np.ndarray:

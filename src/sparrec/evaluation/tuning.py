@@ -1,4 +1,4 @@
-"""A search for a model's best settings, among the values that its settings class declares."""
+"""Hyperparameter search, among the values that a model's settings class declares."""
 
 import hashlib
 import json
@@ -15,7 +15,7 @@ import polars as pl
 from sparrec.arguments import checked
 from sparrec.data import EventLog
 from sparrec.errors import InputError, SparrecError, require_extra
-from sparrec.evaluation.tuning_task import task_for
+from sparrec.evaluation.tuning_objective import objective_for
 from sparrec.io.archive import check_writable
 from sparrec.io.settings_file import Chosen, write_settings
 from sparrec.models.base import Recommender
@@ -90,12 +90,12 @@ def tune(
     check_count("trials", trials)
     fixed = Chosen(model_class(model).name, preset, dict(settings or {}))
     space, run = search_space(fixed), Run(seed, choose_device(device), time_limit=time_limit)
-    task = task_for(model_class(model), log)
+    objective = objective_for(model_class(model), log)
     with _opened(study, _fingerprint(fixed, space, log, seed), seed) as search, showing("Tuning", progress) as advance:
         while (done := len(_table(search))) < trials and run.seconds_left() > 0:
             best = f", best {search.best_value:.4f}" if done else ""
             advance(done / trials, f"trial {done + 1} of {trials}{best}")
-            _try(search, fixed, space if done else {}, task, run)
+            _try(search, fixed, space if done else {}, objective, run)
         table = _table(search)
         if not table:
             raise InputError("The time limit ended before one model was trained. Raise it, or set fewer epochs.")
@@ -104,7 +104,7 @@ def tune(
 
 
 def _try(
-    search: "Study", fixed: Chosen, space: dict[str, Between | Among], task: Callable[..., float], run: Run
+    search: "Study", fixed: Chosen, space: dict[str, Between | Among], objective: Callable[..., float], run: Run
 ) -> None:
     """One trial. With an empty `space` it is that of the defaults, whose failure ends the search."""
     from optuna import TrialPruned
@@ -124,7 +124,7 @@ def _try(
         values = {name: _suggest(trial, name, among) for name, among in space.items()}
         model = model_class(fixed.model)(preset=fixed.preset, **fixed.settings, **values)
         limit = None if math.isinf(left := run.seconds_left()) else max(left, 1e-3)
-        found = task(model, seed=run.seed, time_limit=limit, device=run.device, progress=False, on_epoch=on_epoch)
+        found = objective(model, seed=run.seed, time_limit=limit, device=run.device, progress=False, on_epoch=on_epoch)
         if run.seconds_left() > 0 and all(phase.stopped_by != "time" for phase in model.record):
             score, state, outcome = found, TrialState.COMPLETE, "finished"
         else:  # a trial that was cut short is no fair measure of its settings, and the next would have even less time

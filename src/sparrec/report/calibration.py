@@ -13,7 +13,7 @@ SIZE, MARGIN = 300, 55
 
 
 def calibration_svg(curves: dict[str, Fidelity]) -> str:
-    """Predicted against observed chances. A perfect simulator lies on the diagonal, and is spread along it."""
+    """Predicted against observed probabilities. A perfect simulator lies on the diagonal, and is spread along it."""
     ticks = round_ticks(0, max(max(*fit.predicted, *fit.observed) for fit in curves.values()), steps=6)
     top = ticks[-1]
 

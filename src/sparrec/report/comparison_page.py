@@ -9,7 +9,7 @@ from sparrec.evaluation.conclusion import Conclusion, conclude
 from sparrec.evaluation.results import Results
 from sparrec.features.pictures import Pictures, Place
 from sparrec.io.profile import profile
-from sparrec.report import evidence
+from sparrec.report import sections
 from sparrec.report.charts import bars, section, tiles
 from sparrec.report.examples import examples
 from sparrec.report.page import page
@@ -25,9 +25,9 @@ def report_html(result: Results, images: Place | None = None) -> str:
     conclusion = conclude(result)
     with nullcontext() if images is None else Pictures(images) as pictures:
         users = examples(result, conclusion.model, pictures)
-    figures = (evidence.accuracy, evidence.partners, evidence.measures, evidence.segments, evidence.costs)
+    figures = (sections.accuracy, sections.partners, sections.measures, sections.segments, sections.costs)
     parts = [_verdict(result, conclusion), _data(result), *(part(result) for part in figures)]
-    parts += [evidence.learning(result), users]
+    parts += [sections.learning(result), users]
     notes = "".join(f"<li>{escape(note)}" for note in [*result.notes, *_CAVEATS])
     parts.append(section("How this was measured", result.description, f"<ul>{notes}</ul>"))
     style = files(__package__).joinpath("comparison.css").read_text(encoding="utf-8")
@@ -44,14 +44,14 @@ def _verdict(result: Results, conclusion: Conclusion) -> str:
     reference = result.reference
     chosen, won = conclusion.model, conclusion.model != reference
     row = result.figure(chosen)
-    facts = [(chosen, "is the best so far" if result.failures or result.hurried else "is the model to use")]
+    facts = [(chosen, "is the best so far" if result.failures or result.cut_short else "is the model to use")]
     if won and row["value"] > row["difference"]:
         facts.append((f"{row['difference'] / (row['value'] - row['difference']):+.0%}", f"accuracy over {reference}"))
-    facts.append((f"{len(result.exam.weights):,}", "users in the test"))
+    facts.append((f"{len(result.evaluator.weights):,}", "users in the test"))
     if row["seconds"] is not None:
-        facts.append((evidence.duration(row["seconds"]), "to train it"))
+        facts.append((sections.duration(row["seconds"]), "to train it"))
     missing = "<p>The last section says why a model has no result.</p>"
-    source = Path(result.exam.split.log.report.source).name
+    source = Path(result.evaluator.split.log.report.source).name
     return (
         f'<header class="{"ahead" if won else "level"}">'
         f'<div class="kicker">sparrec · {len(result.runs)} models compared on {escape(source)}</div>'
@@ -61,7 +61,7 @@ def _verdict(result: Results, conclusion: Conclusion) -> str:
 
 
 def _data(result: Results) -> str:
-    split = result.exam.split
+    split = result.evaluator.split
     found = profile(split.log)
     facts = [(f"{found.events:,}", "events"), (f"{found.users:,}", "users"), (f"{found.items:,}", "items")]
     facts.append((f"{found.repeat_share:.0%}", "of events repeat an item"))

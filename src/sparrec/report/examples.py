@@ -18,7 +18,7 @@ PICTURE_SIDE = 88  # twice as drawn, for sharp screens
 
 
 def examples(result: Results, chosen: str, pictures: Pictures | None) -> str:
-    cases = result.exam.cases
+    cases = result.evaluator.cases
     log, queries = cases.queries.log, cases.queries
     shown = [*[label for label in result.ranking if label != result.reference][:1], result.reference]
     if chosen != result.reference:
@@ -49,7 +49,7 @@ def examples(result: Results, chosen: str, pictures: Pictures | None) -> str:
 
 def _drawn(result: Results) -> np.ndarray:
     """One case each of a few users, with a history to show where there are such."""
-    queries, rng = result.exam.cases.queries, np.random.default_rng(0)
+    queries, rng = result.evaluator.cases.queries, np.random.default_rng(0)
     telling = queries.ends - queries.starts >= 3
     order = rng.permutation(np.flatnonzero(telling | (len(np.unique(queries.users[telling])) < USERS)))
     return rng.permutation(order[np.unique(queries.users[order], return_index=True)[1]])[:USERS]

@@ -13,10 +13,10 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.convertors import PathConvertor, register_url_convertor
 
 from sparrec import __version__
-from sparrec.server import limits, questions, requests, responses
-from sparrec.server.faults import answer_faults
-from sparrec.server.guard import Access, Guard
-from sparrec.server.lists import check_names
+from sparrec.server import handlers, limits, requests, responses
+from sparrec.server.errors import handle_errors
+from sparrec.server.middleware import Access, AccessMiddleware
+from sparrec.server.recommendations import check_names
 from sparrec.server.responses import reply
 from sparrec.server.service import Service
 from sparrec.store import LONGEST_TEXT
@@ -68,9 +68,9 @@ def create_app(service: Service, access: Access | None = None) -> FastAPI:
         lifespan=lifespan,
         telemetry=NO_TELEMETRY,
     )
-    app.add_middleware(Guard, access=access, metrics=service.metrics)
-    answer_faults(app)
-    for add_routes in (_asking, _telling, _looking_up, _operating):
+    app.add_middleware(AccessMiddleware, access=access, metrics=service.metrics)
+    handle_errors(app)
+    for add_routes in (_inference_routes, _write_routes, _lookup_routes, _operations_routes):
         add_routes(app, service)
     app.mount("/page", StaticFiles(directory=PAGE))
     if access.has_keys:
@@ -78,53 +78,53 @@ def create_app(service: Service, access: Access | None = None) -> FastAPI:
     return app
 
 
-def _asking(app: FastAPI, service: Service) -> None:
+def _inference_routes(app: FastAPI, service: Service) -> None:
     @app.post("/v1/recommend", response_model=responses.Recommendation, tags=["Ask"])
     async def recommend(request: requests.Recommend = ANYONE) -> Response:
-        """A list for a user, for a history, for both, or for a stranger."""
-        return reply(await service.batcher.ask(request))
+        """A list for a user, for a history, for both, or for a cold-start visitor."""
+        return reply(await service.batcher.submit(request))
 
     @app.post("/v1/similar", response_model=responses.Relatives, tags=["Ask"])
     async def similar(request: requests.Related) -> Response:
         """The items most like one item."""
-        return reply(await service.quick.run(questions.relatives, service, "similar", request))
+        return reply(await service.quick.run(handlers.related_items, service, "similar", request))
 
     @app.post("/v1/together", response_model=responses.Relatives, tags=["Ask"])
     async def together(request: requests.Related) -> Response:
         """The items that are bought with one item."""
-        return reply(await service.quick.run(questions.relatives, service, "together", request))
+        return reply(await service.quick.run(handlers.related_items, service, "together", request))
 
     @app.post("/v1/audience", response_model=responses.People, tags=["Ask"])
     async def audience(request: requests.Audience) -> Response:
         """The people to tell about some items, new or known."""
-        return reply(await service.slow.run(questions.audience, service, request))
+        return reply(await service.slow.run(handlers.audience, service, request))
 
     @app.post("/v1/explain", response_model=responses.Explanation, tags=["Ask"])
     async def explain(request: requests.Explain) -> Response:
         """Which attribute drove each step of a history, and each item of the list after it."""
-        return reply(await service.slow.run(questions.explanation, service, request))
+        return reply(await service.slow.run(handlers.explanation, service, request))
 
 
-def _telling(app: FastAPI, service: Service) -> None:
+def _write_routes(app: FastAPI, service: Service) -> None:
     @app.post("/v1/events", response_model=responses.Stored, tags=["Tell"])
     async def add_events(request: requests.Events) -> Response:
         """Stores a batch, whole or not at all. It is on disk when the answer comes."""
-        check_names("events", request.events, [arm.served for arm in service.lineup.arms])
-        stored = await service.write(service.link.add_events, [event.as_event() for event in request.events])
+        check_names("events", request.events, [arm.served for arm in service.pool.arms])
+        stored = await service.write(service.store_client.add_events, [event.as_event() for event in request.events])
         return reply({"stored": stored, "duplicates": len(request.events) - stored})
 
     @app.post("/v1/items", response_model=responses.Changed, tags=["Tell"])
     async def change_items(request: requests.Items) -> Response:
         """Adds new items by their columns, and says which items are available."""
-        return reply(await service.stocking.run(service.change_items, request.items))
+        return reply(await service.item_updates.run(service.change_items, request.items))
 
     @app.delete("/v1/users/{user_id:any_id}", response_model=responses.Erased, tags=["Tell"])
     async def erase_user(user_id: requests.Name) -> Response:
         """Deletes a user's events and lists, and stops using the history that the model's file holds."""
-        return reply(await service.write(service.link.erase, user_id))
+        return reply(await service.write(service.store_client.erase, user_id))
 
 
-def _looking_up(app: FastAPI, service: Service) -> None:
+def _lookup_routes(app: FastAPI, service: Service) -> None:
     @app.get("/v1/items", response_model=responses.Catalogue, tags=["Look up"])
     async def find_items(
         item_id: Annotated[list[str], Query(default_factory=list, max_length=limits.BATCH)],
@@ -132,46 +132,46 @@ def _looking_up(app: FastAPI, service: Service) -> None:
         limit: Limit = 24,
     ) -> Response:
         """The items with these ids, or else the most popular ones whose title or id holds `q`."""
-        return reply(await service.quick.run(questions.catalogue, service, item_id, q, limit))
+        return reply(await service.quick.run(handlers.catalogue, service, item_id, q, limit))
 
     @app.get("/v1/picture", response_class=Response, responses={204: {"description": "It has none"}}, tags=["Look up"])
     async def picture(item_id: Search) -> Response:
         """A small JPEG of an item, from the pictures that `--images` names."""
-        jpeg = await service.slow.run(questions.picture, service, item_id)
+        jpeg = await service.slow.run(handlers.picture, service, item_id)
         return Response(jpeg, media_type="image/jpeg") if jpeg else Response(status_code=204)
 
     @app.get("/v1/users", response_model=responses.Users, tags=["Look up"])
     async def find_users(q: Search = "", limit: Limit = 24) -> Response:
         """Some users of the model's file, whose id starts with `q`."""
-        return reply(await service.quick.run(questions.users, service, q, limit))
+        return reply(await service.quick.run(handlers.users, service, q, limit))
 
     @app.get("/v1/users/{user_id:any_id}", response_model=responses.History, tags=["Look up"])
     async def history(user_id: requests.Name, limit: Limit = 24) -> Response:
-        """The latest events that a user's next list goes on from, oldest first."""
-        return reply(await service.quick.run(questions.history, service, user_id, limit))
+        """The latest events that a user's next list is based on, oldest first."""
+        return reply(await service.quick.run(handlers.history, service, user_id, limit))
 
 
-def _operating(app: FastAPI, service: Service) -> None:
+def _operations_routes(app: FastAPI, service: Service) -> None:
     @app.get("/v1/models", response_model=responses.Models, tags=["Operate"])
     async def models() -> Response:
         """The models at work."""
-        return reply(questions.models(service))
+        return reply(handlers.models(service))
 
     @app.post("/v1/reload", response_model=responses.Models, tags=["Operate"])
     async def reload() -> Response:
         """Takes up changed model files now, which would happen by itself within two seconds."""
-        await service.loading.run(service.lineup.watch, True)
-        return reply(questions.models(service))
+        await service.loading.run(service.pool.watch, True)
+        return reply(handlers.models(service))
 
     @app.get("/v1/ab", response_model=responses.Readout, tags=["Operate"])
     async def ab(test: Annotated[int | None, Query(ge=1, le=10**9)] = None) -> Response:
         """Clicks, purchases and revenue per user for each model, in the latest A/B test or the one numbered."""
-        return reply(await service.reporting.run(questions.readout, service, test))
+        return reply(await service.reporting.run(handlers.ab_results, service, test))
 
     @app.get("/health", response_model=responses.Health, tags=["Operate"])
     async def health() -> Response:
         """200 whenever lists can be served, even without the store."""
-        return reply({"status": "ok" if service.link.healthy else "degraded"})
+        return reply({"status": "ok" if service.store_client.healthy else "degraded"})
 
     @app.get("/ping", status_code=204, tags=["Operate"])
     async def ping() -> Response:

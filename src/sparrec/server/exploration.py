@@ -1,4 +1,4 @@
-"""A little chance in the lists, with each item's exact chance of its position."""
+"""Epsilon-greedy exploration, with each item's exact propensity for its position."""
 
 import numpy as np
 
@@ -13,12 +13,12 @@ def explored(
     shown, places = items.copy(), len(items)
     if not places:
         return shown, np.ones(0)
-    draw = share / (places * len(pool))  # the chance of one place with one item
-    chances = np.full(places, 1 - draw * (len(pool) - 1 + places - 1))
+    draw = share / (places * len(pool))  # the probability of one place with one item
+    propensities = np.full(places, 1 - draw * (len(pool) - 1 + places - 1))
     if rng.random() < share:
         place, item = rng.integers(places), rng.choice(pool)
         if item != items[place]:
             other = items == item
             shown[place], shown[other] = item, items[place]
-            chances[place], chances[other] = draw * (1 + other.any()), 2 * draw
-    return shown, chances
+            propensities[place], propensities[other] = draw * (1 + other.any()), 2 * draw
+    return shown, propensities

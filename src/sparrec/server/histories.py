@@ -23,7 +23,7 @@ from sparrec.io.rows import top_rating_like
 from sparrec.store import Event, now
 
 
-class Past(NamedTuple):
+class UserHistory(NamedTuple):
     row: int  # the user's in the model's log, or UNKNOWN
     events: list[Event]  # those that the model does not hold
     timed: bool
@@ -43,31 +43,31 @@ class Histories:
         """None for an event that the model ignores, or whose name it does not know."""
         return self._type_of(event.event, event.rating, event.order_id is not None, (event.quantity or 0) < 0)
 
-    def past(self, user: str | None, stored: Sequence[Event] = (), told: Sequence[Event] = ()) -> Past:
+    def past(self, user: str | None, stored: Sequence[Event] = (), given: Sequence[Event] = ()) -> UserHistory:
         """`user` is None where the model's own events are not to be used."""
         row = UNKNOWN if user is None else int(self.log.users.find([user])[0])
-        if not stored and not told:
-            return Past(row, [], self.log.times is not None)
+        if not stored and not given:
+            return UserHistory(row, [], self.log.times is not None)
         sent = {event.event_id for event in stored} - {None}
-        told = self._usable(event for event in told if event.event_id not in sent)
+        given = self._usable(event for event in given if event.event_id not in sent)
         stored = self._not_held(row, self._usable(stored))
         if row == UNKNOWN and not stored:  # as the library reads a history: gaps take their neighbour's time
-            time = next((event.timestamp for event in told if event.timestamp is not None), None)
-            for at, event in enumerate(told):
+            time = next((event.timestamp for event in given if event.timestamp is not None), None)
+            for at, event in enumerate(given):
                 time = time if event.timestamp is None else event.timestamp
-                told[at] = event._replace(timestamp=time)
-            return Past(row, told, time is not None)
-        told = [event._replace(timestamp=now()) if event.timestamp is None else event for event in told]
-        return Past(row, stored + told, self.log.times is not None)
+                given[at] = event._replace(timestamp=time)
+            return UserHistory(row, given, time is not None)
+        given = [event._replace(timestamp=now()) if event.timestamp is None else event for event in given]
+        return UserHistory(row, stored + given, self.log.times is not None)
 
-    def queries(self, pasts: Sequence[Past]) -> Queries:
+    def queries(self, pasts: Sequence[UserHistory]) -> Queries:
         """For pasts that are all timed, or all not."""
         if any(past.events for past in pasts):
             return Queries.whole(self.joined(pasts))
         rows = np.array([past.row for past in pasts])
-        return Queries(self.log, rows.clip(0), self.log.offsets[rows + 1])  # a stranger's ends before it starts
+        return Queries(self.log, rows.clip(0), self.log.offsets[rows + 1])  # an unknown user's is empty
 
-    def joined(self, pasts: Sequence[Past]) -> EventLog:
+    def joined(self, pasts: Sequence[UserHistory]) -> EventLog:
         log, new = self.log, [event for past in pasts for event in past.events]
         users = np.arange(len(pasts)).repeat([len(past.events) for past in pasts])
         arrays, types = self._arrays(new, users, pasts[0].timed)

@@ -162,7 +162,7 @@ class Visitor(Filters):
 
     user_id: Key | None = None
     history: list[Step] = Field(default_factory=list, max_length=limits.HISTORY)
-    """Events to go on from, oldest first. They come after what is known of the user."""
+    """Events to base the list on, oldest first. They come after what is known of the user."""
     seen: Seen | None = None
     """By default `auto`, or `keep` among candidates."""
 

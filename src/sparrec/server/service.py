@@ -11,13 +11,13 @@ from sparrec.errors import InputError
 from sparrec.features.extras import require
 from sparrec.features.pictures import Pictures
 from sparrec.server import limits
-from sparrec.server.faults import about
-from sparrec.server.lineup import Lineup
-from sparrec.server.link import Link
-from sparrec.server.lists import Lists
+from sparrec.server.errors import about
 from sparrec.server.metrics import Metrics
+from sparrec.server.model_pool import ModelPool
+from sparrec.server.recommendations import Recommendations
 from sparrec.server.requests import NewItem
-from sparrec.server.work import Batcher, Lane, logger, repeat
+from sparrec.server.store_client import StoreClient
+from sparrec.server.workers import Batcher, WorkerPool, logger, repeat
 from sparrec.store import StoreUnavailable
 
 T = TypeVar("T")
@@ -40,35 +40,39 @@ class Service:
             require("picture", "PIL")
         self.images, self.pictures = images, Pictures(images) if images else None
         self.metrics = Metrics()
-        self.lineup = Lineup(models, shares, images, self.metrics)
-        self.link = Link(store, self.lineup.shares, self.metrics)
-        self.metrics.store_up.set_function(lambda: self.link.healthy)
-        self._following, self._stopped = threading.Lock(), threading.Event()
-        self.follow()
-        if self.link.degraded and store.startswith("sqlite"):  # a file will not come back by itself
-            raise InputError(f"{self.link.trouble}. Check the path, and that you may write in its folder.")
-        if self.link.degraded:
-            logger.warning("%s. Until it answers, users are served as strangers.", self.link.trouble)
+        self.pool = ModelPool(models, shares, images, self.metrics)
+        self.store_client = StoreClient(store, self.pool.shares, self.metrics)
+        self.metrics.store_up.set_function(lambda: self.store_client.healthy)
+        self._syncing, self._stopped = threading.Lock(), threading.Event()
+        self.sync()
+        if self.store_client.degraded and store.startswith("sqlite"):  # a file will not come back by itself
+            raise InputError(f"{self.store_client.trouble}. Check the path, and that you may write in its folder.")
+        if self.store_client.degraded:
+            logger.warning("%s. Until it answers, users are served as strangers.", self.store_client.trouble)
 
-        self.lists = Lists(self.lineup, self.link, self.metrics, explore)
+        self.lists = Recommendations(self.pool, self.store_client, self.metrics, explore)
         self.batcher = Batcher(self.lists.answer)
-        self.quick, self.slow, self._writers = Lane("quick"), Lane("slow"), Lane("writer", 4)
-        self.stocking, self.loading, self.reporting = Lane("items"), Lane("reload"), Lane("readout")
+        self.quick, self.slow, self._writers = WorkerPool("quick"), WorkerPool("slow"), WorkerPool("writer", 4)
+        self.item_updates, self.loading, self.reporting = (
+            WorkerPool("items"),
+            WorkerPool("reload"),
+            WorkerPool("readout"),
+        )
         self._threads = [
             repeat(self._record, RECORD_EVERY, self._stopped),
-            repeat(self.follow, LOOK_EVERY, self._stopped),
-            repeat(self.lineup.watch, LOOK_EVERY, self._stopped),
+            repeat(self.sync, LOOK_EVERY, self._stopped),
+            repeat(self.pool.watch, LOOK_EVERY, self._stopped),
         ]
 
     def begin(self) -> None:
         """Once the server has its address."""
-        self.link.serving = True
-        self.follow()
+        self.store_client.serving = True
+        self.sync()
 
-    def follow(self) -> None:
-        with self._following:
-            if any(changes := self.link.follow()):
-                self.lineup.change_items(*changes)
+    def sync(self) -> None:
+        with self._syncing:
+            if any(changes := self.store_client.sync()):
+                self.pool.change_items(*changes)
 
     async def write(self, work: Callable[..., T], *arguments: Any) -> T:
         try:
@@ -82,24 +86,24 @@ class Service:
         switches = {item.item_id: item.available for item in items if item.available is not None}
         if rows:
             with about("items"):
-                self.lineup.check_items(rows)
-        if not self.link.degraded:
-            self.follow()  # or a change could hide that the store has just gone back to a backup
-        with self.link.writing() as store:
+                self.pool.check_items(rows)
+        if not self.store_client.degraded:
+            self.sync()  # or a change could hide that the store has just gone back to a backup
+        with self.store_client.writing() as store:
             store.set_available(switches)  # first, so that an item which is not on sale yet is never listed
             store.add_items(rows)
-        self.follow()
+        self.sync()
         return {"described": len(rows), "switched": len(switches)}
 
     def close(self) -> None:
         self._stopped.set()
         for thread in self._threads:
             thread.join(limits.WRITE_SECONDS)
-        lanes = self.quick, self.slow, self._writers, self.stocking, self.loading, self.reporting
-        for part in (self.batcher, *lanes, self.link):
+        workers = self.quick, self.slow, self._writers, self.item_updates, self.loading, self.reporting
+        for part in (self.batcher, *workers, self.store_client):
             part.close()
 
     def _record(self) -> None:
         with suppress(StoreUnavailable):  # the lists wait for the next turn
-            self.link.probe()
-            self.link.flush()
+            self.store_client.probe()
+            self.store_client.flush()

@@ -1,1 +1,1 @@
-"""Users who exist only in the computer."""
+"""User simulators, and synthetic shops."""

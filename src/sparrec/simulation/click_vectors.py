@@ -1,4 +1,4 @@
-"""Item vectors by word embedding: a visit's clicks are a sentence (skip-gram with negatives, Mikolov et al. 2013)."""
+"""Item embeddings by word2vec: a visit's clicks are a sentence (skip-gram with negatives, Mikolov et al. 2013)."""
 
 import math
 from collections.abc import Callable

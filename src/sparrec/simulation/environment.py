@@ -1,6 +1,6 @@
 """A simulator as a Gymnasium environment.
 
-An action is a list: the catalogue rows of its items. An observation is the vectors of the visitor's latest liked
+An action is a list: the catalogue rows of its items. An observation is the embeddings of the visitor's latest liked
 items, summed evenly and with the newest favoured, and then the share of the longest visit that has passed.
 """
 
@@ -22,14 +22,14 @@ from sparrec.simulation.visits import Visits, World
 class VectorListEnv(VectorEnv):
     """As Gymnasium's own, it starts a new visit on the step after one has ended, and ignores that step's action."""
 
-    def __init__(self, world: World, vectors: Tensor, visitors: int) -> None:
+    def __init__(self, world: World, embeddings: Tensor, visitors: int) -> None:
         if visitors < 1:
             raise InputError(f"An environment needs 1 visitor or more. It was given {visitors}.")
-        self.world, self.vectors, self.num_envs = world, vectors, visitors
+        self.world, self.embeddings, self.num_envs = world, embeddings, visitors
         self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}
-        limit = np.float32(max(1.0, float(vectors.abs().max()) * max(2, world.length**0.5)) * 1.001)
-        self.single_observation_space = spaces.Box(-limit, limit, (2 * vectors.shape[1] + 1,))
-        self.single_action_space = spaces.MultiDiscrete([len(vectors)] * world.slots)
+        limit = np.float32(max(1.0, float(embeddings.abs().max()) * max(2, world.length**0.5)) * 1.001)
+        self.single_observation_space = spaces.Box(-limit, limit, (2 * embeddings.shape[1] + 1,))
+        self.single_action_space = spaces.MultiDiscrete([len(embeddings)] * world.slots)
         self.observation_space = batch_space(self.single_observation_space, visitors)
         self.action_space = batch_space(self.single_action_space, visitors)
         self.visits: Visits | None = None
@@ -47,7 +47,7 @@ class VectorListEnv(VectorEnv):
             raise gymnasium.error.ResetNeeded("Call reset() before step().")
         lists = np.asarray(actions)
         if lists not in self.action_space:
-            raise InputError(f"An action is {self.world.slots} item rows from 0 to {len(self.vectors) - 1}.")
+            raise InputError(f"An action is {self.world.slots} item rows from 0 to {len(self.embeddings) - 1}.")
         step, playing = self.visits.show(torch.tensor(lists, dtype=torch.int64)), ~self._ended
         self.visits.restart(self._ended)
         left, cut = step.left & playing, step.cut & ~step.left & playing
@@ -58,13 +58,13 @@ class VectorListEnv(VectorEnv):
 
     def _observe(self, visits: Visits) -> tuple[np.ndarray, dict[str, Any]]:
         passed = visits.steps[:, None] / visits.longest
-        observations = torch.cat([pooled(self.vectors, visits.states), passed], dim=1).numpy()
+        observations = torch.cat([pooled(self.embeddings, visits.states), passed], dim=1).numpy()
         return observations, {"state": visits.states.numpy().copy(), "shown": visits.shown.numpy().copy()}
 
 
 class ListEnv(gymnasium.Env[np.ndarray, np.ndarray]):
-    def __init__(self, world: World, vectors: Tensor) -> None:
-        self._batch = VectorListEnv(world, vectors, 1)
+    def __init__(self, world: World, embeddings: Tensor) -> None:
+        self._batch = VectorListEnv(world, embeddings, 1)
         self.observation_space = self._batch.single_observation_space
         self.action_space = self._batch.single_action_space
 

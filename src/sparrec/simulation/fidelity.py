@@ -27,8 +27,8 @@ class Loss:
 
     @classmethod
     def of(cls, own: np.ndarray, constant: np.ndarray, users: np.ndarray) -> Self:
-        """From the chance that each gave to what happened."""
-        own, constant = (-np.log(chances.clip(1e-6).astype(np.float64)) for chances in (own, constant))
+        """From the probability that each gave to what happened."""
+        own, constant = (-np.log(probabilities.clip(1e-6).astype(np.float64)) for probabilities in (own, constant))
         gains = constant - own
         by_user = np.bincount(np.unique(users, return_inverse=True)[1], gains - gains.mean())
         error = by_user.std(ddof=1) * len(by_user) ** 0.5 / len(gains) if len(by_user) >= FEWEST_USERS else 0
@@ -44,7 +44,7 @@ class Fidelity:
     lists: int
     reactions: Loss  # for each slot
     leaving: Loss  # for each list
-    predicted: list[float]  # the chance of a reaction, in bins of equal size
+    predicted: list[float]  # the probability of a reaction, in bins of equal size
     observed: list[float]
     visit_length: float  # in lists
     predicted_length: float
@@ -52,13 +52,13 @@ class Fidelity:
 
     @classmethod
     def of(cls, world: World, held: Shown, taught: Shown) -> Self:
-        chances, leaving = predictions(world, held)
+        probabilities, leaving = predictions(world, held)
         present, users = held.items >= 0, held.before.users
-        chances, reactions = chances[present], held.reactions[present]
+        probabilities, reactions = probabilities[present], held.reactions[present]
         shares = np.bincount(taught.reactions[taught.items >= 0], minlength=len(held.values)) + 0.5
-        own, constant = chances[np.arange(len(reactions)), reactions], shares[reactions] / shares.sum()
+        own, constant = probabilities[np.arange(len(reactions)), reactions], shares[reactions] / shares.sum()
         rate = (taught.last.sum() + 0.5) / (len(taught) + 1)
-        reacts = 1 - chances[:, 0]
+        reacts = 1 - probabilities[:, 0]
         bins = np.array_split(np.argsort(reacts, kind="stable"), min(BINS, len(reacts)))
         return cls(
             len(held),
@@ -91,11 +91,11 @@ class Fidelity:
 
 @torch.no_grad()
 def predictions(world: World, shown: Shown) -> tuple[np.ndarray, np.ndarray]:
-    """The chance of each reaction in each slot, and of leaving after each list."""
-    chances, leaving, responder = [], [], world.responder
+    """The probability of each reaction in each slot, and of leaving after each list."""
+    probabilities, leaving, responder = [], [], world.responder
     for rows in np.array_split(np.arange(len(shown)), 1 + len(shown) // LISTS_AT_ONCE):
         logged = Logged.of(shown[rows], world.length)
         states, lists, reactions, steps, _ = (part.to(world.values.device) for part in logged)
-        chances.append(responder.chances(states, lists))
+        probabilities.append(responder.probabilities(states, lists))
         leaving.append(responder.leaving(moved(states, lists, reactions), steps, reactions))
-    return torch.cat(chances).cpu().numpy(), torch.cat(leaving).cpu().numpy()
+    return torch.cat(probabilities).cpu().numpy(), torch.cat(leaving).cpu().numpy()

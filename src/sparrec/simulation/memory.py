@@ -26,7 +26,7 @@ class Memory(Responder):
         for name, tensor in {"table": table, "patterns": patterns, "counts": counts.float()}.items():
             self.register_buffer(name, tensor, persistent=False)
 
-    def likeness(self, keys: Tensor) -> Tensor:
+    def similarity(self, keys: Tensor) -> Tensor:
         """Lists × groups: the sum of α cos(s, sᵢ) + (1 − α) cos(a, aᵢ) over each group's records."""
         raise NotImplementedError
 
@@ -35,25 +35,25 @@ class Memory(Responder):
         state, action = (functional.normalize(look_up(self.table, items).flatten(1)) for items in (states, lists))
         return torch.cat([self.alpha**0.5 * state, (1 - self.alpha) ** 0.5 * action], dim=1)
 
-    def group_chances(self, states: Tensor, lists: Tensor) -> Tensor:
-        """A cosine can be negative, and a chance cannot. A list that resembles nothing gets the groups' own shares."""
-        weights = self.likeness(self.keys(states, lists)).clamp_min(0) + 1e-9 * self.counts
+    def group_probabilities(self, states: Tensor, lists: Tensor) -> Tensor:
+        """A cosine can be negative, and a probability cannot. A list like no other gets the groups' own shares."""
+        weights = self.similarity(self.keys(states, lists)).clamp_min(0) + 1e-9 * self.counts
         return weights / weights.sum(1, keepdim=True)
 
-    def chances(self, states: Tensor, lists: Tensor) -> Tensor:
-        return self._by_slot(self.group_chances(states, lists))
+    def probabilities(self, states: Tensor, lists: Tensor) -> Tensor:
+        return self._by_slot(self.group_probabilities(states, lists))
 
     def react(self, states: Tensor, lists: Tensor, random: torch.Generator | None) -> tuple[Tensor, Tensor]:
-        chances = self.group_chances(states, lists)
-        return self.patterns[draw(chances, random)], self._by_slot(chances)
+        probabilities = self.group_probabilities(states, lists)
+        return self.patterns[draw(probabilities, random)], self._by_slot(probabilities)
 
     def leaving(self, states: Tensor, steps: Tensor, reactions: Tensor) -> Tensor:
         """The paper has no model of leaving. Here it is at the log's mean rate."""
         return torch.full_like(steps, self.leave, dtype=torch.float32)
 
-    def _by_slot(self, chances: Tensor) -> Tensor:
+    def _by_slot(self, probabilities: Tensor) -> Tensor:
         marks = functional.one_hot(self.patterns, self.levels).flatten(1).float()
-        return (chances @ marks).unflatten(1, (-1, self.levels))
+        return (probabilities @ marks).unflatten(1, (-1, self.levels))
 
 
 class Records(Memory):
@@ -65,7 +65,7 @@ class Records(Memory):
         super().__init__(table, logged, levels, alpha)
         self.register_buffer("records", self.keys(logged.states, logged.lists), persistent=False)
 
-    def likeness(self, keys: Tensor) -> Tensor:
+    def similarity(self, keys: Tensor) -> Tensor:
         sums = keys.new_zeros(len(self.patterns), len(keys))
         for records, groups in zip(
             self.records.split(RECORDS_AT_ONCE), self.groups.split(RECORDS_AT_ONCE), strict=True
@@ -90,7 +90,7 @@ class Groups(Memory):
         self.register_buffer("waiting", torch.zeros_like(sums))
         self.register_buffer("episodes", torch.tensor(0))
 
-    def likeness(self, keys: Tensor) -> Tensor:
+    def similarity(self, keys: Tensor) -> Tensor:
         return keys @ self.sums.T
 
     def witness(self, states: Tensor, lists: Tensor, reactions: Tensor, ended: int) -> None:

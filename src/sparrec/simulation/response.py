@@ -34,7 +34,7 @@ class Logged(NamedTuple):
 
 
 class Response(Responder):
-    """Each item has two vectors: its effect on a visitor who took it, and its offer to one who sees it.
+    """Each item has two embeddings: its effect on a visitor who took it, and its offer to one who sees it.
 
     Whether a slot gets a reaction follows from state × offer, the visitor's mood, the position, and how alike the
     other offers are. Which reaction follows from the item and the mood. Leaving follows from mood, step and reactions.
@@ -81,8 +81,8 @@ class Response(Responder):
     def forward(self, batch: Logged) -> dict[str, Tensor]:
         """The negative log likelihood of a list. The priors are the optimiser's weight decay."""
         effects, offers = self._tables()
-        chances = self.log_chances(pooled(effects, batch.states), look_up(offers, batch.lists))
-        reactions = -(chances.gather(2, batch.reactions[..., None])[..., 0] * (batch.lists >= 0)).sum(1).mean()
+        probabilities = self.log_probabilities(pooled(effects, batch.states), look_up(offers, batch.lists))
+        reactions = -(probabilities.gather(2, batch.reactions[..., None])[..., 0] * (batch.lists >= 0)).sum(1).mean()
         after = pooled(effects, moved(batch.states, batch.lists, batch.reactions))
         logits = self.leaving_logits(after, batch.steps) + self.after[batch.reactions.amax(1)]
         leaving = functional.binary_cross_entropy_with_logits(logits, batch.last.float())
@@ -100,7 +100,7 @@ class Response(Responder):
 
     @torch.no_grad()
     def settle(self) -> None:
-        """Works out the items' vectors once, for playing. An item that the log has hardly shown is marked down."""
+        """Works out the items' embeddings once, for rollouts. An item that the log has hardly shown is marked down."""
         self.effects, self.offers = self._tables()
         self.offers[:, -self.levels] -= self.doubt
 
@@ -110,13 +110,13 @@ class Response(Responder):
         centred = [part - part.mean(0) for part in parts]
         return torch.cat([part / part.square().sum(1).mean().sqrt().clamp_min(1e-3) for part in centred], dim=1)
 
-    def chances(self, states: Tensor, lists: Tensor) -> Tensor:
-        return self.log_chances(pooled(self.effects, states), look_up(self.offers, lists)).exp()
+    def probabilities(self, states: Tensor, lists: Tensor) -> Tensor:
+        return self.log_probabilities(pooled(self.effects, states), look_up(self.offers, lists)).exp()
 
     def leaving(self, states: Tensor, steps: Tensor, reactions: Tensor) -> Tensor:
         return (self.leaving_logits(pooled(self.effects, states), steps) + self.after[reactions.amax(1)]).sigmoid()
 
-    def log_chances(self, state: Tensor, offers: Tensor) -> Tensor:
+    def log_probabilities(self, state: Tensor, offers: Tensor) -> Tensor:
         """From pooled effects and the lists' offers to visitors × slots × reactions."""
         logits = self.alone(state, offers) + self.slots
         earlier, later = self.clashes(offers, offers)
@@ -135,8 +135,8 @@ class Response(Responder):
 
     def clashes(self, offers: Tensor, others: Tensor) -> tuple[Tensor, Tensor]:
         """Visitors × offers × others: what an item in an earlier slot does to a logit, and one in a later slot."""
-        vectors, rivals = offers[..., : -self.levels], others[..., : -self.levels]
-        return vectors @ (rivals * self.rivalry[0]).mT, vectors @ (rivals * self.rivalry[1]).mT
+        vectors, neighbours = offers[..., : -self.levels], others[..., : -self.levels]
+        return vectors @ (neighbours * self.rivalry[0]).mT, vectors @ (neighbours * self.rivalry[1]).mT
 
     def leaving_logits(self, state: Tensor, steps: Tensor) -> Tensor:
         return self._mood(state)[..., -1] + self.patience[steps.clamp_max(len(self.patience) - 1)]

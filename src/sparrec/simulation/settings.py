@@ -21,9 +21,9 @@ class SimulatorSettings(Settings):
     max_length: int = Field(10, ge=1, le=200)
     """The latest liked items that make a state: N."""
     dim: int = Field(16, ge=1, le=1024)
-    """Numbers in an item's vector."""
+    """Numbers in an item's embedding."""
     attributes: bool = True
-    """Whether the response model's item vectors draw on the items' columns."""
+    """Whether the response model's item embeddings draw on the items' columns."""
     alpha: float = Field(0.2, ge=0, le=1)
     """In the paper's memory, the weight of the states' likeness beside the lists'."""
     position_discount: float = Field(1.0, gt=0, le=1)

@@ -1,4 +1,4 @@
-"""A small shop with made-up visitors, for trying sparrec without any data."""
+"""A small shop with synthetic visitors, for trying sparrec without any data."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta

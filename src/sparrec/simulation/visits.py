@@ -15,17 +15,17 @@ REDRAWS = 50
 class Responder(nn.Module):
     """How visitors behave. A state is a visitor's latest liked items; a reaction is a row of the world's values."""
 
-    def chances(self, states: Tensor, lists: Tensor) -> Tensor:
+    def probabilities(self, states: Tensor, lists: Tensor) -> Tensor:
         """Visitors × slots × reactions."""
         raise NotImplementedError
 
     def react(self, states: Tensor, lists: Tensor, random: torch.Generator | None) -> tuple[Tensor, Tensor]:
-        """A reaction for each slot, and `chances`."""
-        chances = self.chances(states, lists)
-        return draw(chances, random), chances
+        """A reaction for each slot, and `probabilities`."""
+        probabilities = self.probabilities(states, lists)
+        return draw(probabilities, random), probabilities
 
     def leaving(self, states: Tensor, steps: Tensor, reactions: Tensor) -> Tensor:
-        """The chance that a visit ends with its list number `steps`, which led to these states."""
+        """The probability that a visit ends with its list number `steps`, which led to these states."""
         raise NotImplementedError
 
     def witness(self, states: Tensor, lists: Tensor, reactions: Tensor, ended: int) -> None:
@@ -68,7 +68,7 @@ class Step(NamedTuple):
     rewards: Tensor
     expected: Tensor  # the mean of `rewards` over all ways in which the visitor might have reacted
     following: Tensor  # the next states
-    staying: Tensor  # the chance of a further list, had the visit no limit
+    staying: Tensor  # the probability of a further list, had the visit no limit
     left: Tensor
     cut: Tensor  # whether the visit has reached its limit
 
@@ -118,10 +118,10 @@ class Visits(nn.Module):
     def show(self, lists: Tensor) -> Step:
         world, states, steps = self.world, self.states, self.steps
         lists = self.fresh(lists)
-        reactions, chances = world.responder.react(states, lists, self.random)
+        reactions, probabilities = world.responder.react(states, lists, self.random)
         reactions = reactions * (lists >= 0)
         rewards = world.values[reactions] @ world.attention
-        expected = (chances @ world.values * (lists >= 0)) @ world.attention
+        expected = (probabilities @ world.values * (lists >= 0)) @ world.attention
         self.states, self.steps = moved(states, lists, reactions), steps + 1
         places = steps.clamp_max(self.longest - 1)[:, None] * world.slots + torch.arange(
             world.slots, device=steps.device
@@ -149,7 +149,7 @@ def at_random(visits: Visits) -> Tensor:
 
 @torch.no_grad()
 def mean_return(world: World, policy: Policy, discount: float, count: int) -> float:
-    """Of the same visitors each time. Nobody leaves: each list counts by the chance of reaching it, for less noise."""
+    """Of the same visitors each time. Nobody leaves: each list counts by its probability, for less noise."""
     visits = Visits(world, count, torch.Generator().manual_seed(0))
     total, weights = 0.0, torch.ones_like(visits.steps, dtype=torch.float32)
     while weights.mean() > 0.01:
@@ -159,7 +159,7 @@ def mean_return(world: World, policy: Policy, discount: float, count: int) -> fl
     return total
 
 
-def draw(chances: Tensor, random: torch.Generator | None) -> Tensor:
+def draw(probabilities: Tensor, random: torch.Generator | None) -> Tensor:
     """One place along the last axis."""
-    thresholds = torch.rand((*chances.shape[:-1], 1), generator=random).to(chances.device)
-    return (chances.cumsum(-1)[..., :-1] <= thresholds).sum(-1)
+    thresholds = torch.rand((*probabilities.shape[:-1], 1), generator=random).to(probabilities.device)
+    return (probabilities.cumsum(-1)[..., :-1] <= thresholds).sum(-1)

@@ -97,9 +97,9 @@ def store_engine(url: URL) -> Engine:
 
     @event.listens_for(engine, "do_connect")
     def connect(_dialect: object, _record: object, arguments: list[str], options: dict[str, Any]) -> Any:
-        from sparrec.store.postgres import Impatient
+        from sparrec.store.postgres import TimeoutConnection
 
-        connection = Impatient.connect(*arguments, **options)
+        connection = TimeoutConnection.connect(*arguments, **options)
         connection.patience = PATIENCE
         return connection
 

@@ -6,7 +6,7 @@ from typing import Any
 import psycopg
 
 
-class Impatient(psycopg.Connection[Any]):
+class TimeoutConnection(psycopg.Connection[Any]):
     patience: float | None = None  # seconds, for each answer
 
     def wait(self, gen: Any, *arguments: Any, **options: Any) -> Any:

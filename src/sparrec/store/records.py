@@ -37,7 +37,7 @@ class ServedList(NamedTuple):
     model: str
     timestamp: int
     items: Sequence[str]  # in the order shown; the first has position 1
-    propensities: Sequence[float]  # the chance that each item had of its position
+    propensities: Sequence[float]  # each item's probability of being shown at its position
 
 
 class Shares(NamedTuple):

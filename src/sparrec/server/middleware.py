@@ -13,12 +13,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from sparrec.errors import InputError
 from sparrec.server import limits
-from sparrec.server.faults import Overloaded, refusal
+from sparrec.server.errors import Overloaded, refusal
 from sparrec.server.metrics import Metrics
 
 WRITE_KEY, READ_KEY = "SPARREC_API_KEY", "SPARREC_READ_KEY"
 SHORTEST_KEY = 16
-QUESTIONS = {f"/v1/{name}" for name in ("recommend", "similar", "together", "audience", "explain")}  # posts that read
+READ_ROUTES = {f"/v1/{name}" for name in ("recommend", "similar", "together", "audience", "explain")}  # posts that read
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Access:
         scheme, _, token = headers.get("authorization", "").partition(" ")
         given = (token.strip() if scheme.lower() == "bearer" else headers.get("x-api-key", "")).encode()
         writes, reads = (key and hmac.compare_digest(given, key.encode()) for key in (self.write_key, self.read_key))
-        if writes or (reads and (method == "GET" or path in QUESTIONS)):
+        if writes or (reads and (method == "GET" or path in READ_ROUTES)):
             return None
         if reads:
             return refusal(403, "This key may only read.", "Authorization")
@@ -79,7 +79,7 @@ def _is_foreign(header: str) -> bool:
     return "." in host and not is_loopback(host)
 
 
-class Guard:
+class AccessMiddleware:
     def __init__(self, app: ASGIApp, access: Access, metrics: Metrics) -> None:
         self._app, self._access, self._metrics, self._open = app, access, metrics, 0
         metrics.open.set_function(lambda: self._open)

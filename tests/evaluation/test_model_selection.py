@@ -12,7 +12,7 @@ from sketches import log_of
 import sparrec
 from sparrec import Popular, compare
 from sparrec.evaluation import budget
-from sparrec.evaluation.field import suited, twins, with_yardsticks
+from sparrec.evaluation.model_selection import ablations, suitable_models, with_baselines
 from sparrec.evaluation.segments import segments_of
 from sparrec.progress import showing
 from sparrec.simulation.shop import demo_shop
@@ -53,18 +53,20 @@ def fail(run):
 
 
 def test_the_field_follows_the_log(shop, tiny):
-    field = with_yardsticks(suited(shop)[0])
-    assert twins(field) == {name: f"{name} without partner" for name in ("cog4rec", "mfgan", "lsic", "lara", "lird")}
-    assert list(field)[:4] == ["popular", "repeat", "habit", "itemknn"]
-    names, notes = suited(tiny)
+    candidates = with_baselines(suitable_models(shop)[0])
+    assert ablations(candidates) == {
+        name: f"{name} without partner" for name in ("cog4rec", "mfgan", "lsic", "lara", "lird")
+    }
+    assert list(candidates)[:4] == ["popular", "repeat", "habit", "itemknn"]
+    names, notes = suitable_models(tiny)
     assert names == ["habit", "itemknn", "ease", "sasrec", "cog4rec", "mfgan"]
     assert [note.split()[0] for note in notes] == ["lsic", "lara", "lird"]
 
 
 def test_a_twin_differs_in_nothing_but_its_partner():
-    field = {"a": sparrec.COG4Rec(dim=8), "b": sparrec.COG4Rec(dim=16, partner=False)}
-    assert twins(field) == {}
-    assert twins(field | {"c": sparrec.COG4Rec(dim=8, partner=False)}) == {"a": "c"}
+    candidates = {"a": sparrec.COG4Rec(dim=8), "b": sparrec.COG4Rec(dim=16, partner=False)}
+    assert ablations(candidates) == {}
+    assert ablations(candidates | {"c": sparrec.COG4Rec(dim=8, partner=False)}) == {"a": "c"}
 
 
 def test_a_model_that_fails_is_reported_and_the_rest_go_on(tiny):
@@ -111,8 +113,8 @@ def test_a_verdict_opens_with_the_models_that_had_no_full_turn_and_holds_nothing
             super().learn(run, validate)
 
     late = compare({"popular": Popular(), "repeat": Slow(), "ease": sparrec.EASE()}, shop, budget=40, share=0.5)
-    hurried = compare(["popular", "repeat", "als"], shop, time_limit=1e-6, share=0.5)
-    for result, opening in ((late, "No result for ease."), (hurried, "Cut short by the time limit: als.")):
+    cut_short = compare(["popular", "repeat", "als"], shop, time_limit=1e-6, share=0.5)
+    for result, opening in ((late, "No result for ease."), (cut_short, "Cut short by the time limit: als.")):
         assert result.conclusion.headline.startswith(f"{opening} It is still open whether a model beats")
         assert repr(result).startswith(opening)
         assert "behind" not in str(result.conclusion)
@@ -132,15 +134,15 @@ def test_novelty_bias_and_size_match_values_worked_out_on_paper(tiny):
 
 def test_the_interval_of_coverage_allows_for_what_other_users_would_give():
     log = log_of(**{f"user{number}": f"a{number} b{number} c{number} a{number}" for number in range(200)})
-    exam, rng = compare(["popular"], log).exam, np.random.default_rng(0)
-    column = exam.figures.index(("all", "coverage", 10))
-    marks = np.array([exam.mark(rng.integers(600, size=(200, 1)))[:, column] for _ in range(100)])
+    evaluator, rng = compare(["popular"], log).evaluator, np.random.default_rng(0)
+    column = evaluator.figures.index(("all", "coverage", 10))
+    marks = np.array([evaluator.score(rng.integers(600, size=(200, 1)))[:, column] for _ in range(100)])
     assert 1 < np.mean(marks.std(axis=1)) / 200**0.5 / marks.mean(axis=1).std() < 1.7  # a jackknife errs wide
 
 
 def test_each_held_out_event_falls_in_the_right_segments(tiny):
     result = compare(["popular"], tiny, k=1, seen="keep")
-    found = {name: "".join(np.array(list("ABCD"))[marks]) for name, marks in segments_of(result.exam).items()}
+    found = {name: "".join(np.array(list("ABCD"))[marks]) for name, marks in segments_of(result.evaluator).items()}
     assert found == {
         "light users": "CD",
         "heavy users": "AB",
@@ -155,7 +157,7 @@ def test_each_held_out_event_falls_in_the_right_segments(tiny):
 
 
 def test_users_held_out_whole_are_new(shop):
-    assert [name for name in segments_of(compare(["popular"], shop, split="user").exam) if "users" in name] == [
+    assert [name for name in segments_of(compare(["popular"], shop, split="user").evaluator) if "users" in name] == [
         "new users"
     ]
 

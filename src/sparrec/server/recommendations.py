@@ -13,39 +13,39 @@ from sparrec.data.ids import UNKNOWN
 from sparrec.errors import InputError
 from sparrec.io.ids import keys_of
 from sparrec.ranking.lists import EMPTY
+from sparrec.server.errors import FieldError, about
 from sparrec.server.exploration import explored
-from sparrec.server.faults import FieldError, about
-from sparrec.server.histories import Past
-from sparrec.server.lineup import Lineup
-from sparrec.server.link import Link
+from sparrec.server.histories import UserHistory
 from sparrec.server.metrics import Metrics
+from sparrec.server.model_pool import ModelPool
 from sparrec.server.requests import Recommend, Step, Visitor
-from sparrec.server.served import Served
+from sparrec.server.served_model import ServedModel
+from sparrec.server.store_client import StoreClient
 from sparrec.store import Event, ServedList, now
 
 Answer = dict[str, Any]
 
 
-class Made(NamedTuple):
+class RankedList(NamedTuple):
     items: list[str]
     scores: list[float | None]
     fallback: bool
     propensities: list[float] | None = None  # None where the list was certain
 
 
-class Lists:
-    def __init__(self, lineup: Lineup, link: Link, metrics: Metrics, explore: float) -> None:
-        self._lineup, self._link, self._metrics, self._explore = lineup, link, metrics, explore
+class Recommendations:
+    def __init__(self, pool: ModelPool, store_client: StoreClient, metrics: Metrics, explore: float) -> None:
+        self._pool, self._store_client, self._metrics, self._explore = pool, store_client, metrics, explore
         self._rng = np.random.default_rng()
 
     def answer(self, requests: list[Recommend]) -> list[Answer | Exception]:
         """One request's mistake never touches another's answer."""
         self._metrics.batches.observe(len(requests))
-        stored, degraded = self._link.recent({request.user_id for request in requests if request.user_id})
+        stored, degraded = self._store_client.recent({request.user_id for request in requests if request.user_id})
         results: dict[int, Answer | Exception] = {}
-        groups: dict[tuple[Served, Hashable], dict[int, Past]] = defaultdict(dict)
+        groups: dict[tuple[ServedModel, Hashable], dict[int, UserHistory]] = defaultdict(dict)
         for at, request in enumerate(requests):
-            served = self._lineup.serving(request.user_id)
+            served = self._pool.serving(request.user_id)
             try:
                 past = self.past(served, request, stored)
             except InputError as error:
@@ -58,44 +58,46 @@ class Lists:
             try:
                 lists = self._make(served, [requests[at] for at in pasts], list(pasts.values()))
                 for at, made in zip(pasts, lists, strict=True):
-                    results[at] = self._hand_over(served, requests[at], made) | {"degraded": degraded}
+                    results[at] = self._respond(served, requests[at], made) | {"degraded": degraded}
             except Exception as error:
                 results |= dict.fromkeys(pasts, error)
         return [results[at] for at in range(len(requests))]
 
-    def past(self, served: Served, visitor: Visitor, stored: dict[str, list[Event]]) -> Past:
+    def past(self, served: ServedModel, visitor: Visitor, stored: dict[str, list[Event]]) -> UserHistory:
         check_names("history", visitor.history, [served])
         user, told = visitor.user_id, [step.as_event() for step in visitor.history]
-        recalled = user if user and self._link.may_recall(user) else None
+        recalled = user if user and self._store_client.may_use_history(user) else None
         return served.histories.past(recalled, stored.get(user, ()) if user else (), told)
 
-    def _make(self, served: Served, requests: list[Recommend], pasts: list[Past]) -> list[Made]:
+    def _make(self, served: ServedModel, requests: list[Recommend], pasts: list[UserHistory]) -> list[RankedList]:
         first, model = requests[0], served.model
         allowed, seen = served.allowed(first), first.seen or "auto"
         if first.candidates or (first.preferences and pasts[0].row == UNKNOWN and not pasts[0].events):
-            frame = _by_the_door(served, first, pasts[0])
-            return [Made(keys_of(frame["item_id"]), frame["score"].to_list(), frame["fallback"].any())]
+            frame = _by_public_method(served, first, pasts[0])
+            return [RankedList(keys_of(frame["item_id"]), frame["score"].to_list(), frame["fallback"].any())]
         queries, lists = served.histories.queries(pasts), []
         ranked, fallback = model.answer(queries, first.k, seen=seen, allowed=allowed, at_most=first.at_most)
         for row, request in enumerate(requests):
-            filled, chances = ranked.items[row] != EMPTY, None
+            filled, propensities = ranked.items[row] != EMPTY, None
             items, scores = ranked.items[row, filled], ranked.scores[row, filled].tolist()
             if self._explore and request.record and not request.at_most:  # a random item could break that limit
                 score_of = dict(zip(items.tolist(), scores, strict=True))
-                pool = _pool(served, queries[row : row + 1], allowed, seen)
+                pool = _candidates(served, queries[row : row + 1], allowed, seen)
                 items, drawn = explored(items, pool, self._explore, self._rng)
-                scores, chances = [score_of.get(item) for item in items.tolist()], drawn.tolist()
+                scores, propensities = [score_of.get(item) for item in items.tolist()], drawn.tolist()
             keys = served.items.keys
-            lists.append(Made([keys[item] for item in items.tolist()], scores, bool(fallback[row]), chances))
+            lists.append(RankedList([keys[item] for item in items.tolist()], scores, bool(fallback[row]), propensities))
         return lists
 
-    def _hand_over(self, served: Served, request: Recommend, made: Made) -> Answer:
+    def _respond(self, served: ServedModel, request: Recommend, made: RankedList) -> Answer:
         list_id = None
         if request.record:
             # Ids that rise with time keep the store's index cheap to extend.
-            time, chances = now(), made.propensities or [1.0] * len(made.items)
+            time, propensities = now(), made.propensities or [1.0] * len(made.items)
             list_id = f"{time:x}-{secrets.token_hex(6)}"
-            if not self._link.record(ServedList(list_id, request.user_id, served.name, time, made.items, chances)):
+            if not self._store_client.record(
+                ServedList(list_id, request.user_id, served.name, time, made.items, propensities)
+            ):
                 list_id = None
             self._metrics.lists.labels(served.name).inc()
         pairs = zip(made.items, made.scores, strict=True)
@@ -103,7 +105,7 @@ class Lists:
         return {"items": items, "list_id": list_id, "model": served.name, "fallback": made.fallback}
 
 
-def check_names(field: str, steps: Sequence[Step], models: Sequence[Served]) -> None:
+def check_names(field: str, steps: Sequence[Step], models: Sequence[ServedModel]) -> None:
     """An event's name must mean something to one of the models, or nothing could be learned from it."""
     for at, step in enumerate(steps):
         if not any(served.histories.understands(step.event) for served in models):
@@ -115,7 +117,7 @@ def check_names(field: str, steps: Sequence[Step], models: Sequence[Served]) -> 
             )
 
 
-def _by_the_door(served: Served, request: Recommend, past: Past) -> pl.DataFrame:
+def _by_public_method(served: ServedModel, request: Recommend, past: UserHistory) -> pl.DataFrame:
     filters: dict[str, Any] = {
         "where": request.where,
         "block": [*request.block, *served.unavailable],
@@ -128,7 +130,7 @@ def _by_the_door(served: Served, request: Recommend, past: Past) -> pl.DataFrame
         return served.model.recommend(k=request.k, preferences=request.preferences, **filters)
 
 
-def _pool(served: Served, query: Queries, allowed: np.ndarray, seen: str) -> np.ndarray:
+def _candidates(served: ServedModel, query: Queries, allowed: np.ndarray, seen: str) -> np.ndarray:
     """All that one query may get."""
     knowledge = served.model.knowledge
     free = allowed & knowledge.known

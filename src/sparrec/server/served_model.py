@@ -15,13 +15,13 @@ from sparrec.io.keys import key_of
 from sparrec.models.base import Recommender
 from sparrec.models.diversity import Limits
 from sparrec.models.filters import allowed_items
-from sparrec.server.faults import about
+from sparrec.server.errors import about
 from sparrec.server.histories import Histories
 from sparrec.server.requests import Filters
 
 
 @dataclass(frozen=True, eq=False)
-class Served:
+class ServedModel:
     name: str
     model: Recommender[Any]
     id_type: str  # the file's. An added item such as "A1" would turn the library's whole numbers into text.

@@ -16,8 +16,9 @@ from serving import serving, until
 
 from sparrec import InputError
 from sparrec.cli import main
-from sparrec.server import limits, running
-from sparrec.server.guard import Access
+from sparrec.server import limits
+from sparrec.server import process as server_process
+from sparrec.server.middleware import Access
 
 WRITE, READ = "write-0123456789abcdef", "read-0123456789abcdef"
 JSON = {"Content-Type": "application/json"}
@@ -106,9 +107,9 @@ def test_no_request_from_the_spec_gets_a_server_error(client, examples):
 
 
 def test_overload_is_shed_and_passes(client, monkeypatch):
-    link, go = client.service.link, threading.Event()
-    recent = link.recent
-    monkeypatch.setattr(link, "recent", lambda users: (go.wait(60), recent(users))[1])
+    store_client, go = client.service.store_client, threading.Event()
+    recent = store_client.recent
+    monkeypatch.setattr(store_client, "recent", lambda users: (go.wait(60), recent(users))[1])
     monkeypatch.setattr(limits, "OPEN_REQUESTS", 4)
     with ThreadPoolExecutor(4) as pool:
         waiting = [pool.submit(client.ids) for _ in range(4)]
@@ -176,8 +177,8 @@ def test_only_loopback_does_without_a_key():
 )
 def test_a_mistaken_command_never_listens(model_file, monkeypatch, capsys, arguments, variables, said):
     monkeypatch.chdir(model_file.parent)
-    monkeypatch.setattr(running, "listen", lambda *_: pytest.fail("It went on to listen."))
-    monkeypatch.setattr(running, "log_to_standard_error", lambda: None)
+    monkeypatch.setattr(server_process, "listen", lambda *_: pytest.fail("It went on to listen."))
+    monkeypatch.setattr(server_process, "log_to_standard_error", lambda: None)
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     with pytest.raises(SystemExit) as ended:
@@ -189,4 +190,4 @@ def test_a_mistaken_command_never_listens(model_file, monkeypatch, capsys, argum
 
 def test_a_port_in_use_is_named(reader):
     with pytest.raises(InputError, match="Choose another --port"):
-        running.listen("127.0.0.1", reader.base_url.port)
+        server_process.listen("127.0.0.1", reader.base_url.port)

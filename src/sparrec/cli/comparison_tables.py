@@ -31,12 +31,12 @@ def report(result: "Comparison", as_json: bool, every_metric: bool = False) -> N
         else:
             print_csv(result.frame)
     else:
-        details = [_all_metrics(result, k) for k in result.exam.ks if every_metric]
+        details = [_all_metrics(result, k) for k in result.evaluator.ks if every_metric]
         show(result.description, *details, ndcg_by_event(result), result.verdict())
 
 
 def ndcg_by_event(result: "Comparison") -> "Table":
-    groups = list(result.exam.groups) if len(result.headline_events) > 1 else result.headline_events
+    groups = list(result.evaluator.groups) if len(result.headline_events) > 1 else result.headline_events
     rows = [
         [model, *(f"{result.figure(model, events=group)['value']:.3f}" for group in groups)] for model in result.runs
     ]
@@ -49,15 +49,15 @@ def _all_metrics(result: "Comparison", k: int) -> "Table":
     return table(f"The top {k} among {result.candidates}", ["model", *titles.values()], rows)
 
 
-def standings(result: "Comparison") -> list["Table"]:
+def leaderboard(result: "Comparison") -> list["Table"]:
     """All models against the reference, and each method against itself without its partner."""
 
-    def against(model: str, rival: str) -> list[str]:
-        gap = result.difference(model, rival)
+    def against(model: str, reference: str) -> list[str]:
+        gap = result.difference(model, reference)
         low, high = gap["difference_low"], gap["difference_high"]
         return (
             ["", ""]
-            if model == rival
+            if model == reference
             else [f"{gap['difference']:+.3f}", "" if low is None else f"{low:+.3f} to {high:+.3f}"]
         )
 
@@ -70,7 +70,7 @@ def standings(result: "Comparison") -> list["Table"]:
     ]
     title, gaps = f"NDCG@{result.headline_k} among {result.candidates}", ["gain on all", "95% interval"]
     tables = [table(f"{title}, against {result.reference}", ["model", *result.headline_events, *gaps, "seconds"], rows)]
-    if result.twins:
-        helped = [[model, *against(model, twin)] for model, twin in result.twins.items()]
+    if result.ablations:
+        helped = [[model, *against(model, ablation)] for model, ablation in result.ablations.items()]
         tables.append(table("What the partner adds", ["model", *gaps], helped))
     return tables

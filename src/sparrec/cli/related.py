@@ -1,7 +1,8 @@
 """`sparrec similar`, `sparrec together` and `sparrec rerank`."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -34,38 +35,39 @@ Item = Annotated[list[str] | None, Option(metavar="ID", help="An item. Repeatabl
 ItemIds = Annotated[Path | None, Option(metavar="FILE", help="The items in this file.")]
 
 
-def similar(
-    model: ModelFile,
-    *,
-    item: Item = None,
-    items: ItemIds = None,
-    k: Length = 10,
-    where: Where = None,
-    block: Block = None,
-    at_most: AtMost = None,
-    out: Out = None,
-    as_json: AsJson = False,
-) -> None:
-    """List the items most like some items, or like each one."""
-    check_out(out, as_json, model, items)
-    _relate("similar", model, _named(item, items), k, filters_of(where, block, at_most), out, as_json)
+def _command(kind: "Kind", title: str, summary: str) -> Callable[..., None]:
+    """`similar` and `together` differ only in the model's method that they call."""
+
+    def command(
+        model: ModelFile,
+        *,
+        item: Item = None,
+        items: ItemIds = None,
+        k: Length = 10,
+        where: Where = None,
+        block: Block = None,
+        at_most: AtMost = None,
+        out: Out = None,
+        as_json: AsJson = False,
+    ) -> None:
+        check_out(out, as_json, model, items)
+        named, filters = _named(item, items), filters_of(where, block, at_most)
+        recommender = load(model)
+        catalog = recommender.log.catalog
+        tell_unknown_blocks(filters["block"], catalog)
+        lists = getattr(recommender, kind)(named, k, progress=True, **filters)
+        if not len(lists):
+            tell("No item is left to list. Loosen --where or --block.")
+        if fallbacks := lists.filter("fallback")["for_item"].n_unique():
+            tell(f"Fallback lists of popular items, for items that are unknown or related to none: {fallbacks:,}.")
+        deliver(lists, out, as_json, lambda: show_lists(title, lists, catalog))
+
+    command.__name__, command.__doc__ = kind, summary
+    return command
 
 
-def together(
-    model: ModelFile,
-    *,
-    item: Item = None,
-    items: ItemIds = None,
-    k: Length = 10,
-    where: Where = None,
-    block: Block = None,
-    at_most: AtMost = None,
-    out: Out = None,
-    as_json: AsJson = False,
-) -> None:
-    """List what is bought together with some items, or with each one."""
-    check_out(out, as_json, model, items)
-    _relate("together", model, _named(item, items), k, filters_of(where, block, at_most), out, as_json)
+similar = _command("similar", "Similar items", "List the items most like some items, or like each one.")
+together = _command("together", "Bought together", "List what is bought together with some items, or with each one.")
 
 
 @reads_events
@@ -96,8 +98,8 @@ def rerank(
     log = read_history(history, recommender.log, reading)
     lists = recommender.rerank(candidates, named, k, history=log, seen=seen, progress=True, **filters)
     tell_fallbacks(lists)
-    if strangers := lists.filter(lists["score"].is_null())["item_id"].n_unique():
-        tell(f"Items that the model does not know, which come last with no score: {strangers:,}.")
+    if unknown_items := lists.filter(lists["score"].is_null())["item_id"].n_unique():
+        tell(f"Items that the model does not know, which come last with no score: {unknown_items:,}.")
     deliver(lists, out, as_json, lambda: show_lists("In order", lists, recommender.log.catalog))
 
 
@@ -105,18 +107,3 @@ def _named(item: list[str] | None, items: Path | None, encoding: str | None = No
     from sparrec.io.ids import read_ids
 
     return (item or []) + (read_ids(items, "item_id", encoding) if items else []) or None
-
-
-def _relate(
-    kind: "Kind", model: Path, items: list[str] | None, k: int, filters: dict[str, Any], out: Path | None, as_json: bool
-) -> None:
-    recommender = load(model)
-    catalog = recommender.log.catalog
-    tell_unknown_blocks(filters["block"], catalog)
-    lists = getattr(recommender, kind)(items, k, progress=True, **filters)
-    if not len(lists):
-        tell("No item is left to list. Loosen --where or --block.")
-    if fallbacks := lists.filter("fallback")["for_item"].n_unique():
-        tell(f"Fallback lists of popular items, for items that are unknown or related to none: {fallbacks:,}.")
-    title = "Similar items" if kind == "similar" else "Bought together"
-    deliver(lists, out, as_json, lambda: show_lists(title, lists, catalog))

@@ -40,7 +40,7 @@ def refusal(status: int, detail: str, field: str | None = None, headers: Mapping
     return Response(body, status, {"Retry-After": "1"} if status == 503 else headers, "application/json")
 
 
-def answer_faults(app: FastAPI) -> None:
+def handle_errors(app: FastAPI) -> None:
     @app.exception_handler(RequestValidationError)
     async def malformed(_: Request, error: RequestValidationError) -> Response:
         first = error.errors()[0]

@@ -1,4 +1,4 @@
-"""The questions that are answered one at a time, by the library's own doors."""
+"""The handlers of requests that are answered one at a time, without batching."""
 
 import warnings
 from itertools import islice
@@ -14,31 +14,31 @@ from sparrec.io.keys import key_of
 from sparrec.models.abilities import ExplainsLists, FindsAudience
 from sparrec.models.related import Kind, related
 from sparrec.ranking.lists import EMPTY
-from sparrec.server.faults import FieldError, about
-from sparrec.server.histories import Past
-from sparrec.server.lists import Answer
+from sparrec.server.errors import FieldError, about
+from sparrec.server.histories import UserHistory
+from sparrec.server.recommendations import Answer
 from sparrec.server.requests import Audience, Explain, Related, Visitor
-from sparrec.server.served import Served, typed
+from sparrec.server.served_model import ServedModel, typed
 from sparrec.server.service import Service
 from sparrec.store import StoreUnavailable
 
 
-def relatives(service: Service, kind: Kind, request: Related) -> Answer:
-    served = service.lineup.serving()
+def related_items(service: Service, kind: Kind, request: Related) -> Answer:
+    served = service.pool.serving()
     asked, allowed = served.items.find([request.item_id]), served.allowed(request)
     ranked, (basis,) = related(served.model, kind, asked, request.k, allowed, request.at_most, False)
     pairs = zip(ranked.items[0].tolist(), ranked.scores[0].tolist(), strict=True)
     items = [{"item_id": served.item_id(served.items.keys[at]), "score": score} for at, score in pairs if at != EMPTY]
-    return _from(served, service.link.degraded, items=items, fallback=basis == "popularity", basis=basis)
+    return _from(served, service.store_client.degraded, items=items, fallback=basis == "popularity", basis=basis)
 
 
 def audience(service: Service, request: Audience) -> Answer:
     """From the first model that can find one, and the histories in its file."""
-    if not service.link.was_reached:
+    if not service.store_client.was_reached:
         raise StoreUnavailable
-    models = [arm.served for arm in service.lineup.arms]
+    models = [arm.served for arm in service.pool.arms]
     served = next((one for one in models if one.model.part_with(FindsAudience)), models[0])
-    model, added = served.model, service.lineup.described
+    model, added = served.model, service.pool.described
     with about("items"):
         rows = [added.get(item.item_id, item.row) if len(item.row) == 1 else item.row for item in request.items]
         table = served.table(rows, lenient=all(row["item_id"] in added for row in rows))
@@ -47,14 +47,16 @@ def audience(service: Service, request: Audience) -> Answer:
     while True:  # until the erased have been made up for
         with about("items"):
             frame = model.audience(table, depth, images=service.images, **options)
-        kept = frame.filter(pl.Series([service.link.may_recall(key_of(u)) for u in frame["user_id"]], dtype=pl.Boolean))
+        kept = frame.filter(
+            pl.Series([service.store_client.may_use_history(key_of(u)) for u in frame["user_id"]], dtype=pl.Boolean)
+        )
         erased = frame["user_id"].n_unique() - kept["user_id"].n_unique()
         if request.k + erased <= depth:
             break
         depth = request.k + 2 * erased
     kept = kept.with_columns(rank=pl.int_range(1, pl.len() + 1).over("item_id")).filter(pl.col("rank") <= request.k)
     people = [row | {"item_id": served.item_id(row["item_id"])} for row in kept.iter_rows(named=True)]
-    return _from(served, service.link.degraded, users=people)
+    return _from(served, service.store_client.degraded, users=people)
 
 
 def explanation(service: Service, request: Explain) -> Answer:
@@ -83,7 +85,7 @@ def explanation(service: Service, request: Explain) -> Answer:
 
 
 def history(service: Service, user: str, limit: int) -> Answer:
-    """The latest events that the user's next list will go on from."""
+    """The latest events that the user's next list will be based on."""
     served, past, degraded = _visitor(service, Visitor(user_id=user))
     log = served.histories.joined([past])
     events = [
@@ -94,14 +96,14 @@ def history(service: Service, user: str, limit: int) -> Answer:
 
 
 def users(service: Service, text: str, limit: int) -> Answer:
-    ids = service.lineup.serving().model.log.users
-    found = (key for key in ids.keys if key.startswith(text) and service.link.may_recall(key))
+    ids = service.pool.serving().model.log.users
+    found = (key for key in ids.keys if key.startswith(text) and service.store_client.may_use_history(key))
     return {"users": [typed(key, ids.dtype) for key in islice(found, limit)]}
 
 
 def catalogue(service: Service, keys: list[str], text: str, limit: int) -> Answer:
     """The items with these ids, or else the most popular ones whose title or id holds the text."""
-    served = service.lineup.serving()
+    served = service.pool.serving()
     catalog, knowledge, wanted = served.model.log.catalog, served.model.knowledge, text.casefold()
     titles = catalog.titles or [None] * len(catalog)
     order = knowledge.fallback.order[knowledge.known[knowledge.fallback.order]]
@@ -121,7 +123,7 @@ def catalogue(service: Service, keys: list[str], text: str, limit: int) -> Answe
 
 
 def picture(service: Service, item: str) -> bytes | None:
-    catalog = service.lineup.serving().model.log.catalog
+    catalog = service.pool.serving().model.log.catalog
     row = int(catalog.ids.find([item])[0])
     return service.pictures.thumbnail(catalog, row, 320) if service.pictures and row >= 0 else None
 
@@ -137,24 +139,24 @@ def models(service: Service) -> Answer:
             "explains": arm.served.model.part_with(ExplainsLists) is not None,
             "problem": arm.file_problem or arm.items_problem,
         }
-        for arm in service.lineup.arms
+        for arm in service.pool.arms
     ]
     return {"models": rows, "pictures": service.pictures is not None}
 
 
-def readout(service: Service, test: int | None) -> Answer:
-    service.link.flush()
-    service.link.store.ping()
-    values = service.lineup.serving().model.log.options.values
+def ab_results(service: Service, test: int | None) -> Answer:
+    service.store_client.flush()
+    service.store_client.store.ping()
+    values = service.pool.serving().model.log.options.values
     with warnings.catch_warnings(record=True, action="always", category=Notice) as caught:
-        rows = ab(service.link.url, test=test, values=values).to_dicts()
+        rows = ab(service.store_client.url, test=test, values=values).to_dicts()
     own = [notice for notice in caught if notice.filename == ab.__code__.co_filename]  # other threads warn too
     return {"rows": rows, "warnings": [str(notice.message) for notice in own]}
 
 
-def _visitor(service: Service, visitor: Visitor) -> tuple[Served, Past, bool]:
-    served = service.lineup.serving(visitor.user_id)
-    stored, degraded = service.link.recent([visitor.user_id] if visitor.user_id else [])
+def _visitor(service: Service, visitor: Visitor) -> tuple[ServedModel, UserHistory, bool]:
+    served = service.pool.serving(visitor.user_id)
+    stored, degraded = service.store_client.recent([visitor.user_id] if visitor.user_id else [])
     return served, service.lists.past(served, visitor, stored), degraded
 
 
@@ -162,5 +164,5 @@ def _labels(column: Labels, row: int) -> list[str]:
     return [column.names[code] for code in column.codes[column.offsets[row] : column.offsets[row + 1]]]
 
 
-def _from(served: Served, degraded: bool, **parts: Any) -> Answer:
+def _from(served: ServedModel, degraded: bool, **parts: Any) -> Answer:
     return parts | {"model": served.name, "degraded": degraded}

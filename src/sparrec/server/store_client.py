@@ -1,4 +1,4 @@
-"""The server's side of the store: it notices when the database goes and comes, and records lists in bulk."""
+"""The server's client of the store: it notices when the database goes and comes, and records lists in bulk."""
 
 import threading
 import time
@@ -7,9 +7,9 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from sparrec.server import limits
-from sparrec.server.faults import Overloaded
+from sparrec.server.errors import Overloaded
 from sparrec.server.metrics import Metrics
-from sparrec.server.work import Lane, logger
+from sparrec.server.workers import WorkerPool, logger
 from sparrec.store import Erasure, Event, Item, ServedList, Shares, Store, StoreUnavailable, fingerprint
 
 PROBE_EVERY = 1.0  # seconds, while writes fail
@@ -20,11 +20,11 @@ class Changes(NamedTuple):
     whole: bool = False  # whether they stand in for all earlier ones
 
 
-class Link:
+class StoreClient:
     def __init__(self, url: str, shares: Mapping[str, float], metrics: Metrics) -> None:
         self.url, self._shares, self._metrics = url, shares, metrics
         self._store: Store | None = None
-        self._reader = Lane("reader", 2)
+        self._reader = WorkerPool("reader", 2)
         self._erased: set[str] = set()
         self._last_erasure: Erasure | None = None
         self._last_item: Item | None = None
@@ -53,16 +53,16 @@ class Link:
             raise StoreUnavailable(self.trouble)
         return self._store
 
-    def follow(self) -> Changes:
+    def sync(self) -> Changes:
         """Takes in what any server has erased since the last call, and gives the items that have changed."""
         try:
             self._store = store = self._store or Store(self.url)
-            news = self._news(store) if self.was_reached else None
-            erasures, (items, whole) = news or (store.erasures_after(), Changes(store.items_after(), True))
+            changes = self._changes_since(store) if self.was_reached else None
+            erasures, (items, whole) = changes or (store.erasures_after(), Changes(store.items_after(), True))
         except StoreUnavailable as error:
             self._lose(str(error))
             return Changes([])
-        if news is None and self.was_reached:
+        if changes is None and self.was_reached:
             self._start_over(erasures)
         self._erased.update(erasure.fingerprint for erasure in erasures)
         self._last_erasure = erasures[-1] if erasures else self._last_erasure
@@ -74,7 +74,7 @@ class Link:
             self._note_shares()
         return Changes(items, whole)
 
-    def may_recall(self, user: str) -> bool:
+    def may_use_history(self, user: str) -> bool:
         """Whether what a model file holds of this user may be used."""
         return self.was_reached and not (self._erased and fingerprint(user) in self._erased)
 
@@ -158,7 +158,7 @@ class Link:
                 store.set_shares(self._shares)
             self._split = store.shares()[-1]
 
-    def _news(self, store: Store) -> tuple[list[Erasure], Changes] | None:
+    def _changes_since(self, store: Store) -> tuple[list[Erasure], Changes] | None:
         """What came after the last erasure and item that were read. None if the store no longer has those."""
         erasure, item = self._last_erasure, self._last_item
         erasures = store.erasures_after(erasure.cursor - 1 if erasure else 0)

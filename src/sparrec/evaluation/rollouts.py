@@ -1,4 +1,4 @@
-"""Saved models at play in a simulator, on the same visitors."""
+"""Rollouts of saved models in a simulator, on the same visitors."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -12,7 +12,7 @@ from sparrec.arguments import checked
 from sparrec.data import EventLog
 from sparrec.data.queries import NO_ITEM
 from sparrec.errors import InputError
-from sparrec.evaluation.field import Model
+from sparrec.evaluation.model_selection import Model
 from sparrec.models.lird.model import LIRD
 from sparrec.models.lird.replay import Transitions
 from sparrec.models.made_up import made_up

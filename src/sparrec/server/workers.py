@@ -11,15 +11,15 @@ from typing import Any, Generic, TypeVar
 from polars.exceptions import PanicException
 
 from sparrec.server import limits
-from sparrec.server.faults import Overloaded
+from sparrec.server.errors import Overloaded
 
 Q = TypeVar("Q")
 T = TypeVar("T")
-ANY_FAULT = (Exception, PanicException)  # none may end a thread that the server needs
+ANY_ERROR = (Exception, PanicException)  # none may end a thread that the server needs
 logger = logging.getLogger("sparrec.server")
 
 
-class Lane:
+class WorkerPool:
     """Threads for one kind of work, so that it cannot hold up another kind."""
 
     def __init__(self, name: str, threads: int = 1) -> None:
@@ -41,7 +41,7 @@ class Lane:
 
 
 class Batcher(Generic[Q, T]):
-    """Questions that arrive while one batch is answered make the next. So a lone question never waits for company.
+    """Dynamic batching: requests that arrive during one batch make the next, so a lone one has no added latency.
 
     `answer` gives a result or an exception for each. The queue is no longer than the number of open requests.
     """
@@ -51,9 +51,9 @@ class Batcher(Generic[Q, T]):
         self._queue: SimpleQueue[tuple[Q, asyncio.Future[T]] | None] = SimpleQueue()
         threading.Thread(target=self._serve, name="lists", daemon=True).start()
 
-    async def ask(self, question: Q) -> T:
+    async def submit(self, request: Q) -> T:
         future = asyncio.get_running_loop().create_future()
-        self._queue.put((question, future))
+        self._queue.put((request, future))
         return await future
 
     def close(self) -> None:
@@ -65,10 +65,10 @@ class Batcher(Generic[Q, T]):
             while len(taken) < limits.LISTS_AT_ONCE and not self._queue.empty():
                 taken.append(self._queue.get())
             if batch := [entry for entry in taken if entry]:
-                questions, futures = zip(*batch, strict=True)
+                requests, futures = zip(*batch, strict=True)
                 try:
-                    results = self._answer(list(questions))
-                except ANY_FAULT as error:
+                    results = self._answer(list(requests))
+                except ANY_ERROR as error:
                     results = [RuntimeError(f"A batch failed: {error!r}")] * len(batch)
                 if not (loop := futures[0].get_loop()).is_closed():
                     loop.call_soon_threadsafe(_settle, futures, results)
@@ -93,7 +93,7 @@ def repeat(work: Callable[[], object], seconds: float, stopped: threading.Event)
         while not stopped.wait(seconds):
             try:
                 work()
-            except ANY_FAULT:
+            except ANY_ERROR:
                 logger.exception("A background task failed, and will be tried again.")
 
     thread = threading.Thread(target=keep_on, name=work.__name__, daemon=True)

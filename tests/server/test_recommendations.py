@@ -84,7 +84,7 @@ def test_every_model_gives_the_librarys_lists_in_one_batch(name, events, tmp_pat
     service = Service([tmp_path / "m.sparrec"], sqlite)
     try:
         sent = Events(events=pl.concat([later[0], later[1][:4]]).to_dicts())
-        service.link.add_events([event.as_event() for event in sent.events])
+        service.store_client.add_events([event.as_event() for event in sent.events])
         answers = service.lists.answer([Recommend(**request) for request, _ in cases])
     finally:
         service.close()
@@ -155,8 +155,10 @@ def test_ids_keep_their_type_after_an_item_of_another_type_is_added(events, tmp_
 
 def test_requests_that_wait_together_share_a_batch_and_keep_their_own_answers(client, model, monkeypatch):
     service, sizes, go = client.service, [], threading.Event()
-    recent = service.link.recent
-    monkeypatch.setattr(service.link, "recent", lambda users: (sizes.append(len(users)), go.wait(60), recent(users))[2])
+    recent = service.store_client.recent
+    monkeypatch.setattr(
+        service.store_client, "recent", lambda users: (sizes.append(len(users)), go.wait(60), recent(users))[2]
+    )
     bodies = [{"user_id": f"visitor-{number}"} for number in range(1, 9)] + [{"user_id": 0, "where": {"brnd": 1}}]
     with ThreadPoolExecutor(9) as pool:
         responses = pool.map(lambda body: client.post("/v1/recommend", json=body), bodies)
@@ -174,9 +176,9 @@ def test_a_propensity_is_how_often_that_item_has_that_place():
     rng, items, pool = np.random.default_rng(0), np.array([4, 1, 2]), np.arange(6)
     counts, stated = Counter(), {}
     for _ in range(20_000):
-        shown, chances = explored(items, pool, 0.6, rng)
+        shown, propensities = explored(items, pool, 0.6, rng)
         assert len(set(shown)) == 3
-        for pair, chance in zip(enumerate(shown), chances, strict=True):
+        for pair, chance in zip(enumerate(shown), propensities, strict=True):
             counts[pair] += 1
             assert stated.setdefault(pair, chance) == chance
     assert len(stated) == 18
@@ -194,7 +196,7 @@ def test_exploration_keeps_to_the_filters_and_is_recorded(model_file, model, sql
     with Store(sqlite) as store:
         recorded = list(store.lists())
     assert [served.items for served in recorded] == shown
-    chances = [
+    propensities = [
         p for one in recorded for item, p in zip(one.items, one.propensities, strict=True) if item not in everything[:3]
     ]
-    assert chances == pytest.approx([1 / (3 * len(everything))] * len(chances))
+    assert propensities == pytest.approx([1 / (3 * len(everything))] * len(propensities))

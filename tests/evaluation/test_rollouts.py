@@ -6,7 +6,7 @@ import pytest
 from simulation.worlds import catchy_simulator, certain_world
 
 import sparrec
-from sparrec.evaluation.play import list_metrics, play_in
+from sparrec.evaluation.rollouts import list_metrics, play_in
 
 LOG = sparrec.read(pl.DataFrame({"user_id": 1, "item_id": range(8)}))
 

@@ -1,4 +1,4 @@
-"""One model beside the rules of thumb: while it is fitted, or afterwards on later events."""
+"""One model beside the baselines: while it is fitted, or afterwards on later events."""
 
 import time
 from collections.abc import Iterable
@@ -10,12 +10,12 @@ from sparrec.data import EventLog
 from sparrec.data.holdout import Holdout
 from sparrec.errors import InputError
 from sparrec.evaluation.comparison import Comparison
-from sparrec.evaluation.exam import Exam, cases_of, list_lengths
-from sparrec.evaluation.field import Model
-from sparrec.evaluation.later import continued, with_new_items
-from sparrec.evaluation.protocols import exam_of
-from sparrec.evaluation.results import Attempt
-from sparrec.evaluation.runner import attempt
+from sparrec.evaluation.evaluator import Evaluator, cases_of, list_lengths
+from sparrec.evaluation.model_selection import Model
+from sparrec.evaluation.protocols import evaluator_for
+from sparrec.evaluation.results import RunResult
+from sparrec.evaluation.runner import run_model
+from sparrec.evaluation.temporal_split import split_after_training, with_cold_start_items
 from sparrec.io.tables import Source
 from sparrec.models.baselines.popular import Popular
 from sparrec.models.baselines.repeat import Repeat
@@ -29,18 +29,18 @@ def fit_and_compare(model: Model, log: EventLog, seed: int = 0, **options: Any) 
     Gives None where fitting holds nothing out: without early stopping, or on a log too small for it.
     """
     began = time.monotonic()
-    trials: list[tuple[Exam, Attempt]] = []
+    trials: list[tuple[Evaluator, RunResult]] = []
 
     def on_trial(fitted: Model, holdout: Holdout) -> None:
-        # The whole log decided whether repeats matter to the model, and the rules must be asked in the same way.
-        exam = Exam(holdout.split, holdout.test, [10], "keep" if fitted.knowledge.repeats_matter else "hide")
-        trials.append((exam, _as_it_stands(fitted, exam)))
+        # The whole log decided whether repeats matter to the model, and the baselines must be run alike.
+        evaluator = Evaluator(holdout.split, holdout.test, [10], "keep" if fitted.knowledge.repeats_matter else "hide")
+        trials.append((evaluator, _run_as_fitted(fitted, evaluator)))
 
     model.fit(log, seed, on_trial=on_trial, **options)
     if not trials:
         return None
-    exam, trial = trials[-1]
-    return _beside_rules(model, exam, replace(trial, seed=seed, seconds=time.monotonic() - began))
+    evaluator, trial = trials[-1]
+    return _beside_baselines(model, evaluator, replace(trial, seed=seed, seconds=time.monotonic() - began))
 
 
 @checked
@@ -59,7 +59,7 @@ def evaluate(
     device: str = "auto",
     progress: bool = False,
 ) -> Comparison:
-    """Scores a fitted model, beside the rules of thumb, on those `events` that it has not learned from.
+    """Scores a fitted model, beside the baselines, on those `events` that it has not learned from.
 
     A user whom the model knows starts from their stored history. With a `split` or a `protocol`, a copy of the model
     is instead trained on a part of `events`, with this `seed` and on this `device`. The rest is as in `compare`.
@@ -69,10 +69,12 @@ def evaluate(
         raise InputError(f"{later.report.source} has no events to score the model on.")
     if split is not None or protocol is not None:
         asked = {"split": split or "auto", "share": share, "target": target, "k": k, "seen": seen}
-        exam = exam_of(with_new_items(later), protocol, negatives=negatives, **asked)
+        evaluator = evaluator_for(with_cold_start_items(later), protocol, negatives=negatives, **asked)
         note = "These figures are of a copy with the same settings, trained without the held-out events."
-        return _beside_rules(model, exam, attempt(model, exam, seed, device=device, progress=progress), [note])
-    parts, notes = continued(model.log, later)
+        return _beside_baselines(
+            model, evaluator, run_model(model, evaluator, seed, device=device, progress=progress), [note]
+        )
+    parts, notes = split_after_training(model.log, later)
     cases = cases_of(parts, target)
     if not len(cases):
         reasons = " ".join(notes) or "No event in it has a value and follows an earlier one of the same user."
@@ -81,16 +83,22 @@ def evaluate(
             f"{option('split', 'time')} (or last, or user) to train the same model again on the older part "
             "and score it on the rest."
         )
-    exam = Exam(parts, cases, ks, seen, negatives)
-    return _beside_rules(model, exam, _as_it_stands(model, exam, progress), notes)
+    evaluator = Evaluator(parts, cases, ks, seen, negatives)
+    return _beside_baselines(model, evaluator, _run_as_fitted(model, evaluator, progress), notes)
 
 
-def _as_it_stands(model: Model, exam: Exam, progress: bool = False) -> Attempt:
-    return Attempt(None, None, model.settings.model_dump(), model.record, exam.ask(model, progress))
+def _run_as_fitted(model: Model, evaluator: Evaluator, progress: bool = False) -> RunResult:
+    return RunResult(None, None, model.settings.model_dump(), model.record, evaluator.recommend(model, progress))
 
 
-def _beside_rules(model: Model, exam: Exam, own: Attempt, notes: Iterable[str] = ()) -> Comparison:
-    rules = {rule.name: [attempt(rule(), exam)] for rule in (Popular, Repeat) if rule.name != model.name}
-    if len(rules) < 2:  # the model is a rule itself, so the other one cannot be called the best
-        return Comparison(exam, {model.name: [own]} | rules, chosen_reference=next(iter(rules)), notes=list(notes))
-    return Comparison(exam, {model.name: [own]} | rules, list(rules), notes=list(notes))
+def _beside_baselines(model: Model, evaluator: Evaluator, own: RunResult, notes: Iterable[str] = ()) -> Comparison:
+    baselines = {
+        baseline.name: [run_model(baseline(), evaluator)]
+        for baseline in (Popular, Repeat)
+        if baseline.name != model.name
+    }
+    if len(baselines) < 2:  # the model is a baseline itself, so the other one cannot be called the best
+        return Comparison(
+            evaluator, {model.name: [own]} | baselines, chosen_reference=next(iter(baselines)), notes=list(notes)
+        )
+    return Comparison(evaluator, {model.name: [own]} | baselines, list(baselines), notes=list(notes))

@@ -10,7 +10,7 @@ from sparrec.simulation.shop import demo_shop
 
 def asked(past, later, **options):
     result = evaluate(Repeat().fit(log_of(**past)), events_of(**later), **options)
-    return questions(result.exam.cases), result
+    return questions(result.evaluator.cases), result
 
 
 def test_a_known_user_starts_from_their_stored_history():
@@ -21,7 +21,7 @@ def test_a_known_user_starts_from_their_stored_history():
 
 def test_a_visit_goes_on_into_the_later_events_unless_there_is_a_pause():
     _, result = asked({"anna": "a@1", "ben": "b@1"}, {"anna": "b@5 a@90", "ben": "a@90"})
-    assert result.exam.split.log.visits.tolist() == [0, 0, 1, 2, 3]
+    assert result.evaluator.split.log.visits.tolist() == [0, 0, 1, 2, 3]
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,7 @@ def test_an_event_from_before_the_stored_historys_end_is_not_held_out():
 
 def test_an_unknown_item_is_a_counted_miss():
     result = evaluate(Repeat().fit(log_of(anna="a@1 a@2")), events_of(anna="new@3 a@4"))
-    assert (result.figure("repeat", "hr")["value"], result.exam.unknown_events) == (0.5, 1)
+    assert (result.figure("repeat", "hr")["value"], result.evaluator.unknown_events) == (0.5, 1)
 
 
 def test_the_training_file_alone_is_refused_with_a_remedy():
@@ -64,7 +64,7 @@ def test_a_split_trains_a_copy_with_the_same_settings_even_on_new_items():
     items = pl.DataFrame({"item_id": ["a"], "title": ["A"], "size": [1.5], "tags": ["x|y"], "look": [[1.0, 2.0]]})
     model = Repeat(order="frequent").fit(sparrec.read(events_of(anna="a a"), items))
     result = evaluate(model, events_of(ben="new new a new", cara="a new"), split="last")
-    assert (result.figure("repeat", "hr", 10)["value"], result.exam.unknown_events) == (1, 0)
+    assert (result.figure("repeat", "hr", 10)["value"], result.evaluator.unknown_events) == (1, 0)
     assert result.runs["repeat"][0].settings["order"] == "frequent"
     assert len(model.log) == 2
 
@@ -73,7 +73,7 @@ def test_fitting_scores_a_model_before_it_learns_the_held_out_events():
     log = log_of(**{f"user{number}": f"first own{number}" for number in range(60)})
     model = Popular()
     result = fit_and_compare(model, log)
-    assert (result.figure("popular", "hr")["value"], result.exam.unknown_events) == (0, 30)
+    assert (result.figure("popular", "hr")["value"], result.evaluator.unknown_events) == (0, 30)
     assert len(model.log) == len(log)
 
 

@@ -1,4 +1,4 @@
-"""The questions that every model in a comparison answers, and the marking of its lists."""
+"""The test cases that all models in a comparison share, and the metrics of their lists."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -24,7 +24,7 @@ TARGETS = ("next", "future")
 ALL, VALUED = "all", "valued"
 VARIETY = ("coverage", "novelty", "popularity_bias")
 POPULAR_SHARE = 0.2  # of the items that have events
-LONGEST_LIST = 10_000  # every place of every list is marked, even past the end of the catalogue
+LONGEST_LIST = 10_000  # every place of every list is scored, even past the end of the catalogue
 
 
 def split_log(log: EventLog, name: str = "auto", share: float = 0.1) -> Split:
@@ -67,7 +67,7 @@ class Group:
 
 
 @dataclass(frozen=True, eq=False)
-class Exam:
+class Evaluator:
     split: Split
     cases: Cases
     ks: list[int]
@@ -131,7 +131,7 @@ class Exam:
         return np.isin(np.arange(len(counts) + 1), most)
 
     def part(self, answers: np.ndarray) -> tuple[Self, np.ndarray]:
-        """The exam on just the marked right answers, and which of the cases it keeps."""
+        """The evaluator of just the marked right answers, and which of the cases it keeps."""
         rows, counts = np.unique(self.cases.rows[answers], return_counts=True)
         part = replace(self, cases=Cases(self.cases.queries[rows], offsets_of(counts), self.cases.answers[answers]))
         vars(part)["knowledge"] = self.knowledge
@@ -139,16 +139,16 @@ class Exam:
 
     @cached_property
     def weights(self) -> np.ndarray:
-        """Users × figures: what `mark` gives for perfect scores."""
+        """Users × figures: what `score` gives for perfect scores."""
         weights = {name: self._by_user(group.weights) for name, group in self.groups.items()}
         equal = np.ones_like(weights[ALL])
         return np.stack([equal if f.metric == "coverage" else weights[f.events] for f in self.figures], axis=1)
 
-    def ask(self, model: Recommender[Any], progress: bool = False) -> np.ndarray:
+    def recommend(self, model: Recommender[Any], progress: bool = False) -> np.ndarray:
         """The model's list for each case."""
         return model.lists_for(self.cases, max(self.ks), seen=self.seen, candidates=self.candidates, progress=progress)
 
-    def mark(self, lists: np.ndarray) -> np.ndarray:
+    def score(self, lists: np.ndarray) -> np.ndarray:
         """Users × figures: the weighted sum of each user's scores."""
         columns = []
         for group in self.groups.values():

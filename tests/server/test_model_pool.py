@@ -67,14 +67,14 @@ def test_a_broken_file_is_refused_and_the_old_model_stays(client, model_file, sa
 def test_users_are_shared_out_as_set_and_stay_with_their_model(model_file, popular, sqlite):
     users = [f"visitor-{number}" for number in range(1, 4001)]
     with serving([model_file, popular], sqlite, shares=[3, 1]) as client:
-        names = [client.service.lineup.serving(user).name for user in users]
+        names = [client.service.pool.serving(user).name for user in users]
         assert Counter(names)["shop"] == pytest.approx(3000, abs=100)
         models = {"shop": sparrec.load(model_file), "popular": sparrec.load(popular)}
         for user, name in zip(users[:12], names, strict=False):
             assert client.ok("recommend", user_id=user)["model"] == name
             assert client.ids(user_id=user) == models[name].recommend([user])["item_id"].to_list()
     with serving([popular, model_file], sqlite, shares=[0.25, 0.75]) as client:
-        assert [client.service.lineup.serving(user).name for user in users] == names
+        assert [client.service.pool.serving(user).name for user in users] == names
 
 
 def visit(client, visitors, items):
@@ -99,7 +99,7 @@ def test_the_loop_closes(shop, popular, tmp_path, sqlite, capsys):
     visitors, items = demo_shop(70, seed=1)  # ten of them are new
     with serving([path, popular], sqlite, explore=0.2) as client:
         done = visit(client, visitors, items)
-        user = next(user for n in range(61, 71) if client.service.lineup.serving(user := f"visitor-{n}").name == "shop")
+        user = next(user for n in range(61, 71) if client.service.pool.serving(user := f"visitor-{n}").name == "shop")
         history = client.get(f"/v1/users/{user}").json()["events"]
         assert len(history) == 4
 
@@ -112,14 +112,14 @@ def test_the_loop_closes(shop, popular, tmp_path, sqlite, capsys):
         assert client.get(f"/v1/users/{user}").json()["events"] == history  # held now, and not counted twice
         assert client.ids(user_id=user, record=False) == retrained.recommend([user])["item_id"].to_list()
 
-        readout = client.get("/v1/ab").json()
-    assert len(readout["rows"]) == 6
-    for row in readout["rows"]:
+        ab_results = client.get("/v1/ab").json()
+    assert len(ab_results["rows"]) == 6
+    for row in ab_results["rows"]:
         total = done[row["model"], {"clicks": "view", "purchases": "purchase"}.get(row["measure"], "revenue")]
         assert row["users"] == done[row["model"], "users"]
         assert row["per_user"] == pytest.approx(total / row["users"])
         assert row["low"] < row["per_user"] < row["high"]
-    assert not any("shares" in warning for warning in readout["warnings"])
+    assert not any("shares" in warning for warning in ab_results["warnings"])
     with Store(sqlite) as store:
         quoted = {event.list_id for event in store.events_after()} - {None}
         assert set() < quoted <= {served.list_id for served in store.lists()}

@@ -3,7 +3,7 @@
 from html import escape
 from typing import Any
 
-from sparrec.evaluation.exam import ALL
+from sparrec.evaluation.evaluator import ALL
 from sparrec.evaluation.results import Results
 from sparrec.evaluation.segments import SEGMENTS
 from sparrec.report.charts import Gap, Point, curve, intervals, noted, scatter, section, table, tone
@@ -31,7 +31,7 @@ _MEASURES = {
 
 
 def accuracy(result: Results) -> str:
-    body, about = "", _ABOUT | dict.fromkeys(result.twins.values(), "Trained with no sparring partner")
+    body, about = "", _ABOUT | dict.fromkeys(result.ablations.values(), "Trained with no sparring partner")
     for events in result.headline_events:
         rows = [result.figure(label, events=events) for label in result.ranking]
         rows.sort(key=lambda row: -row["value"])
@@ -62,21 +62,21 @@ def measures(result: Results) -> str:
 
 def partners(result: Results) -> str:
     body = ""
-    for events in result.headline_events if result.twins else []:
+    for events in result.headline_events if result.ablations else []:
         gaps = [
             _gap(
                 label,
-                f"{result.figure(twin, events=events)['value']:.3f} without its partner",
-                result.figure(label, events=events) | result.difference(label, twin, events),
+                f"{result.figure(ablation, events=events)['value']:.3f} without its partner",
+                result.figure(label, events=events) | result.difference(label, ablation, events),
             )
-            for label, twin in result.twins.items()
+            for label, ablation in result.ablations.items()
         ]
         body += intervals(_title(events), gaps)
     words = (
         "Each of these methods trains against a partner, such as a critic. Here it stands beside itself without one."
     )
-    if hurried := [label for label in result.twins if any(run.cut_short for run in result.runs[label])]:
-        words += f" With more time, the result may change for {', '.join(hurried)}."
+    if cut_short := [label for label in result.ablations if any(run.cut_short for run in result.runs[label])]:
+        words += f" With more time, the result may change for {', '.join(cut_short)}."
     return section("Does the sparring partner help?", words, body)
 
 

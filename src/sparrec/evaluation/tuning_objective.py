@@ -7,35 +7,35 @@ from sparrec.data import EventLog
 from sparrec.data.holdout import hold_out
 from sparrec.data.new_items import by_item
 from sparrec.errors import InputError
-from sparrec.evaluation.exam import split_log
+from sparrec.evaluation.evaluator import split_log
 from sparrec.models.base import Recommender
 from sparrec.models.cold.base import MAX_VALIDATION_ITEMS, ForNewItems
 
-Task = Callable[..., float]  # fits a model, with options of `fit`, and gives its score
+Objective = Callable[..., float]  # fits a model, with options of `fit`, and gives its score
 
 
-def task_for(kind: type[Recommender[Any]], log: EventLog) -> Task:
-    task = _audiences(log) if issubclass(kind, ForNewItems) else _next_items(log)
-    if task is None:
+def objective_for(kind: type[Recommender[Any]], log: EventLog) -> Objective:
+    objective = _audiences(log) if issubclass(kind, ForNewItems) else _next_items(log)
+    if objective is None:
         raise InputError(f"{log.report.source} is too small to tune on. Train with the default settings.")
-    return task
+    return objective
 
 
-def _next_items(log: EventLog) -> Task | None:
+def _next_items(log: EventLog) -> Objective | None:
     """Without what `compare` holds out, and what `train` does. The newest of the rest are for validation."""
     tested = split_log(log).held | (outer.split.held if (outer := hold_out(log)) else False)
     inner = hold_out(log.select(~tested))
     if inner is None:
         return None
 
-    def task(model: Recommender[Any], **options: Any) -> float:
+    def objective(model: Recommender[Any], **options: Any) -> float:
         model.fit(inner.split.train, validation=inner.validation, **options)
         return (model.validation_score(inner.validation) + model.validation_score(inner.test)) / 2
 
-    return task
+    return objective
 
 
-def _audiences(log: EventLog) -> Task | None:
+def _audiences(log: EventLog) -> Objective | None:
     """Without the items that `compare_audiences` holds out. A fifth of the rest are for validation."""
     new = by_item(by_item(log).split.train, most=MAX_VALIDATION_ITEMS)
     if not len(new.items):

@@ -1,4 +1,4 @@
-"""Which models enter a comparison."""
+"""The candidate models of a comparison, with their baselines and ablations."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -12,13 +12,13 @@ from sparrec.models.registry import model_class
 
 Model = Recommender[Any]
 
-RULES = ("popular", "repeat")
+BASELINES = ("popular", "repeat")
 # Quick models come first, so that the time which they leave goes to the slow ones.
-USUAL = ("habit", "itemknn", "ease", "sasrec", "cog4rec", "mfgan", "lsic", "lara", "lird")
-ALONE = "{} without partner"
+DEFAULT_MODELS = ("habit", "itemknn", "ease", "sasrec", "cog4rec", "mfgan", "lsic", "lara", "lird")
+ABLATION_LABEL = "{} without partner"
 
 
-def suited(log: EventLog) -> tuple[list[str], list[str]]:
+def suitable_models(log: EventLog) -> tuple[list[str], list[str]]:
     """The names of the usual models that suit the log, and a sentence on each of the others."""
     lacks = {}
     if log.repeat_share < REPEATS_MATTER_FROM:
@@ -29,29 +29,29 @@ def suited(log: EventLog) -> tuple[list[str], list[str]]:
         lacks["lara"] = "it knows items by their attributes, and there are none"
     if len({kind.value for kind in log.event_types}) < 2:
         lacks["lird"] = "it learns which lists pay off, and all of the log's events are worth the same"
-    return [name for name in USUAL if name not in lacks], [
+    return [name for name in DEFAULT_MODELS if name not in lacks], [
         f"{name} was left out: {why}." for name, why in lacks.items()
     ]
 
 
-def with_yardsticks(models: Iterable[Model | str]) -> dict[str, Model]:
-    """The simple rules, these models, and each that has a partner once more without it."""
-    field = labelled_models(RULES)
+def with_baselines(models: Iterable[Model | str]) -> dict[str, Model]:
+    """The baselines, these models, and each that has a partner once more without it."""
+    candidates = labelled_models(BASELINES)
     for label, model in labelled_models(models).items():
-        field[label] = model
+        candidates[label] = model
         if getattr(model.requested, "partner", False):
-            field[ALONE.format(label)] = type(model)(**model.requested.model_dump() | {"partner": False})
-    return field
+            candidates[ABLATION_LABEL.format(label)] = type(model)(**model.requested.model_dump() | {"partner": False})
+    return candidates
 
 
-def twins(field: Mapping[str, Model]) -> dict[str, str]:
+def ablations(candidates: Mapping[str, Model]) -> dict[str, str]:
     """For each model with a partner, the label of the one that differs from it only in having none."""
     return {
         label: other
-        for label, model in field.items()
+        for label, model in candidates.items()
         if getattr(model.requested, "partner", False)
-        for other, twin in field.items()
-        if type(twin) is type(model) and twin.requested == model.requested.model_copy(update={"partner": False})
+        for other, ablation in candidates.items()
+        if type(ablation) is type(model) and ablation.requested == model.requested.model_copy(update={"partner": False})
     }
 
 

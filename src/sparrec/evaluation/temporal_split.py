@@ -1,4 +1,4 @@
-"""Later events, joined to those that a model has learned."""
+"""A temporal split for a fitted model: its own events are the training part, and later ones are held out."""
 
 from dataclasses import replace
 from typing import Any
@@ -11,7 +11,7 @@ from sparrec.data.splits import Split
 from sparrec.io.merge import already_in
 
 
-def continued(past: EventLog, later: EventLog) -> tuple[Split, list[str]]:
+def split_after_training(past: EventLog, later: EventLog) -> tuple[Split, list[str]]:
     """One log of both, in which what is truly new is held out, and notes on what was not."""
     users = Ids(list(dict.fromkeys(past.users.keys + later.users.keys)))
     past, rows = with_users(past, users), users.find(later.users.keys)
@@ -31,7 +31,7 @@ def continued(past: EventLog, later: EventLog) -> tuple[Split, list[str]]:
     return Split(replace(log, report=later.report), order >= len(past), "later events"), notes
 
 
-def with_new_items(log: EventLog) -> EventLog:
+def with_cold_start_items(log: EventLog) -> EventLog:
     """Gives the items beyond the catalogue's end a nameless row each, so that a model can be trained on them."""
     catalog = log.catalog
     extra = int(log.items.max(initial=0)) + 1 - len(catalog)

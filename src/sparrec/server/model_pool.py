@@ -16,8 +16,8 @@ from sparrec.errors import InputError
 from sparrec.io.added_items import Row
 from sparrec.models.registry import load
 from sparrec.server.metrics import Metrics
-from sparrec.server.served import Served
-from sparrec.server.work import ANY_FAULT, logger
+from sparrec.server.served_model import ServedModel
+from sparrec.server.workers import ANY_ERROR, logger
 from sparrec.store import Item
 
 Stamp = tuple[int, ...] | None
@@ -32,7 +32,7 @@ class Arm:
         self.file_problem: str | None = None
         self.items_problem: str | None = None
         self.tried = self.noticed = self.stamp()
-        self.served = self.bare = self.open()  # with the added items, and without
+        self.served = self.base = self.open()  # with the added items, and without
 
     def stamp(self) -> Stamp:
         try:
@@ -41,16 +41,16 @@ class Arm:
             return None
         return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
-    def open(self) -> Served:
+    def open(self) -> ServedModel:
         """A model counts as whole once it has made a list."""
         model = load(self.path)
         busiest = Queries.whole(model.log, np.array([model.knowledge.state.lengths.argmax()]))
         if not np.isfinite(model.answer(busiest, 1, seen="keep")[0].scores).all():
             raise InputError(f"{self.path} gives no list, so its weights are damaged. Copy it again, or train anew.")
-        return Served(self.name, model, model.log.catalog.ids.dtype)
+        return ServedModel(self.name, model, model.log.catalog.ids.dtype)
 
 
-class Lineup:
+class ModelPool:
     def __init__(self, paths: Sequence[Path], shares: Sequence[float], images: Path | None, metrics: Metrics) -> None:
         shares = shares or [1.0] * len(paths)
         if len(shares) != len(paths) or not all(0 <= share < math.inf for share in shares) or not sum(shares):
@@ -68,7 +68,7 @@ class Lineup:
         self._unavailable: frozenset[str] = frozenset()
         self._changing = threading.Lock()
 
-    def serving(self, user: str | None = None) -> Served:
+    def serving(self, user: str | None = None) -> ServedModel:
         """The same model for one user, on every server and after every restart. Without a user, the first."""
         if user is None or len(self.arms) == 1:
             return self.arms[0].served
@@ -76,14 +76,14 @@ class Lineup:
         return self._by_name[bisect_right(self._bounds, int.from_bytes(digest[:6]) / 2**48)].served
 
     def watch(self, at_once: bool = False) -> None:
-        """Takes up each file that has changed, and has then stayed as it is since the last call."""
+        """Reloads each file that has changed, and has then stayed as it is since the last call."""
         for arm in self.arms:
             with self._changing:
                 stamp, before = arm.stamp(), arm.noticed
                 arm.noticed = stamp
                 if stamp != arm.tried and (at_once or stamp == before):
                     arm.tried = stamp
-                    self._take_up(arm)
+                    self._reload(arm)
 
     def check_items(self, rows: Sequence[Row]) -> None:
         """Refuses items that none of the models can take."""
@@ -107,22 +107,22 @@ class Lineup:
             self._unavailable -= {item.item_id for item in items}
             self._unavailable |= {item.item_id for item in items if not item.available}
             for arm in self.arms:
-                arm.served = self._stocked(arm, arm.bare if afresh else arm.served, rows)
+                arm.served = self._with_items(arm, arm.base if afresh else arm.served, rows)
 
-    def _take_up(self, arm: Arm) -> None:
+    def _reload(self, arm: Arm) -> None:
         try:
             served = arm.open()
-        except ANY_FAULT as error:  # whatever is wrong with the file, the model at work stays
+        except ANY_ERROR as error:  # whatever is wrong with the file, the model at work stays
             arm.file_problem = str(error) or repr(error)
             logger.warning("Refused the new %s, and kept the old one: %s", arm.path, arm.file_problem)
         else:
             arm.file_problem = arm.items_problem = None
-            arm.served, arm.bare = self._stocked(arm, served, list(self.described.values())), served
+            arm.served, arm.base = self._with_items(arm, served, list(self.described.values())), served
             arm.version += 1
             logger.info("Took up the new %s.", arm.path)
         self._metrics.files.labels(arm.name, "refused" if arm.file_problem else "taken").inc()
 
-    def _stocked(self, arm: Arm, served: Served, rows: Sequence[Row]) -> Served:
+    def _with_items(self, arm: Arm, served: ServedModel, rows: Sequence[Row]) -> ServedModel:
         """An item that the model cannot take does not cost it the others."""
         model, waiting, errors = served.model, [rows] if rows else [], list[InputError]()
         while waiting:
