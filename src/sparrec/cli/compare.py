@@ -8,20 +8,9 @@ from typing import Annotated
 
 from typer import Option
 
+from sparrec.cli import options
 from sparrec.cli.comparison_tables import leaderboard
-from sparrec.cli.options import (
-    AsJson,
-    Device,
-    Events,
-    ImageModel,
-    Images,
-    Items,
-    Reading,
-    Seen,
-    content_adder,
-    reads_events,
-    refuse_overwriting,
-)
+from sparrec.cli.options import content_adder, reads_events, refuse_overwriting
 from sparrec.cli.output import on_terminal, print_csv, show, tell, tell_reading
 from sparrec.errors import InputError
 from sparrec.io.urls import is_url
@@ -30,24 +19,24 @@ from sparrec.models.registry import model_class
 
 @reads_events
 def compare(
-    events: Events,
+    events: options.Events,
     *,
     model: Annotated[
         list[str] | None, Option(metavar="NAME", help="Repeatable.  [default: the models that suit the log]")
     ] = None,
-    items: Items = None,
-    images: Images = None,
-    image_model: ImageModel = None,
+    items: options.Items = None,
+    images: options.Images = None,
+    image_model: options.ImageModel = None,
     report: Annotated[Path | None, Option(metavar="FILE.html", help="Write a page to read or to send on.")] = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="Write the figures: .csv, .parquet or .jsonl.")] = None,
     time_limit: Annotated[float | None, Option(metavar="SECONDS", help="The time that all models share.")] = None,
     k: Annotated[int, Option("-k", metavar="N", help="The length of the lists.")] = 10,
-    seen: Seen = "auto",
+    seen: options.Seen = "auto",
     seed: Annotated[list[int] | None, Option(metavar="N", help="Repeatable, for a mean.  [default: 0]")] = None,
     cache: Annotated[Path | None, Option(metavar="FOLDER", help="Keep the finished runs here, to use again.")] = None,
-    device: Device = "auto",
-    as_json: AsJson = False,
-    reading: Reading,
+    device: options.Device = "auto",
+    as_json: options.AsJson = False,
+    reading: options.Reading,
 ) -> None:
     """Try several models on the newest events, and see which to use.
 

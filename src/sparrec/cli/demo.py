@@ -62,8 +62,8 @@ def _compare(log: "EventLog", report: Path) -> None:
     from sparrec.report.comparison import write_report
 
     log = replace(log, report=replace(log.report, source="the demo shop"))
-    field = with_baselines(["itemknn", "ease", model_class("cog4rec")(**SETTINGS)])
-    result = compare(field, log, time_limit=TIME_LIMIT)
+    candidates = with_baselines(["itemknn", "ease", model_class("cog4rec")(**SETTINGS)])
+    result = compare(candidates, log, time_limit=TIME_LIMIT)
     write_report(result, report)
     show(*leaderboard(result), str(result.conclusion), f"Open {report} in a browser.")
     show("Now with your own log:\n  sparrec compare events.csv --report report.html")

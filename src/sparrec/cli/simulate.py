@@ -7,21 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from sparrec.cli.options import (
-    AsJson,
-    Device,
-    Events,
-    Items,
-    Preset,
-    Reading,
-    Seed,
-    Seen,
-    Set,
-    check_setting_names,
-    pairs,
-    reads_events,
-    refuse_overwriting,
-)
+from sparrec.cli import options
+from sparrec.cli.options import check_setting_names, pairs, reads_events, refuse_overwriting
 from sparrec.cli.output import deliver, show, table, tell, tell_reading
 from sparrec.models.registry import load
 
@@ -33,22 +20,22 @@ Models = Annotated[list[Path] | None, Option("--model", metavar="FILE", help="A 
 
 @reads_events
 def simulate(
-    events: Events,
+    events: options.Events,
     *,
     models: Models = None,
-    items: Items = None,
-    settings: Set = None,
-    preset: Preset = None,
+    items: options.Items = None,
+    settings: options.Set = None,
+    preset: options.Preset = None,
     visits: Annotated[
         int | None, Option(metavar="N", help="How many visits each model plays: 2,000, or 500 with --adapt.")
     ] = None,
     lists: Annotated[int | None, Option(metavar="N", help="Give every visit N lists; nobody leaves early.")] = None,
     adapt: Annotated[bool, Option("--adapt", help="LIRD keeps learning within each visit, as in its paper.")] = False,
     report: Annotated[Path | None, Option(metavar="FILE.html", help="Draw the rewards and the calibration.")] = None,
-    seed: Seed = 0,
-    device: Device = "auto",
-    as_json: AsJson = False,
-    reading: Reading,
+    seed: options.Seed = 0,
+    device: options.Device = "auto",
+    as_json: options.AsJson = False,
+    reading: options.Reading,
 ) -> None:
     """Fit a simulator to a log, check it on held-out lists, and play models in it."""
     from sparrec.evaluation.rollouts import MOST_ADAPTING, check_size, play
@@ -87,13 +74,13 @@ def simulate(
 
 @reads_events
 def estimate(
-    events: Events,
+    events: options.Events,
     *,
     models: Models = None,
     explore: Annotated[float, Option(metavar="SHARE", help="The share of a model's slots filled at random.")] = 0.0,
-    seen: Seen = "auto",
-    as_json: AsJson = False,
-    reading: Reading,
+    seen: options.Seen = "auto",
+    as_json: options.AsJson = False,
+    reading: options.Reading,
 ) -> None:
     """Estimate off-policy what models would have earned, from a log with propensities."""
     from sparrec.evaluation import off_policy

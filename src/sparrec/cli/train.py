@@ -6,26 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from sparrec.cli import options
 from sparrec.cli.comparison_tables import report
-from sparrec.cli.options import (
-    AsJson,
-    Device,
-    Events,
-    ImageModel,
-    Images,
-    Items,
-    Preset,
-    Reading,
-    Seed,
-    Set,
-    Text,
-    TextModel,
-    check_setting_names,
-    content_adder,
-    pairs,
-    reads_events,
-    refuse_overwriting,
-)
+from sparrec.cli.options import check_setting_names, content_adder, pairs, reads_events, refuse_overwriting
 from sparrec.cli.output import tell, tell_reading
 from sparrec.cli.ranks import heard_at_rank_zero, in_processes
 from sparrec.errors import InputError
@@ -43,27 +26,27 @@ CLOSING_SHARE = 0.2  # the most of auto's limit that is kept for the baselines a
 @reads_events
 @heard_at_rank_zero()
 def train(
-    events: Events,
+    events: options.Events,
     *,
     out: Annotated[Path, Option(metavar="MODEL", help="The model file to write.")],
     model: Annotated[str | None, Option(metavar="NAME", help=f"One of: {', '.join(MODELS)}.  [default: auto]")] = None,
-    items: Items = None,
-    images: Images = None,
-    image_model: ImageModel = None,
-    text: Text = None,
-    text_model: TextModel = None,
+    items: options.Items = None,
+    images: options.Images = None,
+    image_model: options.ImageModel = None,
+    text: options.Text = None,
+    text_model: options.TextModel = None,
     graph: Annotated[
         Path | None, Option(metavar="FILE", help="A knowledge graph: a head, a relation and a tail in each row.")
     ] = None,
     links: Annotated[
         Path | None, Option(metavar="FILE", help="Each item's entity in the graph, if that is not its own id.")
     ] = None,
-    settings: Set = None,
+    settings: options.Set = None,
     settings_file: Annotated[
         Path | None, Option("--settings", metavar="FILE", help="The model and settings that `sparrec tune` wrote.")
     ] = None,
-    preset: Preset = None,
-    seed: Seed = 0,
+    preset: options.Preset = None,
+    seed: options.Seed = 0,
     time_limit: Annotated[
         float | None, Option(metavar="SECONDS", help="Stop training after this long. Only auto has a default: 600.")
     ] = None,
@@ -71,13 +54,13 @@ def train(
     start_from: Annotated[
         Path | None, Option("--from", metavar="MODEL", help="Warm start from this model's weights and events.")
     ] = None,
-    device: Device = "auto",
+    device: options.Device = "auto",
     devices: Annotated[
         int | None, Option(metavar="COUNT", min=1, help="Train a network on this many GPUs, or CPU processes.")
     ] = None,
     precision: Annotated[str, Option(metavar="auto|bf16|fp32", help="auto takes bf16 where it is faster.")] = "auto",
-    as_json: AsJson = False,
-    reading: Reading,
+    as_json: options.AsJson = False,
+    reading: options.Reading,
 ) -> None:
     """Train a model, and see if it beats the baselines.
 

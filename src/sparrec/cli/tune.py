@@ -5,25 +5,8 @@ from typing import Annotated
 
 from typer import Option
 
-from sparrec.cli.options import (
-    AsJson,
-    Device,
-    Events,
-    ImageModel,
-    Images,
-    Items,
-    Preset,
-    Reading,
-    Seed,
-    Set,
-    Text,
-    TextModel,
-    check_setting_names,
-    content_adder,
-    pairs,
-    reads_events,
-    refuse_overwriting,
-)
+from sparrec.cli import options
+from sparrec.cli.options import check_setting_names, content_adder, pairs, reads_events, refuse_overwriting
 from sparrec.cli.output import deliver, show, table, tell, tell_reading
 from sparrec.errors import InputError, require_extra
 from sparrec.models.registry import model_class
@@ -31,24 +14,24 @@ from sparrec.models.registry import model_class
 
 @reads_events
 def tune(
-    events: Events,
+    events: options.Events,
     *,
     out: Annotated[Path, Option(metavar="FILE", help="The settings file to write, for `train --settings`.")],
     model: Annotated[str, Option(metavar="NAME", help="The model to tune.")] = "cog4rec",
-    items: Items = None,
-    images: Images = None,
-    image_model: ImageModel = None,
-    text: Text = None,
-    text_model: TextModel = None,
+    items: options.Items = None,
+    images: options.Images = None,
+    image_model: options.ImageModel = None,
+    text: options.Text = None,
+    text_model: options.TextModel = None,
     trials: Annotated[int, Option(metavar="N", help="How many in all, those of earlier runs included.")] = 30,
-    settings: Set = None,
-    preset: Preset = None,
-    seed: Seed = 0,
+    settings: options.Set = None,
+    preset: options.Preset = None,
+    seed: options.Seed = 0,
     time_limit: Annotated[float | None, Option(metavar="SECONDS", help="Stop the search after this long.")] = None,
     study: Annotated[Path | None, Option(metavar="FILE", help="Where trials are kept.  [default: OUT.study]")] = None,
-    device: Device = "auto",
-    as_json: AsJson = False,
-    reading: Reading,
+    device: options.Device = "auto",
+    as_json: options.AsJson = False,
+    reading: options.Reading,
 ) -> None:
     """Search for a model's best hyperparameters, without seeing the events that it will be tested on.
 

@@ -1,4 +1,4 @@
-"""Item cold start by LARA's protocol: hold out whole items, rank all users for each, and compare models item by item."""
+"""Cold start by LARA's protocol: hold out whole items, rank all users for each, and compare models item by item."""
 
 import os
 import sys
@@ -15,7 +15,7 @@ from sparrec.arguments import checked
 from sparrec.data import EventLog
 from sparrec.data.new_items import NewItems, by_item
 from sparrec.errors import InputError, unknown
-from sparrec.evaluation.bootstrap import MIN_USERS, interval, p_value, resampled_means
+from sparrec.evaluation.bootstrap import COLUMNS, MIN_USERS, paired_difference, resampled_means, summary
 from sparrec.evaluation.cache import Cache
 from sparrec.evaluation.evaluator import list_lengths
 from sparrec.evaluation.model_selection import Model, labelled_models
@@ -27,8 +27,7 @@ from sparrec.ranking.lists import Pairs
 from sparrec.ranking.metrics import METRICS, Hits
 
 MEASURES = ("precision", "map", "ndcg")
-_NUMBERS = ["value", "low", "high", "seed_sd", "difference", "difference_low", "difference_high", "p_value", "seconds"]
-_SCHEMA = {"model": pl.String, "metric": pl.String, "k": pl.Int64} | dict.fromkeys(_NUMBERS, pl.Float64)
+_SCHEMA = {"model": pl.String, "metric": pl.String, "k": pl.Int64} | dict.fromkeys(COLUMNS, pl.Float64)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,16 +72,11 @@ class AudienceComparison:
         for label, model_runs in self.runs.items():
             for column, (k, metric) in enumerate((k, metric) for k in self.ks for metric in MEASURES):
                 values, drawn = scores[label][..., column].mean(axis=1), draws[label][:, column]
-                row = {"model": label, "metric": metric, "k": k, "value": values.mean()}
-                row["seed_sd"] = values.std(ddof=1) if len(values) > 1 else None
-                row["seconds"] = np.mean([run.seconds or 0.0 for run in model_runs])
-                if enough:
-                    row["low"], row["high"] = interval(drawn)
+                row = {"model": label, "metric": metric, "k": k} | summary(values, drawn, enough)
+                row["seconds"] = float(np.mean([run.seconds or 0.0 for run in model_runs]))
                 if label != self.reference:
-                    row["difference"] = values.mean() - scores[self.reference][..., column].mean()
-                    if enough:
-                        gaps = drawn - draws[self.reference][:, column]
-                        (row["difference_low"], row["difference_high"]), row["p_value"] = interval(gaps), p_value(gaps)
+                    gap = values.mean() - scores[self.reference][..., column].mean()
+                    row |= paired_difference(gap, drawn - draws[self.reference][:, column], enough)
                 rows.append(row)
         return pl.DataFrame(rows, schema=_SCHEMA)
 

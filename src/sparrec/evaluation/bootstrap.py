@@ -1,10 +1,11 @@
-"""How much a figure owes to which users happened to be held out."""
+"""Bootstrap confidence intervals: how much a figure owes to which users happened to be held out."""
 
 import numpy as np
 
 RESAMPLES = 2000
 MIN_USERS = 20  # resampling fewer gives intervals that are far too narrow
 _COUNTS_AT_ONCE = 2**22
+COLUMNS = ["value", "low", "high", "seed_sd", "difference", "difference_low", "difference_high", "p_value", "seconds"]
 
 
 def resampled_means(sums: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -35,3 +36,16 @@ def p_value(differences: np.ndarray) -> float:
     """Two-sided, for a true difference of zero."""
     rarer = min((differences <= 0).sum(), (differences >= 0).sum())
     return min(1.0, 2 * float(rarer + 1) / (len(differences) + 1))
+
+
+def summary(values: np.ndarray, draws: np.ndarray, enough: bool) -> dict[str, float | None]:
+    """From each seed's figure and the resampled means. An interval needs `enough` users."""
+    low, high = interval(draws) if enough else (None, None)
+    spread = values.std(ddof=1) if len(values) > 1 else None
+    return {"value": values.mean(), "low": low, "high": high, "seed_sd": spread}
+
+
+def paired_difference(gap: float, draws: np.ndarray, enough: bool) -> dict[str, float | None]:
+    """Likewise from the difference of two models' means, and its resamples."""
+    low, high, p = (*interval(draws), p_value(draws)) if enough else (None, None, None)
+    return {"difference": float(gap), "difference_low": low, "difference_high": high, "p_value": p}

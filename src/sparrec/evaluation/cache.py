@@ -25,7 +25,7 @@ class Cache:
     """A run is used again only for the same events, test cases, settings, seed, fit options and release."""
 
     def __init__(
-        self, folder: str | os.PathLike[str], evaluator: Evaluator | NewItems, fit_options: dict[str, Any]
+        self, folder: str | os.PathLike[str], evaluator: Evaluator | NewItems, options: dict[str, Any]
     ) -> None:
         self.folder = Path(folder)
         try:
@@ -36,7 +36,7 @@ class Cache:
         events, test_cases = _inputs(evaluator)
         # Where a file lay and how it was spelled make no difference to a run.
         logs = [log_to_tree(log) | {"report": None, "options": None} for log in events]
-        self._shared = _digest([version("sparrec"), logs, test_cases, fit_options])
+        self._shared = _digest([version("sparrec"), logs, test_cases, options])
 
     def get(self, model: Recommender[Any], seed: int) -> RunResult | None:
         try:
@@ -57,18 +57,16 @@ class Cache:
 def _inputs(evaluator: Evaluator | NewItems) -> tuple[list[EventLog], list[object]]:
     if isinstance(evaluator, NewItems):
         return [evaluator.log], [evaluator.items]
-    cases = evaluator.cases
-    test_cases = [
-        cases.queries.users,
-        cases.queries.ends,
-        cases.answers,
+    queries, validation = evaluator.cases.queries, [evaluator.validation.answers] if evaluator.validation else []
+    cases = [
+        queries.users,
+        queries.ends,
+        evaluator.cases.answers,
         max(evaluator.ks),
         evaluator.seen,
         evaluator.negatives,
     ]
-    return [evaluator.split.train, cases.queries.log], test_cases + (
-        [evaluator.validation.answers] if evaluator.validation else []
-    )
+    return [evaluator.split.train, queries.log], cases + validation
 
 
 def _digest(tree: object) -> str:

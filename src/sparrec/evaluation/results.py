@@ -8,16 +8,15 @@ import numpy as np
 import polars as pl
 
 from sparrec.errors import InputError, unknown
-from sparrec.evaluation.bootstrap import MIN_USERS, interval, p_value, resampled_means
+from sparrec.evaluation.bootstrap import COLUMNS, MIN_USERS, paired_difference, resampled_means, summary
 from sparrec.evaluation.evaluator import ALL, VALUED, Evaluator, Figure
 from sparrec.evaluation.segments import segments_of
 from sparrec.ranking.metrics import NEAR_ZERO
 from sparrec.training.run import PhaseRecord
 
-_NUMBERS = ["value", "low", "high", "seed_sd", "difference", "difference_low", "difference_high", "p_value", "seconds"]
 _SCHEMA = (
     {"model": pl.String, "events": pl.String, "metric": pl.String, "k": pl.Int64}
-    | dict.fromkeys(_NUMBERS, pl.Float64)
+    | dict.fromkeys(COLUMNS, pl.Float64)
     | {"cases": pl.Int64, "reference": pl.String, "candidates": pl.String}
     | dict.fromkeys(["answer_ms", "bytes"], pl.Float64)
 )
@@ -100,10 +99,9 @@ class Results:
         for label in self.runs:
             shared = {"model": label, "reference": self.reference, "candidates": self.candidates} | self.cost(label)
             for column, figure in enumerate(evaluator.figures):
-                row = shared | figure._asdict() | self._over_seeds(self._values(label)[:, column])
+                draws, enough = self._scores[label][0][:, column], self._enough_users[column]
+                row = shared | figure._asdict() | summary(self._values(label)[:, column], draws, enough)
                 row["cases"] = cases[figure.events]
-                if self._enough_users[column]:
-                    row["low"], row["high"] = interval(self._scores[label][0][:, column])
                 rows.append(row if label == self.reference else row | self._difference(label, self.reference, column))
         return pl.DataFrame(rows, schema=_SCHEMA)
 
@@ -189,10 +187,9 @@ class Results:
         return self.evaluator.figures.index(Figure(events, "ndcg", self.headline_k))
 
     def _difference(self, label: str, rival: str, column: int) -> dict[str, float | None]:
-        gap = float(self._values(label)[:, column].mean() - self._values(rival)[:, column].mean())
+        gap = self._values(label)[:, column].mean() - self._values(rival)[:, column].mean()
         draws = self._scores[label][0][:, column] - self._scores[rival][0][:, column]
-        low, high, p = (*interval(draws), p_value(draws)) if self._enough_users[column] else (None, None, None)
-        return {"difference": gap, "difference_low": low, "difference_high": high, "p_value": p}
+        return paired_difference(gap, draws, self._enough_users[column])
 
     def _values(self, label: str) -> np.ndarray:
         return self._scores[label][1]
@@ -200,10 +197,6 @@ class Results:
     @cached_property
     def _best_baseline(self) -> str | None:
         return next((label for label in self.ranking if label in self.baselines), None)
-
-    @staticmethod
-    def _over_seeds(values: np.ndarray) -> dict[str, Any]:
-        return {"value": values.mean(), "seed_sd": values.std(ddof=1) if len(values) > 1 else None}
 
     def _check(self, label: str) -> None:
         if label not in self.runs:

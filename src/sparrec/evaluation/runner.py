@@ -83,9 +83,8 @@ def compare(
         log, protocol, split=split, share=share, target=target, k=k, seen=seen, negatives=negatives
     )
     options = {"time_limit": time_limit, "device": device, "precision": precision}
-    cached = (
-        None if cache is None else Cache(cache, evaluator, options | ({} if budget is None else {"budget": budget}))
-    )
+    budgeted = options if budget is None else options | {"budget": budget}
+    cached = None if cache is None else Cache(cache, evaluator, budgeted)
 
     def run(label: str, seed: int) -> RunResult | str:
         """The result, or why there is none. The baselines always run, as everything is measured against them."""
@@ -132,9 +131,8 @@ def compare(
         notes.append(f"The time limit cut training short, so these may do better with more: {', '.join(cut_short)}.")
     failures = {label: why for label, why in problems.items() if label not in runs}
     pairs = {label: ablation for label, ablation in pairs.items() if label in runs and ablation in runs}
-    return Comparison(
-        evaluator, runs, [label for label in baselines if label in runs], reference, notes, failures, pairs
-    )
+    baselines = [label for label in baselines if label in runs]
+    return Comparison(evaluator, runs, baselines, reference, notes, failures, pairs)
 
 
 def run_model(

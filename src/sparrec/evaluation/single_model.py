@@ -71,9 +71,8 @@ def evaluate(
         asked = {"split": split or "auto", "share": share, "target": target, "k": k, "seen": seen}
         evaluator = evaluator_for(with_cold_start_items(later), protocol, negatives=negatives, **asked)
         note = "These figures are of a copy with the same settings, trained without the held-out events."
-        return _beside_baselines(
-            model, evaluator, run_model(model, evaluator, seed, device=device, progress=progress), [note]
-        )
+        own = run_model(model, evaluator, seed, device=device, progress=progress)
+        return _beside_baselines(model, evaluator, own, [note])
     parts, notes = split_after_training(model.log, later)
     cases = cases_of(parts, target)
     if not len(cases):
@@ -92,13 +91,7 @@ def _run_as_fitted(model: Model, evaluator: Evaluator, progress: bool = False) -
 
 
 def _beside_baselines(model: Model, evaluator: Evaluator, own: RunResult, notes: Iterable[str] = ()) -> Comparison:
-    baselines = {
-        baseline.name: [run_model(baseline(), evaluator)]
-        for baseline in (Popular, Repeat)
-        if baseline.name != model.name
-    }
-    if len(baselines) < 2:  # the model is a baseline itself, so the other one cannot be called the best
-        return Comparison(
-            evaluator, {model.name: [own]} | baselines, chosen_reference=next(iter(baselines)), notes=list(notes)
-        )
-    return Comparison(evaluator, {model.name: [own]} | baselines, list(baselines), notes=list(notes))
+    others = {kind.name: [run_model(kind(), evaluator)] for kind in (Popular, Repeat) if kind.name != model.name}
+    # If the model is a baseline itself, the other one cannot be called the best.
+    baselines, reference = (list(others), None) if len(others) > 1 else ([], next(iter(others)))
+    return Comparison(evaluator, {model.name: [own]} | others, baselines, reference, list(notes))

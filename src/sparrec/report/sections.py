@@ -75,7 +75,7 @@ def partners(result: Results) -> str:
     words = (
         "Each of these methods trains against a partner, such as a critic. Here it stands beside itself without one."
     )
-    if cut_short := [label for label in result.ablations if any(run.cut_short for run in result.runs[label])]:
+    if cut_short := [label for label in result.ablations if label in result.cut_short]:
         words += f" With more time, the result may change for {', '.join(cut_short)}."
     return section("Does the sparring partner help?", words, body)
 

@@ -53,11 +53,8 @@ class Service:
         self.lists = Recommendations(self.pool, self.store_client, self.metrics, explore)
         self.batcher = Batcher(self.lists.answer)
         self.quick, self.slow, self._writers = WorkerPool("quick"), WorkerPool("slow"), WorkerPool("writer", 4)
-        self.item_updates, self.loading, self.reporting = (
-            WorkerPool("items"),
-            WorkerPool("reload"),
-            WorkerPool("readout"),
-        )
+        self.item_updates, self.loading = WorkerPool("items"), WorkerPool("reload")
+        self.reporting = WorkerPool("readout")
         self._threads = [
             repeat(self._record, RECORD_EVERY, self._stopped),
             repeat(self.sync, LOOK_EVERY, self._stopped),

@@ -27,17 +27,7 @@ from sparrec.store.connection import (
     store_engine,
     use_write_ahead_log,
 )
-from sparrec.store.records import (
-    Erasure,
-    Event,
-    Item,
-    ServedList,
-    Shares,
-    checked_text,
-    event_row,
-    now,
-    storable,
-)
+from sparrec.store.records import Erasure, Event, Item, ServedList, Shares, checked_text, event_row, now, storable
 
 _WRITERS_TURN = f"pg_advisory_xact_lock({int.from_bytes(b'sparrec')})"
 _LISTS = int.from_bytes(b"sparlist")  # writers of lists share this lock, and an erasure has it alone
