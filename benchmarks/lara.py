@@ -93,7 +93,7 @@ def movielens(options: Any) -> str:
         "NDCG@10 on validation",
         picture,
     )
-    seeds = result.marks("lara")[..., 0].mean(axis=1)
+    seeds = result.scores("lara")[..., 0].mean(axis=1)
     spread = against(f"Their range is {np.ptp(seeds):.4f} (limit {SEED_RANGE})", np.ptp(seeds) <= SEED_RANGE)
     notes = [
         f"- The default's P@10 with each seed: {', '.join(f'{seed:.4f}' for seed in seeds)}. {spread}.",

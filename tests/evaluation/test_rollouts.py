@@ -3,7 +3,7 @@ import math
 import numpy as np
 import polars as pl
 import pytest
-from simulation.worlds import catchy_simulator, certain_world
+from simulation.worlds import certain_world, clickbait_simulator
 
 import sparrec
 from sparrec.evaluation.rollouts import list_metrics, play_in
@@ -60,7 +60,7 @@ def test_a_model_of_another_shop_is_refused():
 
 
 def test_all_models_meet_the_same_visitors_and_the_seed_picks_them():
-    simulator = catchy_simulator()
+    simulator = clickbait_simulator()
     model = sparrec.Popular().fit(simulator.log, progress=False)
     first, again, other = (sparrec.play({"a": model, "b": model}, simulator, 100, seed=seed) for seed in (0, 0, 1))
     assert first["model"].to_list() == ["a", "b", "random"]

@@ -182,7 +182,7 @@ def test_a_long_readout_holds_up_no_change_of_items(client, monkeypatch):
         began.set()
         return {"rows": [], "warnings": [] if changed.wait(10) else ["The items waited for this."]}
 
-    monkeypatch.setattr(handlers, "readout", ab_results)
+    monkeypatch.setattr(handlers, "ab_results", ab_results)
     with ThreadPoolExecutor(1) as pool:
         report = pool.submit(client.get, "/v1/ab")
         assert began.wait(60)
