@@ -8,7 +8,7 @@ from sketches import events_of
 
 import sparrec
 from sparrec.cli import demo, main
-from sparrec.evaluation import field
+from sparrec.evaluation import model_selection
 from sparrec.simulation.shop import demo_shop
 
 
@@ -39,7 +39,7 @@ def test_the_table_the_json_and_the_page_agree(run):
 
 
 def test_a_small_log_gets_the_models_that_suit_it_and_a_warning(run, monkeypatch):
-    monkeypatch.setattr(field, "USUAL", ("ease", "lsic"))
+    monkeypatch.setattr(model_selection, "DEFAULT_MODELS", ("ease", "lsic"))
     status, out, err = run("compare tiny.csv --time-limit 600", terminal=True)
     assert (status, "ease" in out, "lsic" in out) == (0, True, False)
     assert "too small to tell models apart" in out and "lsic was left out" in err

@@ -101,8 +101,8 @@ def test_a_history_is_read_as_the_library_reads_it(events, dropped):
     )
     frame = frame.sample(fraction=1, shuffle=True, seed=0).sort("user_id", maintain_order=True).drop(dropped)
     histories, expected = Histories(log), sparrec.Popular().fit(log).knowledge.read(frame)
-    told = [[Step(**row).as_event() for row in part.to_dicts()] for part in frame.partition_by("user_id")]
-    made = histories.joined([histories.past(None, told=steps) for steps in told])
+    given = [[Step(**row).as_event() for row in part.to_dicts()] for part in frame.partition_by("user_id")]
+    made = histories.joined([histories.past(None, given=steps) for steps in given])
     for column in ("offsets", "items", "visits", "baskets", "times", "ratings"):
         np.testing.assert_array_equal(getattr(made, column), getattr(expected, column), column)
     assert [made.event_types[kind] for kind in made.kinds] == [expected.event_types[kind] for kind in expected.kinds]
@@ -114,7 +114,7 @@ def test_what_a_model_holds_of_the_store_counts_once(events):
     held = len(events[:400].filter(user_id=5))
     assert 0 < held < len(stored)
     assert histories.past("5", stored).events == stored[held:]
-    assert histories.past("5", stored, told=stored[-1:]).events == stored[held:]
+    assert histories.past("5", stored, given=stored[-1:]).events == stored[held:]
     late = stored[0]._replace(timestamp=stored[0].timestamp - 10**9)
     assert histories.past("5", [late, *stored[:held]]).events == [late]
 
