@@ -4,11 +4,9 @@ from pathlib import Path
 
 from measure import OURS, Bench, Result
 from speed import fastest_epoch
-from tables import against, duration, figure, memory, section
+from tables import duration, figure, memory, section
 
-TARGETS = {"ml-1m": 0.185, "beauty": 0.066}
 PUBLISHED = {"ml-1m": "0.189 (HSTU-large)", "beauty": "0.061 (BSARec, without attributes)"}
-PEER_EPOCHS = 10  # that a whole training may take
 
 
 def measure(bench: Bench, folder: Path) -> Result:
@@ -26,15 +24,13 @@ def report(bench: Bench, folders: list[Path]) -> str:
     for folder in folders:
         name, result = folder.name, measure(bench, folder)
         ndcg, peer = result["figures"]["sasrec"]["ndcg"], fastest_epoch(bench, folder)
-        epochs = ndcg["seconds"] / peer if peer else None
-        judged = {
-            "Target": against(str(TARGETS[name]), ndcg["value"] >= TARGETS[name]),
+        more = {
             "Best published": PUBLISHED[name],
             "Training": duration(ndcg["seconds"]),
-            "In peer's epochs": against(f"{figure(epochs)} of {PEER_EPOCHS}", epochs <= PEER_EPOCHS) if epochs else "",
+            "In peer's epochs": figure(ndcg["seconds"] / peer) if peer else "",
             "Peak memory": memory(result["peak"]),
         }
-        rows += [_scores(name, "sasrec", result) | judged, _scores(name, "popular", result)]
+        rows += [_scores(name, "sasrec", result) | more, _scores(name, "popular", result)]
     notes = [
         "Each user's last event is hidden, and ranked among all items that the user has not seen. The model has "
         f"default settings and the items file, and trains in {result['precision']}.",

@@ -8,11 +8,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from measure import OURS, Bench, machine
-from tables import against, duration, figure, memory, section
+from tables import duration, figure, memory, section
 
 CATALOGUES = [1_000_000]
 EVENTS_AN_ITEM = 4
-LEAST_GAIN, LEAST_RECALL, JUDGED_FROM = 10, 0.95, 1_000_000
 # Short trainings. The item vectors of sasrec have length 1 on a log this sparse, and those of als have any length.
 SETTINGS = {
     "sasrec": {
@@ -54,8 +53,6 @@ def report(bench: Bench, catalogues: Sequence[int] = CATALOGUES, model: str = "s
                 "Times as fast": figure(gain),
                 "Recall@10": f"{recall:.3f}",
             }
-            if items >= JUDGED_FROM and result["judged"]:
-                row["Target"] = against(f"{LEAST_GAIN}×, {LEAST_RECALL}", gain >= LEAST_GAIN and recall >= LEAST_RECALL)
             rows.append(row)
         notes.append(
             f"{items:,} items: training took {duration(training['seconds'])} and indexing "

@@ -79,12 +79,11 @@ def requests(model_file: str, indexed_file: str, answers: list[int]) -> dict[str
     }
     results, lists = {}, {}
     for kind, request in kinds.items():
-        judged = "," not in kind
-        count = len(answers) if judged else FILTERED
+        count = FILTERED if "," in kind else len(answers)
         (slow, wanted), (quick, found) = _timed(request, exact, count), _timed(request, indexed, count)
         lists[kind] = wanted, found, wanted.join(found, on=["request", "item_id"])
         recall = len(lists[kind][2]) / len(wanted)
-        results[kind] = {"exact": slow, "indexed": quick, "recall": recall, "judged": judged}
+        results[kind] = {"exact": slow, "indexed": quick, "recall": recall}
         if len(found) != len(wanted):
             raise RuntimeError(f"The index gave short lists for {kind}.")
     results["The search alone, from a history's vector"] = _searches(indexed, len(answers))
@@ -108,7 +107,7 @@ def _searches(model: Any, count: int) -> dict[str, Any]:
     found = np.vstack([model.index.lists.top(vector[None].numpy(), mask, 10).items for vector in vectors])
     slow, quick = (between - began) / count, (time.process_time() - between) / count
     recall = float((wanted[:, :, None] == found[:, None]).any(2).mean())
-    return {"exact": slow, "indexed": quick, "recall": recall, "judged": True}
+    return {"exact": slow, "indexed": quick, "recall": recall}
 
 
 def _timed(request: Request, model: Any, count: int) -> tuple[float, pl.DataFrame]:

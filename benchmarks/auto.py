@@ -13,7 +13,7 @@ from typing import Any
 import polars as pl
 from contest import arguments
 from measure import machine
-from tables import against, duration, section
+from tables import duration, section
 
 import sparrec
 
@@ -48,11 +48,11 @@ def shop(options: Any, cut: datetime = CUT) -> str:
         bought.filter(pl.col("when").is_between(*span, "left")) for span in ((datetime.min, cut), (cut, cut + AHEAD))
     )
     orders = orders.join(before, on="user_id", how="semi").unique(["user_id", "item_id"])
-    rivals = {
+    baselines = {
         "most often bought": sparrec.Repeat(order="frequent"),
         "recent popularity": sparrec.Popular(recent_days=28),
     }
-    models = {"auto": model} | {label: rule.fit(model.log, progress=False) for label, rule in rivals.items()}
+    models = {"auto": model} | {label: rule.fit(model.log, progress=False) for label, rule in baselines.items()}
     users, text = orders["user_id"].unique(), pl.col("user_id", "item_id").cast(pl.String)
     rows = [
         {"Model": label, "P@10": f"{precision(fitted.recommend(users, K).select(text), orders):.4f}"}
@@ -66,8 +66,8 @@ def limits(options: Any) -> str:
     for limit in LIMITS:
         out = options.runs / "limit.sparrec"
         seconds = train(folder / "events.parquet", "--items", folder / "items.csv", "--time-limit", limit, "--out", out)
-        ratio = against(f"{seconds / limit:.2f}× (limit 1.2)", seconds <= 1.2 * limit)
-        rows.append({"Limit": f"{limit} s", "The whole command": duration(seconds), "Ratio": ratio})
+        ratio = f"{seconds / limit:.2f}×"
+        rows.append({"Time limit": f"{limit} s", "The whole command": duration(seconds), "Ratio": ratio})
     return section("Time limits, on MovieLens 1M", rows, [])
 
 

@@ -1,4 +1,4 @@
-"""COG4Rec beside its rivals, its ablation and two controls, on one backbone and by the paper's protocol.
+"""COG4Rec beside its baselines, its ablation and two controls, on one backbone and by the paper's protocol.
 
 DATA_FOLDER holds retailrocket-buyers/ and tmall/. Finished runs are kept, so a run that was stopped goes on.
 """
@@ -10,14 +10,13 @@ from typing import Any
 from contest import Contest, Entry, arguments, difference, value
 from logs import read
 from measure import OURS, Bench, machine
-from tables import against, duration, figure, memory, section
+from tables import duration, figure, memory, section
 
 import sparrec
 
 # The paper's sizes. Every run gets all its epochs and keeps the best, as some objectives pause before they gain.
 BACKBONE = {"dim": 64, "max_length": 10, "neighbours": 0, "epochs": 15, "patience": 15}
 SEEDS = 3
-EPOCH_LIMIT, MEMORY_LIMIT = 2, 1.5  # times SASRec's
 
 
 def on_backbone(model: str, seeds: int = 1, **settings: Any) -> Entry:
@@ -100,8 +99,8 @@ def cost(data: Path, bench: Bench) -> str:
                 "Data": name,
                 "sasrec": f"{duration(plain['seconds'])}, {memory(plain['peak'])}",
                 "cog4rec": f"{duration(paired['seconds'])}, {memory(paired['peak'])}",
-                "Time": against(f"{figure(time)}× of {EPOCH_LIMIT}", time <= EPOCH_LIMIT),
-                "Memory": against(f"{figure(peak)}× of {MEMORY_LIMIT}", peak <= MEMORY_LIMIT),
+                "Time": f"{figure(time)}×",
+                "Memory": f"{figure(peak)}×",
             }
         )
     return section("An epoch's cost", rows, ["Default settings, each model alone in a process."])

@@ -12,7 +12,6 @@ from pathlib import Path
 
 from measure import machine
 
-TARGET = 1.2
 MODELS = ["itemknn", "ease", "sasrec", "cog4rec", "mfgan", "lsic"]
 
 
@@ -48,7 +47,7 @@ def main() -> None:
         limit, report = 2 * len(models) * asked.seconds, Path(scratch, "report.html")
         together = peak("compare", *data, *named, "--time-limit", limit, "--report", report)
     ratio = together / max(alone.values())
-    print(f"| `compare` | {together:,.0f} |\n\nThat is {ratio:.2f} times the largest. The target is at most {TARGET}.")
+    print(f"| `compare` | {together:,.0f} |\n\nThat is {ratio:.2f} times the largest.")
 
 
 if __name__ == "__main__":

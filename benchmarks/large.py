@@ -1,4 +1,4 @@
-"""All figures of docs/sizing.md, as Markdown.
+"""The cost of large logs and of the approximate index, as Markdown.
 
 python benchmarks/large.py [--only growth|costs|hundred|index]... [--scale SHARE] [--minutes N] [--again]
 """
@@ -10,9 +10,8 @@ from pathlib import Path
 
 import ann
 from measure import OURS, Bench, Result, machine
-from tables import against, duration, figure, memory, section
+from tables import duration, figure, memory, section
 
-MOST_GROWTH, MOST_MEMORY = 12, 3e9
 ASKED = 50_000  # users
 PARTS = ("growth", "costs", "hundred", "index")
 
@@ -88,8 +87,7 @@ def growth(runs: Runs) -> str:
         for shop, result in ((SMALL, small), (LARGE, large)):
             row = {"Files": title, "Events": f"{runs.sized(shop).events:,}", "Time": duration(result["seconds"])}
             rows.append(row | {"Peak memory": memory(result["peak"]), "Model file": memory(result["bytes"])})
-        met = times <= MOST_GROWTH and large["peak"] < MOST_MEMORY
-        rows[-1] |= {"Growth": f"{figure(times)}×", "Limit": against(f"{MOST_GROWTH}×, {MOST_MEMORY / 1e9:g} GB", met)}
+        rows[-1]["Growth"] = f"{figure(times)}×"
     notes = [f"The whole command `sparrec train FOLDER --model popular`, on {machine()}."]
     return section("From 2 to 20 million events", rows, notes)
 

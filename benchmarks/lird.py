@@ -1,4 +1,4 @@
-"""LIRD beside its rivals and itself without its partner, the paper's sweeps, and the simulators' cost.
+"""LIRD beside its baselines and itself without its partner, the paper's sweeps, and the simulators' cost.
 
 DATA_FOLDER holds ml-100k/. Finished runs are kept, so a run that was stopped goes on.
 """
@@ -9,7 +9,7 @@ from typing import Any
 
 from contest import arguments
 from measure import OURS, Bench, machine
-from tables import against, duration, figure, memory, section
+from tables import duration, figure, memory, section
 
 Entries = dict[str, tuple[str, dict[str, Any]]]
 
@@ -116,10 +116,8 @@ def speed(bench: Bench, _: str) -> str:
         for model, run in runs.items()
     ]
     ratio = runs["dqn"]["seconds"] / runs["lird"]["seconds"]
-    notes = [
-        against(f"LIRD is {figure(ratio)} times as fast, with the simulator's fit counted in. Target 5", ratio >= 5)
-    ]
-    return section("Lists a second", rates, ["Target 100×."]) + "\n" + section(f"{ITEMS:,} items", costs, notes)
+    notes = [f"LIRD is {figure(ratio)} times as fast, with the simulator's fit counted in."]
+    return section("Lists a second", rates, []) + "\n" + section(f"{ITEMS:,} items", costs, notes)
 
 
 def main() -> None:

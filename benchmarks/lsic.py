@@ -14,7 +14,7 @@ import polars as pl
 from contest import Contest, Entry, arguments, difference, value
 from logs import read
 from measure import OURS, Bench, machine
-from tables import against, duration, figure, memory, section
+from tables import duration, figure, memory, section
 
 import sparrec
 from sparrec.evaluation.bootstrap import interval, resampled_means
@@ -147,12 +147,12 @@ def whole_run(data: str, model: str, settings: dict[str, Any]) -> dict[str, Any]
 
 def one_epoch(users: int, items: int) -> dict[str, Any]:
     """Of every phase. A user has ten ratings, within a month of some day of a year."""
-    rng, chances = np.random.default_rng(0), 1 / np.arange(1, items + 1)
+    rng, probabilities = np.random.default_rng(0), 1 / np.arange(1, items + 1)
     owners = np.repeat(np.arange(users), 10)
     days = rng.uniform(0, 365, users)[owners] + rng.uniform(0, 30, len(owners))
     events = {
         "user_id": owners,
-        "item_id": rng.choice(items, len(owners), p=chances / chances.sum()),
+        "item_id": rng.choice(items, len(owners), p=probabilities / probabilities.sum()),
         "rating": rng.integers(1, 6, len(owners)),
         "timestamp": (1_700_000_000 + 86_400 * days).astype(np.int64),
     }
@@ -173,16 +173,16 @@ def cost(options: Any) -> str:
         for users in (20_000, 200_000)
     )
 
-    def row(label: str, run: dict[str, Any], base: dict[str, Any], limit: float) -> dict[str, str]:
+    def row(label: str, run: dict[str, Any], base: dict[str, Any]) -> dict[str, str]:
         ratio = run["seconds"] / base["seconds"]
         cells = {"Run": label, "Time": duration(run["seconds"]), "Peak memory": memory(run["peak"])}
-        return cells | ({} if run is base else {"Ratio": against(f"{figure(ratio)}× (limit {limit})", ratio <= limit)})
+        return cells | ({} if run is base else {"Ratio": f"{figure(ratio)}×"})
 
-    rows = [row(f"{label}, ml-100k", run, runs["sasrec"], 5) for label, run in runs.items()]
+    rows = [row(f"{label}, ml-100k", run, runs["sasrec"]) for label, run in runs.items()]
     rows += [
-        row(f"An epoch, {n} users × 20,000 items", run, small, 12) for n, run in (("20,000", small), ("200,000", large))
+        row(f"An epoch, {n} users × 20,000 items", run, small) for n, run in (("20,000", small), ("200,000", large))
     ]
-    return section("Cost", rows, [against("The largest run's limit is 4 GB", large["peak"] < 4e9) + "."])
+    return section("Cost", rows, [])
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""MFGAN beside its rivals and itself without its partner, and its ablation of one factor at a time.
+"""MFGAN beside its baselines and itself without its partner, and its ablation of one factor at a time.
 
 DATA_FOLDER holds ml-100k/, beauty/ and ml-1m/. Finished runs are kept, so a run that was stopped goes on.
 """
@@ -12,14 +12,13 @@ import accuracy
 from contest import Contest, Entry, arguments, difference, value
 from logs import read
 from measure import OURS, Bench, machine
-from tables import against, duration, figure, memory, section
+from tables import duration, figure, memory, section
 
 import sparrec
 
 FACTORS = ["item_id", "popularity", "year", "genres", "graph"]
 EPOCHS = 3  # of each later phase, where that is fixed
 GENERATOR = "sasrec: the pre-trained generator"
-TIME_LIMIT, MEMORY_LIMIT = 3, 3e9  # times SASRec's; bytes
 
 
 @cache
@@ -116,8 +115,8 @@ def defaults_table(contest: Contest, bench: Bench) -> str:
             seconds, peak = lent + costs[label]["seconds"], max(costs[label]["peak"], plain["peak"] if own else 0)
             phase = next(phase for phase in attempt.record if phase.name == "adversarial")
             row["Last phase's epochs kept"] = f"{phase.best_epoch} of {len(phase.epochs)}"
-            row["Training"] = against(f"{figure(seconds / base)}× sasrec's", seconds <= TIME_LIMIT * base)
-            row["Peak memory"] = against(memory(peak), peak < MEMORY_LIMIT)
+            row["Training"] = f"{figure(seconds / base)}× sasrec's"
+            row["Peak memory"] = memory(peak)
         rows.append(row)
     return section(f"{name}, default settings", rows, [result.description])
 

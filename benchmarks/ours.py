@@ -93,8 +93,8 @@ def cost(data: str, data_set: str, model: str, settings: dict[str, Any]) -> dict
 
 def large_training(items: int, users: int, events: int, settings: dict[str, Any], model_file: str) -> dict[str, Any]:
     rng = np.random.default_rng(0)
-    chances = 1 / rng.permutation(np.arange(1, items + 1))
-    chosen = rng.choice(items, events, p=chances / chances.sum())
+    probabilities = 1 / rng.permutation(np.arange(1, items + 1))
+    chosen = rng.choice(items, events, p=probabilities / probabilities.sum())
     frame = pl.DataFrame({"user_id": np.sort(rng.integers(users, size=events)), "item_id": chosen})
     log = sparrec.read(frame, items=pl.DataFrame({"item_id": np.arange(items)}))
     model = sparrec.SASRec(**settings).fit(log, device="cpu", progress=False)

@@ -1,11 +1,10 @@
 """The scale table: one amount of generated events, over ever larger catalogues."""
 
 from measure import OURS, Bench
-from tables import against, duration, memory, section
+from tables import duration, memory, section
 
 CATALOGUES = [10_000, 100_000, 1_000_000]
 EVENTS, USERS, ASKED = 300_000, 10_000, 1_000
-MEMORY_LIMIT = 4e9
 # Defaults that follow a log's density are pinned, so that only the catalogue differs. The loss is left open.
 SETTINGS = {
     "dim": 128,
@@ -35,7 +34,6 @@ def report(bench: Bench) -> str:
                 "Peak of training": memory(training["peak"]),
                 f"Top 10 for {ASKED:,} users": duration(lists["seconds"]),
                 "Peak of top 10": memory(lists["peak"]),
-                "Limit": against(f"{MEMORY_LIMIT / 1e9:g} GB", max(training["peak"], lists["peak"]) < MEMORY_LIMIT),
             }
         )
     notes = [

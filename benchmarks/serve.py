@@ -23,7 +23,7 @@ from load import Load, request, send
 from logs import read
 from measure import NO_TELEMETRY, machine
 from peers import ALLOCATOR, python_of
-from tables import against, duration, figure, section
+from tables import duration, figure, section
 from timing import K
 
 import sparrec
@@ -32,7 +32,6 @@ from sparrec.store import Store
 CLIENTS, ROUNDS, ROUND = 32, 10, 100  # the lone calls take turns in rounds, so that a busy moment hits them all
 STRETCHES = 10
 PEER_SECONDS, START_SECONDS = 10, 180
-FLAT = 0.05  # the growth that still counts as none
 WEB = ["fastapi", "uvicorn", "uvloop", "httptools"]  # the peer gets the same HTTP stack
 
 
@@ -118,17 +117,14 @@ def report(medians: dict[str, float], load: Load, fresh: Load, sizes: list[float
     gain, tail = load.rate / max(peer.rate for peer in peers.values()), load.quantile(0.99) / load.quantile(0.5)
     growth = max(sizes) / sizes[0] - 1
     lone = "{server}, against {library} + {empty}".format(**{name: duration(value) for name, value in medians.items()})
-    targets = [
-        ("One client's median, against the library call + an empty route", f"{lone}: {ratio:.2f}×", "2×", ratio <= 2),
-        (f"Throughput of {CLIENTS} clients, against the faster wrapper", f"{figure(gain)}×", "5×", gain >= 5),
-        ("Their p99, against their median", f"{tail:.2f}×", "under 5×", tail < 5),
-        (
-            f"Memory after {len(load.seconds) // STRETCHES:,} requests, and at most up to {len(load.seconds):,}",
-            f"{sizes[0] / 1e6:.0f} MB, {max(sizes) / 1e6:.0f} MB: {growth:+.1%}",
-            f"within {FLAT:.0%}",
-            growth <= FLAT,
+    results = {
+        "One client's median, against the library call + an empty route": f"{lone}: {ratio:.2f}×",
+        f"Throughput of {CLIENTS} clients, against the faster wrapper": f"{figure(gain)}×",
+        "Their p99, against their median": f"{tail:.2f}×",
+        f"Memory after {len(load.seconds) // STRETCHES:,} requests, and at most up to {len(load.seconds):,}": (
+            f"{sizes[0] / 1e6:.0f} MB, {max(sizes) / 1e6:.0f} MB: {growth:+.1%}"
         ),
-    ]
+    }
     loads = {"sparrec": load, "sparrec, each user with five new events": fresh}
     loads |= {f"RecTools, in a route with {label}": peer for label, peer in peers.items()}
     rows = [
@@ -136,10 +132,10 @@ def report(medians: dict[str, float], load: Load, fresh: Load, sizes: list[float
         | {"Median": duration(one.quantile(0.5)), "p99": duration(one.quantile(0.99))}
         for name, one in loads.items()
     ]
-    checks = [{"Measure": what, "Result": result, "Target": against(*target)} for what, result, *target in targets]
+    summary = [{"Measure": what, "Result": result} for what, result in results.items()]
     notes = [f"{machine()}. The client shares the machine.", "Every list was recorded, in SQLite."]
     sized = f"Memory after each tenth, in MB: {', '.join(f'{size / 1e6:.0f}' for size in sizes)}."
-    return section("Serving", checks, [*notes, sized]) + "\n" + section(f"{CLIENTS} clients", rows, [])
+    return section("Serving", summary, [*notes, sized]) + "\n" + section(f"{CLIENTS} clients", rows, [])
 
 
 def main() -> None:

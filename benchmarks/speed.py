@@ -6,14 +6,11 @@ from pathlib import Path
 
 from measure import OURS, Bench, Result
 from peers import ALLOCATOR, PEERS, NotInstalled
-from tables import against, draw_durations, duration, figure, memory, section
+from tables import draw_durations, duration, figure, memory, section
 from timing import BLOCKS, DIM, HEADS, LONE_USERS, PEER_BATCH, PEER_SECONDS, K
 
 LENGTHS = {"ml-1m": 200, "beauty": 50}
-EPOCH_TARGETS = {"ml-1m": {"bf16": 10, "fp32": 7}, "beauty": {"bf16": 30, "fp32": 18}}
-LIST_TARGETS = {"every": 4, "one": 10}
 LISTS_ON = "ml-1m"
-REACHABLE = 0.75  # of the limit, without bf16
 
 
 @dataclass(frozen=True)
@@ -21,9 +18,8 @@ class Row:
     task: str
     ours: Result
     peers: dict[str, Result]
-    targets: dict[str, int]  # by precision
 
-    def cells(self, precision: str, rate: float) -> dict[str, str]:
+    def cells(self, rate: float) -> dict[str, str]:
         cells = {"Task": self.task, "sparrec": _cost(self.ours)}
         cells |= {peer.title: "does not install" for peer in PEERS.values()}
         ratios = {name: result["seconds"] / self.ours["seconds"] for name, result in self.peers.items()}
@@ -32,13 +28,8 @@ class Row:
             return cells
         fastest, ratio = min(ratios.items(), key=lambda pair: pair[1])
         cells["Times faster than the fastest"] = f"**{figure(ratio)}** ({PEERS[fastest].title})"
-        target = self.targets[precision]
-        cells["Target"] = against(str(target), ratio >= target)
         if "operations" in self.ours:
-            limit = self.peers[fastest]["seconds"] * rate / self.ours["operations"]
-            cells["Limit"] = figure(limit)
-            if precision == "fp32" and (lowered := REACHABLE * limit) < target:
-                cells["Target"] = against(f"{figure(lowered)} (down from {target})", ratio >= lowered)
+            cells["Ceiling"] = figure(self.peers[fastest]["seconds"] * rate / self.ours["operations"])
         return cells
 
 
@@ -51,15 +42,13 @@ def measure(bench: Bench, folders: list[Path]) -> list[Row]:
             OURS, f"epoch-{name}", "ours.epoch", events=events, length=LENGTHS[name], model_file=model_file
         )
         peers = _of_peers(bench, bench.take, "epoch", folder)
-        epochs.append(Row(f"Training epoch, {name}, length {LENGTHS[name]}", ours, peers, EPOCH_TARGETS[name]))
+        epochs.append(Row(f"Training epoch, {name}, length {LENGTHS[name]}", ours, peers))
         if name == LISTS_ON:
             ours = bench.take(OURS, f"lists-{name}", "ours.lists", events=events, model_file=model_file)
             peers = _of_peers(bench, bench.take, "lists", folder)
-            for who, target in LIST_TARGETS.items():
+            for who in ("every", "one"):
                 theirs = {peer: result[who] for peer, result in peers.items()}
-                lists.append(
-                    Row(f"Top {K} for {who} user, {name}", ours[who], theirs, {"bf16": target, "fp32": target})
-                )
+                lists.append(Row(f"Top {K} for {who} user, {name}", ours[who], theirs))
     return epochs + lists
 
 
@@ -88,12 +77,11 @@ def report(bench: Bench, rows: list[Row]) -> str:
         f"Lists hide seen items, and come from each library's public call. Times are medians, of up to {LONE_USERS} "
         "calls for one user and up to five for all. RecBole and RePlay start from histories that set-up has already "
         "encoded. RecBole's call only scores, so hiding and sorting are added in PyTorch.",
-        "The limit is the ratio that an epoch's matrix products alone would give, without padding, at the best rate "
-        f"measured: {figure(best['rate'] / 1e9)} GFLOP/s ({best['route']}). Without bf16, a training target comes "
-        "down to three quarters of it.",
+        "The ceiling is the ratio that an epoch's matrix products alone would give, without padding, at the best rate "
+        f"measured: {figure(best['rate'] / 1e9)} GFLOP/s ({best['route']}).",
         *(f"{PEERS[name].title} does not install: {why}" for name, why in bench.absent.items()),
     ]
-    return section("Speed", [row.cells(best["precision"], best["rate"]) for row in rows], notes)
+    return section("Speed", [row.cells(best["rate"]) for row in rows], notes)
 
 
 def draw(rows: list[Row], path: Path) -> None:

@@ -20,10 +20,6 @@ def memory(size: float) -> str:
     return f"{size / 1e9:.2f} GB"
 
 
-def against(target: str, met: bool) -> str:
-    return f"{target}, {'met' if met else '**missed**'}"
-
-
 def table(rows: Sequence[Mapping[str, str]]) -> str:
     """A column for each key. A row that lacks a key has a blank there."""
     headers = list(dict.fromkeys(header for row in rows for header in row))

@@ -15,22 +15,19 @@ def benchmarks_on_path(monkeypatch):
 def row():
     ours = {"seconds": 10, "peak": 5e8, "operations": 8e11}
     peers = {"rectools": {"seconds": 90, "peak": 3e9}, "replay": {"seconds": 65, "peak": 2e9}}
-    return import_module("speed").Row("An epoch", ours, peers, {"bf16": 10, "fp32": 7})
+    return import_module("speed").Row("An epoch", ours, peers)
 
 
 def test_the_ratio_is_against_the_fastest_peer(row):
-    cells = row.cells("bf16", 1e11)
+    cells = row.cells(1e11)
     assert cells["Times faster than the fastest"] == "**6.50** (RePlay)"
     assert cells["RecTools"] == "90.0 s, 3.00 GB (9.00×)"
     assert cells["RecBole"] == "does not install"
 
 
-@pytest.mark.parametrize(
-    ("precision", "rate", "target"),
-    [("fp32", 1e11, "6.09 (down from 7), met"), ("fp32", 2e11, "7, **missed**"), ("bf16", 1e11, "10, **missed**")],
-)
-def test_a_target_comes_down_to_the_limit_only_without_bf16(row, precision, rate, target):
-    assert row.cells(precision, rate)["Target"] == target
+@pytest.mark.parametrize(("rate", "ceiling"), [(1e11, "8.12"), (4e11, "32.5")])
+def test_the_ceiling_is_the_ratio_that_the_matrix_products_alone_would_give(row, rate, ceiling):
+    assert row.cells(rate)["Ceiling"] == ceiling
 
 
 def test_a_table_leaves_missing_cells_blank():
