@@ -11,13 +11,7 @@ theme:
 extra_css: [tables.css]
 markdown_extensions: [tables, fenced_code, { toc: { permalink: true } }]
 hooks: [scripts/reference.py]
-plugins:
-  - search
-  - mkdocstrings:
-      handlers:
-        python:
-          paths: [src]
-          options: { show_root_heading: true, show_root_full_path: false, show_source: false, separate_signature: true }
+plugins: [search]
 nav:
   - Start:
       - index.md
@@ -56,6 +50,7 @@ nav:
       - reference/options.md
       - reference/python.md
       - reference/settings.md
+      - reference/http.md
   - Contribute:
       - architecture.md
       - contributing.md
