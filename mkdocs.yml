@@ -12,45 +12,67 @@ extra_css: [tables.css]
 markdown_extensions: [tables, fenced_code, { toc: { permalink: true } }]
 hooks: [scripts/reference.py]
 plugins: [search]
+# The pages lie in one folder, where tests/promises looks for the names that they promise.
 nav:
-  - Start:
-      - index.md
+  - Get started:
+      - Contents: index.md
+      - first-model.md
+  - How to prepare data:
       - your-data.md
       - pictures-and-text.md
       - datasets.md
-  - Choose a model:
+  - How to train:
+      - training.md
       - auto.md
-      - compare.md
       - tune.md
+      - retraining.md
+  - How to evaluate:
+      - compare.md
       - evaluation.md
       - simulation.md
-  - Use it:
-      - shop.md
+      - ab-testing.md
+  - How to recommend:
+      - recommending.md
+      - similar-items.md
       - new-items.md
-      - store.md
-      - export.md
-      - sizing.md
-      - devices.md
-      - large-catalogues.md
-      - spark.md
+  - How to serve:
       - serving.md
       - deployment.md
-  - The methods:
+      - store.md
+      - export.md
+  - How to scale up:
+      - sizing.md
+      - large-catalogues.md
+      - devices.md
+      - spark.md
+  - Methods:
+      - models.md
+      - sequential.md
       - cog4rec.md
       - mfgan.md
       - lsic.md
       - lird.md
       - lara.md
-      - models.md
-      - rivals.md
-      - speed.md
-  - Look it up:
+      - baselines.md
+  - Benchmarks:
+      - Overview: benchmarks.md
+      - benchmarks-sequential.md
+      - benchmarks-cog4rec.md
+      - benchmarks-mfgan.md
+      - benchmarks-lsic.md
+      - benchmarks-lird.md
+      - benchmarks-lara.md
+      - benchmarks-simulators.md
+      - benchmarks-auto.md
+      - benchmarks-serving.md
+      - benchmarks-scale.md
+  - Reference:
       - commands.md
-      - limits.md
       - reference/options.md
       - reference/python.md
       - reference/settings.md
       - reference/http.md
-  - Contribute:
+      - limits.md
+  - Contributing:
       - architecture.md
       - contributing.md

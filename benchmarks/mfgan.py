@@ -84,8 +84,8 @@ def papers_table(contest: Contest) -> str:
         f"{sampled.description} The columns marked Full rank among all unseen items.",
         "All rows have the paper's sizes. Those of MFGAN have its preset, and start from the one generator, whose "
         "training time they leave out.",
-        "`bpr`, `fm` and `irgan` look for items that will be liked, though a last rating of any kind is the right "
-        "answer here.",
+        "`bpr`, `fm` and `irgan` look for items that will be liked, though a last rating of any kind is the relevant "
+        "item here.",
         "`mfgan` keeps an adversarial epoch only if it validates better. The rows with a fixed number keep the last.",
     ]
     return section("ml-100k with its graph, at 10", rows, notes)
