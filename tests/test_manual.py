@@ -1,17 +1,26 @@
-"""The manual's examples run, on a generated shop. Only training and tuning are cut short."""
+"""The manual's examples run, on a generated shop. Only training and tuning are cut short.
 
+Its reference has all that was promised.
+"""
+
+import html
+import json
 import re
 import shlex
 import shutil
 import zipfile
 from dataclasses import replace
 from pathlib import Path
+from pkgutil import resolve_name
 
 import numpy as np
 import polars as pl
 import pytest
 import typer
+from mkdocs.commands.build import build
+from mkdocs.config import load_config
 from pictures import draw
+from promises.interface import REQUIRES
 
 import sparrec
 from sparrec.cli import main
@@ -21,6 +30,8 @@ from sparrec.training.loop import Trainer
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"(<!-- Not run: [^\n]+ -->\n+)?^```(python|sh|console)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+SECTION = re.compile(r'<h[2-4] id="[^"]*">(.*?)<a class="headerlink".*?</h\d>(.*?)(?=<h\d|<footer)', re.DOTALL)
+INDEXES = ("index", "benchmarks")
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if BLOCK.search(page.read_text())]
 
 
@@ -91,3 +102,59 @@ def test_a_pages_examples_run(page, files, tmp_path, monkeypatch):
         else:
             for line in re.findall(r"^(?:\$ )?(sparrec .*)", text.replace("\\\n", ""), re.MULTILINE):
                 check_command(line, run=not excuse)
+
+
+@pytest.fixture(scope="module")
+def reference(tmp_path_factory):
+    """Heading → the text below it, from the built site. The build is strict, so a broken link fails too."""
+    site = tmp_path_factory.mktemp("site")
+    build(load_config(str(ROOT / "mkdocs.yml"), site_dir=str(site)))
+    sections = {}
+    for page in site.glob("reference/*.html"):
+        for heading, text in SECTION.findall(page.read_text(encoding="utf-8")):
+            heading, text = (html.unescape(re.sub(r"<[^>]+>", " ", part)) for part in (heading, text))
+            sections[heading.strip()] = " ".join(text.split())
+    return sections
+
+
+def expected_in_the_reference(owner, facts, models, headings):
+    """Pairs of a heading and a word that must stand below it."""
+    facts = [fact for fact in facts if not fact.startswith((REQUIRES, "variadic", "argument"))]
+    kind, _, name = owner.partition(" ")
+    if kind == "model":
+        return [(name, f"Preset {fact[7:]}" if fact.startswith("preset ") else fact.split("=")[-1]) for fact in facts]
+    if kind == "command":
+        return [(name, "Usage:"), *((name, fact.split()[0]) for fact in facts if fact != "run")]
+    if kind == "route":
+        method, path, *body = name.split()
+        record = "".join(f"{part}." for part in "".join(body).split(".")[1:])
+        words = [fact.split("=")[1] if "=" in fact else record + fact.split()[-1] for fact in facts if fact != "answer"]
+        return [(f"{method} {path}", word) for word in words]
+
+    def heading(path):
+        """What all models have is given once."""
+        holder, _, member = path.rpartition(".")
+        return f"model.{member}" if holder in models and path not in headings else path
+
+    pairs = [(heading(owner), "")]
+    for fact in facts:
+        if fact.startswith(".") and not issubclass(resolve_name(":".join(owner.rsplit(".", 1))), tuple):
+            pairs.append((heading(owner + fact), ""))
+        elif fact not in ("import", "call") and not fact.startswith("is "):  # an argument, or a record's field
+            pairs.append(("Every model" if owner in models else heading(owner), re.search(r"\w+", fact)[0]))
+    return pairs
+
+
+@pytest.mark.parametrize("file", sorted(ROOT.glob("tests/promises/*/*/interface.json")), ids=lambda at: at.parent.name)
+def test_the_reference_has_every_promised_name(file, reference):
+    promised = json.loads(file.read_text(encoding="utf-8"))
+    models = {f"sparrec.{facts[0]}" for owner, facts in promised.items() if owner.startswith("model ")}
+    wanted = {pair for entry in promised.items() for pair in expected_in_the_reference(*entry, models, reference)}
+    assert sorted({heading for heading, _ in wanted} - set(reference)) == []
+    found = {(at, word) for at, word in wanted if re.search(rf"(?<![\w-]){re.escape(word)}(?![\w-])", reference[at])}
+    assert sorted(pair for pair in wanted - found if pair[1]) == []
+
+
+def test_the_index_links_every_page():
+    linked = set(re.findall(r"\(([\w-]+\.md)", "".join((ROOT / f"docs/{at}.md").read_text() for at in INDEXES)))
+    assert {page.name for page in ROOT.glob("docs/*.md")} - linked == {"index.md"}
