@@ -61,7 +61,7 @@ def building(model_file: str, indexed_file: str) -> dict[str, Any]:
     seconds = time.process_time() - began
     indexed.save(indexed_file)
     added = Path(indexed_file).stat().st_size - Path(model_file).stat().st_size
-    return {"seconds": seconds, "added": added, "effort": indexed.index.lists.effort}
+    return {"seconds": seconds, "added": added, "effort": indexed.scorer.index.lists.effort}
 
 
 def requests(model_file: str, indexed_file: str, answers: list[int]) -> dict[str, Any]:
@@ -99,12 +99,12 @@ def requests(model_file: str, indexed_file: str, answers: list[int]) -> dict[str
 
 def _searches(model: Any, count: int) -> dict[str, Any]:
     """Without the network, the ids and the frame, which cost both sides the same."""
-    vectors = model.query_vectors(Queries.whole(model.knowledge.state, np.arange(count)))
-    table, mask = model.item_vectors(), Mask(model.knowledge.known)
+    vectors = model.scorer.query_embeddings(Queries.whole(model.scorer.data.state, np.arange(count)))
+    table, mask = model.scorer.item_embeddings(), Mask(model.scorer.data.known)
     began = time.process_time()
     wanted = np.vstack([top_k(vector[None] @ table.T, mask, 10).items for vector in vectors])
     between = time.process_time()
-    found = np.vstack([model.index.lists.top(vector[None].numpy(), mask, 10).items for vector in vectors])
+    found = np.vstack([model.scorer.index.lists.top(vector[None].numpy(), mask, 10).items for vector in vectors])
     slow, quick = (between - began) / count, (time.process_time() - between) / count
     recall = float((wanted[:, :, None] == found[:, None]).any(2).mean())
     return {"exact": slow, "indexed": quick, "recall": recall}

@@ -20,6 +20,7 @@ import sparrec
 from sparrec.evaluation.bootstrap import interval, resampled_means
 from sparrec.evaluation.evaluator import ALL, Evaluator, Figure
 from sparrec.evaluation.protocols import LSIC_CUT, top_n_evaluator
+from sparrec.inference.lists import top_items
 from sparrec.models.registry import model_class
 
 CUTS = (0.6, 0.7, 0.87)  # the default's settings were chosen on the events before the first
@@ -51,8 +52,8 @@ DEFAULTS = {
 @dataclass(frozen=True, eq=False)
 class AmongRare(Evaluator):
     def recommend(self, model: Any, progress: bool = False) -> np.ndarray:
-        counts = self.knowledge.counts
-        return model.answer(self.cases.queries, max(self.ks), seen="hide", allowed=counts < RARE)[0].items
+        counts = self.data.counts
+        return top_items(model.scorer, self.cases.queries, max(self.ks), seen="hide", allowed=counts < RARE)[0].items
 
 
 @cache
@@ -64,7 +65,7 @@ def exams(cut: float, data: Path, _: str) -> list[Evaluator]:
     """For all users, for returning ones, and for what users with a history like of the rare items."""
     everyone, returning = (top_n_evaluator(with_posters(data), cut, returning=flag) for flag in (False, True))
     split, log = everyone.split, everyone.split.log
-    rare = (everyone.knowledge.counts < RARE)[log.items] & (split.train.lengths[log.owners] > 0)
+    rare = (everyone.data.counts < RARE)[log.items] & (split.train.lengths[log.owners] > 0)
     return [everyone, returning, AmongRare(split, split.futures(rare & (log.values > 0)), [100], "hide")]
 
 

@@ -1,4 +1,4 @@
-"""Logs with a planted pattern, one for each kind of thing that a model `finds`. Each gives every user's next item."""
+"""Logs with a planted pattern, one for each kind of thing that a model finds. Each gives every user's next item."""
 
 import numpy as np
 import polars as pl
@@ -37,6 +37,14 @@ def attributes(rng):
 
 
 PATTERNS = {pattern.__name__: pattern for pattern in (taste, popularity, repeats, sequence, attributes)}
+_FOUND_BY = {
+    "taste": "auto lsic lird rrn bpr prfm lambdafm irgan als ease itemknn fm dnn dqn",
+    "popularity": "popular userpop",
+    "repeats": "habit repeat",
+    "sequence": "cog4rec mfgan sasrec gru4rec caser fpmc sqn sac vpq cql uwac",
+    "attributes": "lara ridge lce bprknn nfm attribute-dnn",
+}
+FINDS = {name: kind for kind, names in _FOUND_BY.items() for name in names.split()}
 CATALOGS = {"attributes": pl.DataFrame({"item_id": range(36), "brand": np.repeat(list("abcd"), 9)})}
 
 

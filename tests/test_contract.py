@@ -1,17 +1,19 @@
 """What every model in the registry promises. A new model is tested here without a line of new test code."""
 
+import inspect
+
 import numpy as np
 import polars as pl
 import pytest
-from planted import CATALOGS, planted
+from planted import CATALOGS, FINDS, PATTERNS, planted
 from polars.testing import assert_frame_equal
 
 import sparrec
 from sparrec.data import Queries
+from sparrec.inference.lists import top_items
 from sparrec.io import archive
-from sparrec.models.abilities import KnowsTime
-from sparrec.models.lird.agent import Agent
 from sparrec.models.registry import MODELS, model_class
+from sparrec.recommender import KnowsTime, Recommender
 
 SMALL = {"dim": 16, "layers": 1, "max_length": 10, "dropout": 0.1, "batch_size": 128, "learning_rate": 0.01}
 # At the others' rate an agent's values swing, and its return over a few simulated visits may then pick the first epoch.
@@ -33,7 +35,7 @@ def fit(name, log, epochs=2, **options):
 
 def catalog_for(name, ids):
     """No items file, unless the model cannot do without."""
-    return pl.DataFrame({"item_id": ids, "colour": "red"}) if model_class(name).needs_attributes else None
+    return pl.DataFrame({"item_id": ids, "colour": "red"}) if model_class(name).scorer_type.needs_attributes else None
 
 
 def assert_same_lists(left, right):
@@ -72,16 +74,50 @@ def test_is_public_under_its_class_name(name):
     assert getattr(sparrec, kind.__name__) is kind
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2, 3))])
-def test_finds_a_planted_pattern_of_its_own_kind(name, seed):
-    kind = model_class(name).finds
+def share_found(name, kind, seed):
     events, following = planted(kind)
     model = small(name, epochs=30 if kind == "attributes" else 8)
-    if isinstance(model, Agent):
+    if model.scorer.builds_lists:
         model = type(model)(**model.requested.model_dump() | STEADY)
     model.fit(sparrec.read(events, CATALOGS.get(kind)), seed, device="cpu", precision="fp32", progress=False)
     best = model.recommend(k=1, seen="hide" if kind in ("taste", "attributes") else "keep")
-    assert len(best.join(following, on=["user_id", "item_id"])) >= 0.9 * len(following)
+    return len(best.join(following, on=["user_id", "item_id"])) / len(following)
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2, 3))])
+def test_finds_a_planted_pattern_of_its_own_kind(name, seed):
+    """A model that FINDS does not list must find at least one of the patterns."""
+    others = CATALOGS if model_class(name).scorer_type.needs_attributes else PATTERNS.keys() - CATALOGS.keys()
+    assert max(share_found(name, kind, seed) for kind in ([FINDS[name]] if name in FINDS else others)) >= 0.9
+
+
+def test_the_constructor_shows_its_settings(name):
+    kind = model_class(name)
+    shown = {key: parameter.default for key, parameter in inspect.signature(kind).parameters.items()}
+    assert {"preset": None, **dict(kind().requested)}.items() <= shown.items()
+
+
+def test_a_model_says_what_it_is_and_what_it_learned_from(name, model):
+    call = repr(small(name))
+    assert call.startswith(f"{type(model).__name__}(") and "events" not in call
+    assert repr(model).startswith(f"<{call}") and repr(model).endswith(": 629 events, 61 users, 30 items>")
+
+
+def test_the_facade_is_small_and_the_scorer_shallow(model):
+    assert len([member for member in dir(model) if not member.startswith("_")]) <= 35
+    if not isinstance(model.scorer, Recommender):  # as that of a method written as one class is
+        assert len([kind for kind in type(model.scorer).__mro__ if kind.__module__.startswith("sparrec")]) <= 4
+
+
+def test_given_candidates_score_as_they_do_among_all(model):
+    scorer, items = model.scorer, np.array([17, 3, 29, 8, 0])
+    queries = Queries.whole(scorer.data.state, np.arange(6))
+    given, among_all = scorer.score_candidates(queries, items), scorer.scores(queries)
+    assert (given.shape, among_all.shape) == ((6, 5), (6, ITEMS))
+    if scorer.builds_lists or len(scorer.parts) > 1:  # whose scores are of places in a list
+        assert given[:, :2].isfinite().all()
+    else:
+        np.testing.assert_allclose(given, among_all[:, items], rtol=1e-4, atol=1e-6)
 
 
 def test_one_seed_gives_one_result(name, model, events):
@@ -120,8 +156,8 @@ def test_future_events_never_change_a_past_score(model, seen):
     log = model.log
     users = np.flatnonzero(log.lengths > 3)
     past = log.select(np.arange(len(log)) - log.offsets[log.owners] < 3)
-    with_future, _ = model.answer(Queries(log, users, log.offsets[users] + 3), 10, seen=seen)
-    without, _ = model.answer(Queries.whole(past, users), 10, seen=seen)
+    with_future, _ = top_items(model.scorer, Queries(log, users, log.offsets[users] + 3), 10, seen=seen)
+    without, _ = top_items(model.scorer, Queries.whole(past, users), 10, seen=seen)
     np.testing.assert_array_equal(with_future.items, without.items)
     np.testing.assert_allclose(with_future.scores, without.scores, rtol=1e-4)
 
@@ -146,7 +182,7 @@ def test_filters_come_before_the_cut(model):
     best = model.recommend([3], k=7)["item_id"].to_list()
     rest = model.recommend([3], k=5, block=best[:2])["item_id"].to_list()
     assert len(set(rest) - set(best[:2])) == 5
-    assert rest == best[2:] or model.builds_lists
+    assert rest == best[2:] or model.scorer.builds_lists
 
 
 def test_hiding_leaves_out_the_history_and_nothing_else(model, events):
@@ -195,12 +231,12 @@ def test_odd_ids_come_back_as_typed(name, tmp_path):
 def test_a_log_of_one_event_gives_a_model(name):
     events = pl.DataFrame({"user_id": ["anna"], "item_id": ["tea"]})
     model = fit(name, sparrec.read(events, catalog_for(name, ["tea", "jam"])))
-    assert model.recommend(seen="keep", block=["jam"] * model.needs_attributes)["item_id"].to_list() == ["tea"]
+    assert model.recommend(seen="keep", block=["jam"] * model.scorer.needs_attributes)["item_id"].to_list() == ["tea"]
 
 
 @pytest.mark.parametrize("items", [None, CATALOG.select("item_id", title=pl.lit("A title"))])
 def test_a_model_that_needs_attributes_says_so(items, events):
-    for name in filter(lambda name: model_class(name).needs_attributes, MODELS):
+    for name in filter(lambda name: model_class(name).scorer_type.needs_attributes, MODELS):
         with pytest.raises(sparrec.InputError, match=f"{name} needs the items' attributes"):
             fit(name, sparrec.read(events, items))
 
@@ -257,7 +293,9 @@ def test_reranks_in_its_own_order_and_relates_items(model):
     whole = model.recommend([1], ITEMS, seen="keep")
     reranked = model.rerank(whole["item_id"][:5].reverse(), [1])
     assert set(reranked["item_id"]) == set(whole["item_id"][:5])
-    assert model.builds_lists or reranked["score"].to_list() == pytest.approx(whole["score"][:5].to_list(), rel=1e-4)
+    assert model.scorer.builds_lists or reranked["score"].to_list() == pytest.approx(
+        whole["score"][:5].to_list(), rel=1e-4
+    )
     for lists in (model.similar([2], 3), model.together([2], 3)):
         assert lists["for_item"].to_list() == [2] * len(lists) != []
         assert 2 not in lists["item_id"]

@@ -88,14 +88,14 @@ def test_only_an_earlier_export_is_replaced(taste, tmp_path):
 
 def test_of_a_blend_the_member_with_vectors_is_exported(taste, tmp_path):
     auto = sparrec.Auto(models="als").fit(taste, progress=False)
-    als, popular = auto.parts[0], sparrec.Popular().fit(taste, progress=False)
-    auto.members, auto.weights = {"popular": popular, "als": als}, {"popular": 0.5, "als": 0.5}
+    als, popular = auto.scorer.parts[0], sparrec.Popular().fit(taste, progress=False).scorer
+    auto.scorer.members, auto.scorer.weights = {"popular": popular, "als": als}, {"popular": 0.5, "als": 0.5}
     auto.save(tmp_path / "auto")
     done = sparrec.export_model(sparrec.load(tmp_path / "auto"), tmp_path / "out")
     assert (done.model, done.left_out) == ("als", ["popular"])
     assert 0 < done.vectors_agreement < 1
     assert pl.read_parquet(tmp_path / "out" / "items.parquet")["vector"].to_numpy() == pytest.approx(
-        als.item_vectors().numpy()
+        als.item_embeddings().numpy()
     )
 
 

@@ -19,9 +19,9 @@ import xlsxwriter
 
 import sparrec
 from sparrec.evaluation.evaluator import LONGEST_LIST
+from sparrec.inference.lists import MAX_ROWS
 from sparrec.io import limits
 from sparrec.io.archive import read_archive, write_archive
-from sparrec.models.answering import MAX_ROWS
 from sparrec.server import limits as server_limits
 
 CAPPED = """

@@ -12,9 +12,10 @@ from test_contract import fit
 import sparrec
 from sparrec.cli import main
 from sparrec.errors import InputError, Notice
-from sparrec.models.abilities import FindsAudience
-from sparrec.models.answering import Answering
+from sparrec.models.baselines.als import ALSScorer
 from sparrec.models.registry import MODELS, model_class
+from sparrec.scorer.abilities import FindsAudience
+from sparrec.scorer.base import Scorer
 
 USERS, BRANDS = 80, ["Acme", "Bolt", "7", "Dune"]  # user u keeps to brand u % 4
 CATALOG = pl.DataFrame(
@@ -27,7 +28,9 @@ CATALOG = pl.DataFrame(
 )
 NEW = CATALOG.head(4).with_columns(pl.col("item_id") + 100)
 # auto leaves new items to its members.
-BY_EVENTS_ALONE = [name for name in MODELS if name != "auto" and model_class(name).take_in is Answering.take_in]
+BY_EVENTS_ALONE = [
+    name for name in MODELS if name != "auto" and model_class(name).scorer_type.add_items is Scorer.add_items
+]
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +62,7 @@ def test_new_items_are_recommended_saved_and_given_an_audience(model, tmp_path):
     assert_frame_equal(loaded.recommend([0, 1, "nobody"], 60), lists, rel_tol=1e-4)
     assert wider.recommend(history=pl.DataFrame({"user_id": [1], "item_id": [101]}))["fallback"].not_().all()
 
-    if not model.part_with(FindsAudience):
+    if not model.scorer.part_with(FindsAudience):
         assert set(lists.filter(pl.col("user_id") == "0")["item_id"][-4:]) == set(NEW["item_id"])
         with pytest.raises(InputError, match=r"cannot find an audience.*cog4rec"):
             model.audience(NEW)
@@ -91,7 +94,7 @@ def test_new_items_leave_the_vectors_of_old_ones_alone(log):
     model = fit("mfgan", log, epochs=1)
     with pytest.warns(Notice, match="never seen"):
         wider = model.with_items(NEW.with_columns(brand=pl.lit("Zeta"), size=900.0, look=pl.lit([50.0, -9.0])))
-    assert np.allclose(wider.item_vectors()[:48], model.item_vectors(), atol=1e-6)
+    assert np.allclose(wider.scorer.item_embeddings()[:48], model.scorer.item_embeddings(), atol=1e-6)
     assert 100 in wider.explain([0], k=60)["item_id"]
 
 
@@ -138,8 +141,8 @@ def test_an_old_item_needs_only_its_id_and_its_owners_are_left_out(als, log):
 
 
 def test_user_vectors_are_kept_until_the_next_training(log, monkeypatch):
-    model, calls, solve = sparrec.ALS(dim=4, l2=1).fit(log, progress=False), [], sparrec.ALS.query_vectors
-    monkeypatch.setattr(sparrec.ALS, "query_vectors", lambda *given: calls.append(1) or solve(*given))
+    model, calls, solve = sparrec.ALS(dim=4, l2=1).fit(log, progress=False), [], ALSScorer.query_embeddings
+    monkeypatch.setattr(ALSScorer, "query_embeddings", lambda *given: calls.append(1) or solve(*given))
     first = model.audience(NEW)
     model.audience(NEW[:1])
     assert len(calls) == 1

@@ -28,35 +28,35 @@ if TYPE_CHECKING:
     from sparrec.io.events import read as read
     from sparrec.models.auto.model import Auto as Auto
     from sparrec.models.baselines.als import ALS as ALS
-    from sparrec.models.baselines.caser import Caser as Caser
+    from sparrec.models.baselines.bprknn import BPRkNN as BPRkNN
     from sparrec.models.baselines.dqn import DQN as DQN
     from sparrec.models.baselines.ease import EASE as EASE
-    from sparrec.models.baselines.fpmc import FPMC as FPMC
-    from sparrec.models.baselines.gru4rec import GRU4Rec as GRU4Rec
+    from sparrec.models.baselines.factorisation import BPR as BPR
+    from sparrec.models.baselines.factorisation import PRFM as PRFM
+    from sparrec.models.baselines.factorisation import LambdaFM as LambdaFM
     from sparrec.models.baselines.habit import Habit as Habit
     from sparrec.models.baselines.irgan import IRGAN as IRGAN
     from sparrec.models.baselines.itemknn import ItemKNN as ItemKNN
-    from sparrec.models.baselines.pairwise import BPR as BPR
-    from sparrec.models.baselines.pairwise import PRFM as PRFM
-    from sparrec.models.baselines.pairwise import LambdaFM as LambdaFM
-    from sparrec.models.baselines.popular import Popular as Popular
-    from sparrec.models.baselines.q_learning.cql import CQL as CQL
-    from sparrec.models.baselines.q_learning.sac import SAC as SAC
-    from sparrec.models.baselines.q_learning.sqn import SQN as SQN
-    from sparrec.models.baselines.q_learning.uwac import UWAC as UWAC
-    from sparrec.models.baselines.q_learning.vpq import VPQ as VPQ
+    from sparrec.models.baselines.lce import LCE as LCE
+    from sparrec.models.baselines.next_item import FPMC as FPMC
+    from sparrec.models.baselines.next_item import Caser as Caser
+    from sparrec.models.baselines.next_item import GRU4Rec as GRU4Rec
+    from sparrec.models.baselines.next_item import SASRec as SASRec
+    from sparrec.models.baselines.nfm import NFM as NFM
+    from sparrec.models.baselines.nfm import AttributeDNN as AttributeDNN
+    from sparrec.models.baselines.popularity import Popular as Popular
+    from sparrec.models.baselines.popularity import UserPop as UserPop
+    from sparrec.models.baselines.q_learning import CQL as CQL
+    from sparrec.models.baselines.q_learning import SAC as SAC
+    from sparrec.models.baselines.q_learning import SQN as SQN
+    from sparrec.models.baselines.q_learning import UWAC as UWAC
+    from sparrec.models.baselines.q_learning import VPQ as VPQ
     from sparrec.models.baselines.reactions import DNN as DNN
     from sparrec.models.baselines.reactions import FM as FM
     from sparrec.models.baselines.repeat import Repeat as Repeat
+    from sparrec.models.baselines.ridge import Ridge as Ridge
     from sparrec.models.baselines.rrn import RRN as RRN
-    from sparrec.models.baselines.sasrec import SASRec as SASRec
     from sparrec.models.cog4rec import COG4Rec as COG4Rec
-    from sparrec.models.cold.bprknn import BPRkNN as BPRkNN
-    from sparrec.models.cold.lce import LCE as LCE
-    from sparrec.models.cold.networks import NFM as NFM
-    from sparrec.models.cold.networks import AttributeDNN as AttributeDNN
-    from sparrec.models.cold.ridge import Ridge as Ridge
-    from sparrec.models.cold.userpop import UserPop as UserPop
     from sparrec.models.lara.model import LARA as LARA
     from sparrec.models.lird.model import LIRD as LIRD
     from sparrec.models.lsic.model import LSIC as LSIC

@@ -1,4 +1,4 @@
-"""An argument of the wrong shape is refused at the door, before it can be taken for something else."""
+"""An argument of the wrong shape is refused at once, before it can be taken for something else."""
 
 import inspect
 import os

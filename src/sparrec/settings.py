@@ -1,6 +1,7 @@
 """A model's settings are declared once, in a frozen class. The command line and the model file derive from it."""
 
 from dataclasses import dataclass
+from inspect import Parameter, Signature
 from typing import TYPE_CHECKING, Annotated, Any, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -57,6 +58,16 @@ class Settings(BaseModel):
     def search_space(cls) -> dict[str, Between | Among]:
         marks = ((name, mark) for name, field in cls.model_fields.items() for mark in field.metadata)
         return {name: mark for name, mark in marks if isinstance(mark, Between | Among)}
+
+    @classmethod
+    def constructor_signature(cls) -> Signature:
+        """Of a class that takes a `preset` and these settings."""
+        named = [Parameter("preset", Parameter.KEYWORD_ONLY, default=None, annotation=str | None)]
+        named += [
+            Parameter(name, Parameter.KEYWORD_ONLY, default=field.get_default(), annotation=field.annotation)
+            for name, field in cls.model_fields.items()
+        ]
+        return Signature([*named, Parameter("settings", Parameter.VAR_KEYWORD)])
 
     def filled(self, **chosen: Any) -> Self:
         """With these values for the settings that were left open."""

@@ -20,8 +20,8 @@ from sparrec.errors import InputError, require_extra
 from sparrec.io import events as local
 from sparrec.io.columns import assign_roles, listing
 from sparrec.io.tables import Source
-from sparrec.models.base import Recommender
 from sparrec.models.registry import load
+from sparrec.recommender import Recommender
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession

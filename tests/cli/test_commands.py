@@ -118,7 +118,7 @@ def test_training_that_fails_leaves_the_old_model(run, monkeypatch, failure, sta
     def fail(*arguments):
         raise failure
 
-    monkeypatch.setattr(sparrec.Popular, "learn", fail)
+    monkeypatch.setattr(sparrec.Popular.scorer_type, "learn", fail)
     before, ended = files(), run("train events.csv --out shop.sparrec --model popular")
     assert (ended.status, files()) == (status, before)
     assert words in ended.err.splitlines()[-1]

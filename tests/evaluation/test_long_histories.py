@@ -9,11 +9,12 @@ import pytest
 import sparrec
 from sparrec.data import Queries
 from sparrec.data.holdout import hold_out
+from sparrec.data.matrices import liked_matrix
 from sparrec.data.splits import by_time
-from sparrec.models.knowledge import Knowledge
-from sparrec.models.matrices import liked_matrix
+from sparrec.inference.lists import top_items
 from sparrec.ranking.lists import EMPTY, Mask, Pairs
 from sparrec.ranking.top import FixedRanking
+from sparrec.scorer.training_data import TrainingData
 
 
 def with_crawler(events=18_000, pages=6000):
@@ -32,7 +33,7 @@ def test_a_crawlers_history_is_not_listed_anew_for_each_case(name, pages):
     queries = split.next_steps().queries
     model.fit(split.train, progress=False)
     tracemalloc.start()
-    model.answer(queries, 10, seen="hide")
+    top_items(model.scorer, queries, 10, seen="hide")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 4 * (queries.ends - queries.starts).sum()  # less than one copy of each case's items
@@ -54,7 +55,7 @@ def test_shared_histories_give_what_each_gives_alone(seed):
     cuts = np.where(rng.random(60) < 0.3, rng.integers(0, 2, 60), rng.random(60))  # some are empty, and some whole
     queries = Queries(log, users, log.offsets[users] + (cuts * log.lengths[users]).astype(int))
     count, k = len(log.catalog), int(rng.integers(1, 30))
-    mask = Mask(rng.random(count) < 0.8, Knowledge(log).seen(queries, "hide"))
+    mask = Mask(rng.random(count) < 0.8, TrainingData(log).seen(queries, "hide"))
     ranking, liked = FixedRanking(rng.random(count)), liked_matrix(queries, 0.9, -1).toarray()
     lists, dense = ranking.top(mask, 60, k).items, np.zeros((60, count))
     mask.apply(dense)

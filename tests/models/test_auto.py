@@ -9,7 +9,7 @@ from polars.testing import assert_frame_equal
 import sparrec
 from sparrec.cli import main
 from sparrec.models.auto.blend import best_blend, clearly_better, fused
-from sparrec.models.auto.field import shortlist
+from sparrec.models.auto.shortlist import shortlist
 from sparrec.models.auto.trials import _hopeless
 from sparrec.simulation.shop import demo_shop
 
@@ -44,7 +44,7 @@ def test_the_field_follows_from_the_log():
 def test_it_picks_the_network_where_order_matters():
     events, following = planted("sequence")
     model = sparrec.Auto(models="popular,sasrec", epochs=6).fit(sparrec.read(events), **FAST)
-    assert list(model.weights) == ["sasrec"]
+    assert list(model.scorer.weights) == ["sasrec"]
     assert model.choice.startswith("auto chose sasrec") and "The best simple rule, popular" in model.choice
     assert len(model.recommend(k=1).join(following, on=["user_id", "item_id"])) >= 0.9 * len(following)
     assert model.similar([0])["basis"][0] == "vectors"
@@ -52,18 +52,20 @@ def test_it_picks_the_network_where_order_matters():
 
 def test_it_says_when_no_model_beats_a_rule():
     model = sparrec.Auto(models="repeat,popular,ease").fit(sparrec.read(planted("repeats")[0]), **FAST)
-    assert list(model.weights) == ["repeat"] and "No model beat this simple rule" in model.choice
+    assert list(model.scorer.weights) == ["repeat"] and "No model beat this simple rule" in model.choice
 
 
 def test_it_blends_models_that_know_different_things(blend, two_habits):
-    assert set(blend.weights) == {"popular", "repeat"} and sum(blend.weights.values()) == pytest.approx(1)
+    assert set(blend.scorer.weights) == {"popular", "repeat"} and sum(blend.scorer.weights.values()) == pytest.approx(1)
     listed = set(blend.recommend([1])["item_id"])
     assert {0, 1, 2, two_habits.filter(user_id=1)["item_id"][0]} <= listed
-    assert all(len(member.log) == len(two_habits) for member in blend.parts)
+    assert all(len(member.log) == len(two_habits) for member in blend.scorer.parts)
 
 
 def test_without_blending_one_model_is_kept(two_habits):
-    assert len(sparrec.Auto(models="popular,repeat", blend=False).fit(sparrec.read(two_habits), **FAST).parts) == 1
+    assert (
+        len(sparrec.Auto(models="popular,repeat", blend=False).fit(sparrec.read(two_habits), **FAST).scorer.parts) == 1
+    )
 
 
 def test_a_blend_is_saved_whole(blend, tmp_path):
@@ -101,7 +103,7 @@ def test_a_candidate_that_fails_is_reported_and_the_rest_go_on(monkeypatch):
     def fail(*_):
         raise MemoryError("too large")
 
-    monkeypatch.setattr(sparrec.EASE, "learn", fail)
+    monkeypatch.setattr(sparrec.EASE.scorer_type, "learn", fail)
     log = sparrec.read(planted("popularity")[0])
     model = sparrec.Auto(models="ease,popular").fit(log, **FAST)
     assert model.trials["outcome"].to_list() == ["failed: too large", "chosen"]
@@ -132,5 +134,5 @@ def test_train_takes_auto_unless_the_settings_are_a_networks(setting, name, tmp_
 def test_a_candidate_that_cannot_fit_in_memory_is_left_out_before_it_starts(two_habits, monkeypatch):
     monkeypatch.setenv("SPARREC_MEMORY_GB", "0.01")
     model = sparrec.Auto(models="popular, ease").fit(sparrec.read(two_habits), **FAST)
-    assert list(model.members) == ["popular"]
+    assert list(model.scorer.members) == ["popular"]
     assert "Lower max_items" in model.trials.filter(model="ease")["outcome"].item()

@@ -67,16 +67,18 @@ def test_without_its_partner_it_is_sasrec_trained_for_as_many_steps():
 @pytest.mark.parametrize("critic", ["factorised", "gumbel"])
 def test_the_critic_trains_the_actor_only_through_its_choices(critic, loss):
     model = fit(forked_shop("tool+ tool$"), epochs=1, critic=critic, loss=loss, likelihood_weight=0, matching_weight=0)
-    objective = model.objective()
-    objective(model.batching()(np.random.default_rng(0))[0])["loss"].backward()
-    assert not any(weights.grad.to_dense().any() for weights in model.policy.parameters() if weights.grad is not None)
+    objective = model.scorer.objective()
+    objective(model.scorer.batches()(np.random.default_rng(0))[0])["loss"].backward()
+    assert not any(
+        weights.grad.to_dense().any() for weights in model.scorer.policy.parameters() if weights.grad is not None
+    )
     assert objective.critic.heads.weight.grad.any()
 
 
 def test_the_objective_of_a_batch_worked_out_by_hand():
     log = log_of(anna="a b c$")
     model = fit(events_of(anna="a b c$"), epochs=1, discount=0.5, target="values")
-    objective = model.objective()
+    objective = model.scorer.objective()
     costs, values = torch.tensor([1.0, 2.0]), torch.tensor([3.0, 5.0])
     objective.critic.forward = lambda *_: (costs, values, None, 0)
     # The first step, worth 1, leads to the second state. The second, worth 5, ends the history: it leads to the mean.
@@ -89,7 +91,7 @@ def test_the_objective_of_a_batch_worked_out_by_hand():
 @pytest.mark.parametrize("repeats", ["events", "items"])
 def test_a_step_of_the_repeat_head_raises_what_the_critic_lowers(repeats):
     model = fit(forked_shop("tool+ tool$"), epochs=3, likelihood_weight=0, repeats=repeats)
-    objective, log = model.objective(), model.log
+    objective, log = model.scorer.objective(), model.log
     batch = Batching(log, log.values, 10, 256)(np.random.default_rng(0))[0]
     # Only its last layers move, as the critic reads the others.
     head = [*objective.policy.repeats.slot_score.parameters(), *objective.policy.repeats.new_score.parameters()]

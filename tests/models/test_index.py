@@ -170,7 +170,7 @@ def test_a_damaged_index_is_refused(saved):
 def test_training_on_drops_the_index(indexed):
     later = sparrec.read(pl.DataFrame({"user_id": [1, 1], "item_id": [5, 6]}))
     with pytest.warns(Notice, match="no index"):
-        assert sparrec.SASRec(epochs=1).fit(later, start_from=indexed, progress=False).index is None
+        assert sparrec.SASRec(epochs=1).fit(later, start_from=indexed, progress=False).scorer.index is None
 
 
 @only_one
@@ -180,7 +180,7 @@ def test_the_command_indexes_a_file_in_place(exact, tmp_path, capsys):
         main(["index", path, "--out", path, "--recall", "0.99"])
     assert ended.value.code == 0
     assert "3,000 items" in capsys.readouterr().err
-    assert sparrec.load(path).index.lists.recall >= 0.99
+    assert sparrec.load(path).scorer.index.lists.recall >= 0.99
 
 
 @only_one
@@ -207,7 +207,7 @@ def test_a_blend_indexes_the_members_that_can_be(tmp_path):
     exact = fit("auto", shop(300, 100), models="als")
     exact.with_index().save(tmp_path / "auto.sparrec")
     indexed = sparrec.load(tmp_path / "auto.sparrec")
-    assert indexed.parts[0].index and not exact.parts[0].index
+    assert indexed.scorer.parts[0].index and not exact.scorer.parts[0].index
     assert recall(indexed.recommend(), exact.recommend()) >= 0.95
 
 
@@ -221,7 +221,7 @@ def test_a_model_without_vectors_is_refused(log):
 @pytest.mark.parametrize("name", MODELS)
 def test_every_model_keeps_its_lists_or_refuses(name):
     exact = fit(name, shop(600, 200))
-    if any(part.ranks_by_vectors for part in exact.parts):
+    if any(part.indexable for part in exact.scorer.parts):
         assert recall(exact.with_index().recommend(), exact.recommend()) >= 0.95
     else:
         with pytest.raises(InputError, match="an index cannot serve it"):

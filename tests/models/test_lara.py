@@ -7,11 +7,11 @@ import torch
 from scipy import sparse
 
 import sparrec
-from sparrec.models.cold.design import Design
-from sparrec.models.lara.objective import Sparring, discriminator_loss, squared_error
-from sparrec.models.lara.profiles import Examples, Profiles
-from sparrec.models.lara.settings import LARASettings
-from sparrec.nn.imagined import PairDiscriminator, UserGenerator
+from sparrec.fitting import audience_score
+from sparrec.inference.frames import queries_for
+from sparrec.models.design_matrix import DesignMatrix
+from sparrec.models.lara.model import AdversarialTraining, Examples, LARASettings, discriminator_loss, squared_error
+from sparrec.models.lara.networks import PairDiscriminator, Profiles, UserGenerator
 
 COLOURS, SHAPES = ["red", "green", "blue"], ["round", "square", "flat"]
 UNSEEN = pl.DataFrame({"item_id": [999], "colour": ["red"], "shape": ["round"]})
@@ -30,7 +30,7 @@ def tastes():
 
 def examples(binary=False):
     """Item 0 has label 0, and items 1 and 2 label 1. User 0 likes items 0 and 1, and user 1 items 1 and 2."""
-    design = Design(sparse.csr_array(np.float32([[1, 0], [0, 1], [0, 1]])), np.zeros((3, 0), np.float32))
+    design = DesignMatrix(sparse.csr_array(np.float32([[1, 0], [0, 1], [0, 1]])), np.zeros((3, 0), np.float32))
     return Examples(design, Profiles(design, binary), sparse.csr_array(np.float32([[1, 1, 0], [0, 1, 1]])), 32)
 
 
@@ -73,34 +73,34 @@ def test_an_item_is_left_out_of_its_own_fans_profiles(binary, stranger):
 def test_each_network_learns_from_its_own_loss_alone():
     generator, judge = UserGenerator([2], 2, 4, 8, True, True), PairDiscriminator(2, 2, 8)
     settings = LARASettings(similarity="cosine", anchor=0, partner_weight=0)
-    Sparring(generator, judge, None, settings)(examples(True).batch(np.arange(3), np.random.default_rng(0)))[
+    AdversarialTraining(generator, judge, None, settings)(examples(True).batch(np.arange(3), np.random.default_rng(0)))[
         "loss"
     ].backward()
     assert not any(weights.grad.any() for weights in generator.parameters())
     assert all(weights.grad.any() for weights in judge.parameters())
 
 
-def test_profiles_come_from_training_items_only(tastes):
+def test_profiles_come_from_training_items_only(tastes, monkeypatch):
     seen = []
 
-    class Watched(sparrec.LARA):
-        def audience_score(self, new):
-            seen.append((len(new.items), self.likes()[:, new.items].nnz))
-            return super().audience_score(new)
+    def watched(scorer, new):
+        seen.append((len(new.items), scorer.data.likes()[:, new.items].nnz))
+        return audience_score(scorer, new)
 
-    assert Watched(epochs=1).fit(tastes, **FAST).likes().nnz == len(tastes)
+    monkeypatch.setattr("sparrec.fitting.audience_score", watched)
+    assert sparrec.LARA(epochs=1).fit(tastes, **FAST).scorer.data.likes().nnz == len(tastes)
     assert set(seen) == {(19, 0)}
 
 
 def test_the_audience_is_the_product_with_profiles(tastes):
     model = sparrec.LARA(epochs=2, early_stopping=False).fit(tastes, **FAST).with_items(UNSEEN)
     found = model.audience(UNSEEN, 5)
-    direct = model.pair_scores(model.ask(found["user_id"], None)[0], np.array([96]))
+    direct = model.scorer.score_candidates(queries_for(model.log, found["user_id"], None)[0], np.array([96]))
     np.testing.assert_allclose(found["score"], direct[:, 0], rtol=1e-3)
 
 
 def test_users_as_interactions_have_a_number_for_each_item(tastes, tmp_path):
     model = sparrec.LARA(users="interactions", epochs=2, early_stopping=False).fit(tastes, **FAST)
     model.save(tmp_path / "lara.sparrec")
-    assert model.imagine(np.arange(2)).shape == (2, 96)
+    assert model.scorer.generate(np.arange(2)).shape == (2, 96)
     assert sparrec.load(tmp_path / "lara.sparrec").audience(UNSEEN).equals(model.audience(UNSEEN))

@@ -7,13 +7,10 @@ import torch
 
 import sparrec
 from sparrec.evaluation.rollouts import play_in
-from sparrec.models.baselines.dqn import QLearning
-from sparrec.models.lird.ddpg import ActorCritic
-from sparrec.models.lird.imitation import Imitation
-from sparrec.models.lird.lookahead import Lookahead
-from sparrec.models.lird.replay import Replay, Transitions, follow
-from sparrec.models.lird.settings import LIRDSettings
-from sparrec.nn.lists import Actor, Critic, ItemCritic, pooled, slot_by_slot
+from sparrec.models.baselines.dqn import ItemCritic, QLearning
+from sparrec.models.lird.model import ActorCritic, Imitation, LIRDSettings, Lookahead
+from sparrec.models.lird.networks import Actor, Replay, Transitions, soft_update
+from sparrec.nn.lists import Critic, pooled, slot_by_slot
 from sparrec.simulation.clickbait import clickbait_shop
 
 pytestmark = pytest.mark.filterwarnings("ignore::sparrec.Notice")
@@ -93,7 +90,7 @@ def test_imitation_is_the_cross_entropy_of_the_click():
 
 def test_a_target_network_follows_by_tau():
     target = actor_of(0.0)
-    follow(target, actor_of(10.0), 0.1)
+    soft_update(target, actor_of(10.0), 0.1)
     assert target.direct.bias.item() == pytest.approx(1)
 
 
@@ -147,11 +144,11 @@ def test_the_test_mode_learns_in_a_copy_and_starts_afresh_for_each_visit(papers,
     papers.save(tmp_path / "lird.sparrec")
     model = sparrec.load(tmp_path / "lird.sparrec")
     states = torch.arange(10)[None]
-    before, visit = model.network(states), model.adapting()
+    before, visit = model.scorer.network(states), model.scorer.adapting()
     visit.learn(Transitions(states, torch.tensor([[11, 12, 13, 14]]), torch.ones(1, 4), states, torch.tensor([False])))
     assert not visit.networks.actor(states).equal(before)
-    assert model.network(states).equal(before)
-    assert model.adapting().networks.actor(states).equal(before)
+    assert model.scorer.network(states).equal(before)
+    assert model.scorer.adapting().networks.actor(states).equal(before)
 
 
 def test_a_shorter_list_is_a_cut_and_a_longer_one_adds_lists_without_repeats(papers):

@@ -10,11 +10,10 @@ from sketches import START, log_of
 
 import sparrec
 from sparrec.data import Queries
-from sparrec.models.lsic.batches import Batch, Epoch
-from sparrec.models.lsic.factors import PENALTY, factorise, fold_in
-from sparrec.models.lsic.objective import Adversarial, Supervised, hinge, rewards, supervised_loss
-from sparrec.models.lsic.settings import LSICSettings
-from sparrec.models.lsic.timeline import Timeline
+from sparrec.inference.lists import top_items
+from sparrec.models.lsic.model import Adversarial, Epoch, LSICSettings, Supervised, hinge, rewards, supervised_loss
+from sparrec.models.lsic.networks import PENALTY, Timeline, factorise, fold_in
+from sparrec.nn.windows import Batch
 from sparrec.training.randomness import own_randomness
 
 DAY, MINUTE = 86_400, 1 / 1440
@@ -161,9 +160,14 @@ def test_the_policy_gradient_alone_teaches_a_generator_what_the_discriminator_kn
         return (sets[best[batch.rows]] == sets[batch.targets]).float().mean()
 
     with own_randomness(0):
-        pupil = Supervised(model.build(model.features), model.keys, model.settings, "softmax")
-        game = Adversarial(pupil, Supervised(model.network, model.keys, model.settings, "hinge"), model.settings)
-        batches, optimizer = model.batches()(np.random.default_rng(0)), torch.optim.Adam(pupil.parameters(), 0.03)
+        pupil = Supervised(model.scorer.build(model.scorer.features), model.scorer.keys, model.settings, "softmax")
+        game = Adversarial(
+            pupil, Supervised(model.scorer.network, model.scorer.keys, model.settings, "hinge"), model.settings
+        )
+        batches, optimizer = (
+            model.scorer.batches()(np.random.default_rng(0)),
+            torch.optim.Adam(pupil.parameters(), 0.03),
+        )
         before = share_right()
         for step in [*range(len(batches))] * 3:
             optimizer.zero_grad()
@@ -176,8 +180,10 @@ def test_the_policy_gradient_alone_teaches_a_generator_what_the_discriminator_kn
 def test_only_the_candidates_are_re_ranked(seasons):
     model = fit(seasons, candidates=5, epochs=1)
     queries, width = Queries.whole(seasons, np.array([0])), model.settings.dim + 2
-    by_factors = (model.query_vectors(queries)[0, :width] @ model.item_vectors()[:, :width].T).argsort(descending=True)
-    listed = model.answer(queries, 10, seen="keep")[0].items[0].tolist()
+    by_factors = (
+        model.scorer.query_embeddings(queries)[0, :width] @ model.scorer.item_embeddings()[:, :width].T
+    ).argsort(descending=True)
+    listed = top_items(model.scorer, queries, 10, seen="keep")[0].items[0].tolist()
     assert set(listed[:5]) == set(by_factors[:5].tolist())
     assert listed[5:] == by_factors[5:10].tolist()
 

@@ -7,7 +7,7 @@ from polars.testing import assert_frame_equal
 from sketches import events_of
 
 import sparrec
-from sparrec.models.mfgan.objective import Judging, Sparring
+from sparrec.models.mfgan.model import AdversarialTraining, DiscriminatorTraining
 from sparrec.training.randomness import own_randomness
 
 SMALL = {"dim": 16, "layers": 1, "dropout": 0.0, "batch_size": 256, "learning_rate": 0.01, "early_stopping": False}
@@ -42,7 +42,7 @@ def model(followers):
 
 
 def parts(model):
-    return model.policy, model.settings, model.discriminators, model.knowledge.counts
+    return model.scorer.policy, model.settings, model.scorer.discriminators, model.scorer.data.counts
 
 
 def share_explained(model):
@@ -66,7 +66,7 @@ def test_with_the_columns_shuffled_the_share_is_chance(followers):
 
 def test_with_untrained_discriminators_the_share_is_chance(model, monkeypatch):
     with own_randomness(0):
-        monkeypatch.setattr(model, "discriminators", model._new_discriminators().eval())
+        monkeypatch.setattr(model.scorer, "discriminators", model.scorer._new_discriminators().eval())
     assert share_explained(model) == pytest.approx(0.5, abs=0.15)
 
 
@@ -108,47 +108,50 @@ def test_the_shares_count_each_steps_dominant_factor(model):
 
 def test_the_reward_alone_teaches_the_generator():
     model = fit(planted("sequence")[0], learning_rate=1e-9, likelihood_weight=0, batch_size=64, samples=8)
-    objective = Sparring(*parts(model))
+    objective = AdversarialTraining(*parts(model))
     liked = model.log.catalog.ids.find(["17"])[0]
-    model.discriminators.forward = lambda _, __, ___, asked, ____: (
+    model.scorer.discriminators.forward = lambda _, __, ___, asked, ____: (
         (asked == liked)[..., None, None].expand(-1, -1, 2, 2) * 4.0
     )
-    optimizer, batches = torch.optim.Adam(model.policy.parameters(), 0.02), model.batching()(np.random.default_rng(0))
+    optimizer, batches = (
+        torch.optim.Adam(model.scorer.policy.parameters(), 0.02),
+        model.scorer.batches()(np.random.default_rng(0)),
+    )
     with own_randomness(0):
         for step in range(30):
             objective(batches[step])["loss"].backward()
             optimizer.step()
             optimizer.zero_grad()
-    model.policy.eval()
+    model.scorer.policy.eval()
     assert model.recommend(history=[{"item_id": 5}], k=1)["item_id"].item() == 17
 
 
 @pytest.mark.parametrize("changes", [{"preset": "paper"}, {"loss": "sampled", "repeats": "events"}], ids=str)
 def test_each_side_is_trained_only_by_its_own_loss(changes):
     model = fit(events_of(anna="a b a c d", ben="b c e"), **changes | {"reward_weight": 0, "likelihood_weight": 0})
-    batch = model.batching()(np.random.default_rng(0))[0]
-    for kind in (Judging, Sparring):
+    batch = model.scorer.batches()(np.random.default_rng(0))[0]
+    for kind in (DiscriminatorTraining, AdversarialTraining):
         kind(*parts(model))(batch)["loss"].backward()
-        assert not any(w.grad.to_dense().any() for w in model.policy.parameters() if w.grad is not None)
-        assert model.discriminators.verdict.weight.grad.any()
+        assert not any(w.grad.to_dense().any() for w in model.scorer.policy.parameters() if w.grad is not None)
+        assert model.scorer.discriminators.verdict.weight.grad.any()
 
 
 def test_the_discriminators_wait_for_their_turn():
     model = fit(events_of(anna="a b c d", ben="b c e"), discriminator_every=2)
     objective, batch = (
-        Sparring(*parts(model)),
-        model.batching()(np.random.default_rng(0))[0],
+        AdversarialTraining(*parts(model)),
+        model.scorer.batches()(np.random.default_rng(0))[0],
     )
     for their_turn in (False, True):
         objective(batch)["loss"].backward()
-        assert (model.discriminators.verdict.weight.grad is not None) == their_turn
+        assert (model.scorer.discriminators.verdict.weight.grad is not None) == their_turn
 
 
 def test_the_papers_generator_recommends_without_any_attribute(followers):
     model = fit(followers.head(300), ITEMS, preset="paper")
-    assert model.policy.tower.labels is None
+    assert model.scorer.policy.tower.labels is None
     before = model.explain([0])["score"]
-    model.policy.encoder.places.data.normal_()
+    model.scorer.policy.encoder.places.data.normal_()
     assert (model.explain([0])["score"] != before).any()  # the discriminators read the generator's positions
 
 

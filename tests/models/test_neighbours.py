@@ -6,7 +6,7 @@ from sketches import events_of, log_of
 import sparrec
 from sparrec.data import Queries
 from sparrec.models.sequential import neighbours
-from sparrec.models.sequential.neighbours import DOUBT, FADING, Neighbours
+from sparrec.models.sequential.neighbours import FADING, SHRINKAGE, Neighbours
 
 SMALL = {"dim": 8, "layers": 1, "epochs": 1}
 
@@ -20,8 +20,8 @@ def near(log, user):
 def test_shares_worked_out_by_hand(at_once, monkeypatch):
     monkeypatch.setattr(neighbours, "_EVENTS_AT_ONCE", at_once)
     log = log_of(anna="a b c", ben="b a", cleo="a", dana="x")
-    assert near(log, "cleo") == pytest.approx({"b": 2 / (2.5 + DOUBT), "c": 0.5 / (2.5 + DOUBT)})
-    assert near(log, "ben")["c"] == pytest.approx((0.5 / (2.5 + DOUBT) + FADING / (3 + DOUBT)) / (1 + FADING))
+    assert near(log, "cleo") == pytest.approx({"b": 2 / (2.5 + SHRINKAGE), "c": 0.5 / (2.5 + SHRINKAGE)})
+    assert near(log, "ben")["c"] == pytest.approx((0.5 / (2.5 + SHRINKAGE) + FADING / (3 + SHRINKAGE)) / (1 + FADING))
     assert near(log, "dana") == {}
 
 

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 import torch
 from planted import planted
+from sequential import all_log_probs
 from sketches import events_of
 
 import sparrec
-from sparrec.models.baselines.q_learning import base
+from sparrec.models.baselines import q_learning
+from sparrec.models.baselines.q_learning import QValues
 from sparrec.models.sequential.batches import Batching
-from sparrec.nn.q_values import QValues
 
 SMALL = {"dim": 16, "dropout": 0.0, "batch_size": 128, "learning_rate": 0.01, "early_stopping": False}
 
@@ -32,16 +33,16 @@ def worked(monkeypatch):
 
     def make(kind, learning=LEARNING, **settings):
         model = fit(events_of(anna="a b c$"), kind, epochs=1, q_heads=2, omit_seen=False, **settings)
-        log, objective = model.log, model.objective().eval()
+        log, objective = model.log, model.scorer.objective().eval()
         assert log.catalog.ids.keys == ["a", "b", "c"]
         for twin, table in zip(objective.twins, (learning, OTHER), strict=True):
             values = QValues(torch.zeros(2, 2), torch.tensor(table).transpose(0, 1), torch.eye(3), None, None)
             twin.forward = lambda _, values=values: values
-        monkeypatch.setattr(base, "random_mix", lambda *_: torch.tensor(MIX))
+        monkeypatch.setattr(q_learning, "random_mix", lambda *_: torch.tensor(MIX))
         monkeypatch.setattr(torch, "randint", lambda *_: 0)
         batch = Batching(log, log.values, 10, 10)(np.random.default_rng(0))[0]
         with torch.no_grad():
-            entropies = -model.policy(batch).log_chances()[[0, 1], [1, 2]].numpy()
+            entropies = -all_log_probs(model.scorer.policy(batch))[[0, 1], [1, 2]].numpy()
         return (lambda: objective(batch)["loss"].item()), entropies
 
     return make
@@ -99,12 +100,12 @@ def test_cql_ranked_by_q_finds_a_planted_pattern_also_after_loading(loss, tmp_pa
 
 def test_single_items_and_all_items_get_the_same_q_also_in_the_history():
     model = fit(events_of(anna="a b a+ c a$ b"), sparrec.VPQ, epochs=1)
-    outlook = model.policy(model.batching()(np.random.default_rng(0))[0])
-    q, mix = model.twins[0](outlook), torch.rand(15)
+    output = model.scorer.policy(model.scorer.batches()(np.random.default_rng(0))[0])
+    q, mix = model.scorer.twins[0](output), torch.rand(15)
     assert len(q.slots)
     torch.testing.assert_close(q.of(torch.arange(3).expand(5, 3)) @ mix, q.mixed(mix))
 
 
 def test_the_heads_do_not_grow_with_the_catalogue():
     few, many = (fit(events_of(anna=" ".join(map(str, range(n)))), sparrec.VPQ, epochs=1) for n in (3, 300))
-    assert [w.shape for w in few.twins.parameters()] == [w.shape for w in many.twins.parameters()]
+    assert [w.shape for w in few.scorer.twins.parameters()] == [w.shape for w in many.scorer.twins.parameters()]

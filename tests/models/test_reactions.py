@@ -64,6 +64,6 @@ def test_they_learn_from_skips_what_clicks_alone_would_hide(kind):
 def test_a_click_is_not_known_to_the_rest_of_its_own_list(dropped):
     log = sparrec.read(lists_of(anna="a1 b2 | c1- d2").drop(dropped))
     model = sparrec.FM(dim=2, epochs=1, early_stopping=False).fit(log, progress=False)
-    states, items, _ = next(iter(model.batches()(np.random.default_rng(0))))
+    states, items, _ = next(iter(model.scorer.batches()(np.random.default_rng(0))))
     known = {log.catalog.ids.keys[item]: int((state >= 0).sum()) for state, (item,) in zip(states, items, strict=True)}
     assert known == {"a": 0, "b": 0, "c": 2, "d": 2}

@@ -9,13 +9,14 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from planted import planted
+from sequential import all_log_probs
 
 import sparrec
 from sparrec.data import Queries
 from sparrec.models.sequential.batches import Batching, latest_windows, pack
 from sparrec.models.sequential.negatives import NegativeSampler
 from sparrec.nn.dropout import dropout
-from sparrec.nn.likelihood import likelihood_loss, log_chances_at
+from sparrec.nn.likelihood import likelihood_loss, log_probs_at
 
 SMALL = {"dim": 16, "layers": 2, "dropout": 0.0, "item_dropout": 0.0, "batch_size": 128, "learning_rate": 0.01}
 
@@ -69,7 +70,7 @@ def test_an_epoch_shows_each_step_of_a_history_once(whole):
 )
 def test_the_packed_loss_and_its_gradients_equal_one_history_at_a_time(changes):
     model = fit(ragged(), epochs=3, **changes)
-    log, policy = model.knowledge.state, model.policy
+    log, policy = model.scorer.data.state, model.scorer.policy
     batch = Batching(log, log.values, 50, 10_000)(np.random.default_rng(0))[0]
     packed = likelihood_loss(policy(batch), batch)
 
@@ -90,11 +91,11 @@ def test_the_packed_loss_and_its_gradients_equal_one_history_at_a_time(changes):
 )
 def test_training_and_answering_give_each_target_the_same_chance(changes):
     model = fit(ragged(), epochs=3, **changes)
-    log, policy = model.knowledge.state, model.policy
+    log, policy = model.scorer.data.state, model.scorer.policy
     batch = Batching(log, log.values, 50, 10_000)(np.random.default_rng(0))[0]
     events = np.setdiff1d(np.arange(len(log)), log.offsets)
     with torch.no_grad():
-        chances = policy.latest(*latest_windows(Queries(log, log.owners[events], events), 50)).log_chances()
+        chances = all_log_probs(policy.latest(*latest_windows(Queries(log, log.owners[events], events), 50)))
         loss = likelihood_loss(policy(batch), batch)
     torch.testing.assert_close(loss, -chances[np.arange(len(events)), log.items[events]].mean())
     torch.testing.assert_close(chances.exp().sum(1), torch.ones(len(events)))
@@ -224,8 +225,8 @@ def test_dropout_drops_its_share_keeps_the_mean_and_differs_each_time():
 def test_the_chances_that_are_sampled_from_are_those_of_the_likelihood(changes):
     events = ragged() if "repeats" in changes else frame(np.split(np.arange(40), [15, 18]))
     model = fit(events, epochs=1, negatives=4, **changes)
-    batch = model.batching()(np.random.default_rng(0))[0]
-    outlook, chosen = model.policy(batch), torch.tensor([7, 2, 11])
+    batch = model.scorer.batches()(np.random.default_rng(0))[0]
+    output, chosen = model.scorer.policy(batch), torch.tensor([7, 2, 11])
     weights = torch.zeros(len(batch.targets)).index_fill(0, chosen, len(batch.targets))
-    dense = log_chances_at(outlook, batch, chosen)[range(3), batch.targets[chosen]]
-    torch.testing.assert_close(-dense.sum(), likelihood_loss(outlook, batch, weights))
+    dense = log_probs_at(output, batch, chosen)[range(3), batch.targets[chosen]]
+    torch.testing.assert_close(-dense.sum(), likelihood_loss(output, batch, weights))

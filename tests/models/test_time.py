@@ -6,6 +6,7 @@ import pytest
 
 import sparrec
 from sparrec.evaluation import fit_and_compare
+from sparrec.inference.lists import lists_for
 
 DAY, START, YEAR_2099 = 86_400, 1_700_000_000, 4_070_908_800
 
@@ -89,7 +90,7 @@ def test_counts_never_run_ahead_of_a_case():
     own = events.group_by("user_id").agg(item_id="own" + pl.first("user_id"), timestamp=pl.max("timestamp") + 1)
     holdout = sparrec.data.holdout.hold_out(sparrec.read(pl.concat([events, own])))
     cases, log = holdout.validation, holdout.split.log
-    lists = sparrec.Popular(recent_days=0.5).fit(holdout.split.train).lists_for(cases, 50)
+    lists = lists_for(sparrec.Popular(recent_days=0.5).fit(holdout.split.train).scorer, cases, 50)
     found = (lists[cases.rows] == log.items[cases.answers][:, None]).any(axis=1)
     unique = np.char.startswith(log.catalog.ids.keys, "own")[log.items[cases.answers]]
     assert found[~unique].mean() > 0.5

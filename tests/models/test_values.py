@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
+from sequential import all_log_probs
 from sketches import events_of
 
 import sparrec
@@ -17,9 +18,13 @@ def fit(log, kind=sparrec.SASRec, **changes):
 
 def one_batch(**settings):
     model = fit(sparrec.read(events_of(anna="a b c$")), epochs=1, omit_seen=False, **settings)
-    batch = model.batching()(np.random.default_rng(0))[0]
+    batch = model.scorer.batches()(np.random.default_rng(0))[0]
     with torch.no_grad():
-        return model.objective().eval(), batch, -model.policy(batch).log_chances()[[0, 1], [1, 2]].numpy()
+        return (
+            model.scorer.objective().eval(),
+            batch,
+            -all_log_probs(model.scorer.policy(batch))[[0, 1], [1, 2]].numpy(),
+        )
 
 
 def test_a_purchase_counts_five_times_a_view():

@@ -77,7 +77,7 @@ def test_lists_join_the_reactions_that_quote_them_but_are_never_seen(store_url):
     assert log.propensities[shown.events].tolist() == [0.5, 0.25, 1, 0.125, 1]
     model = sparrec.Popular().fit(log, progress=False)
     assert (len(model.log), model.log.users.keys) == (2, ["u"])
-    hidden = model.knowledge.seen(Queries.whole(log), "hide")
+    hidden = model.scorer.data.seen(Queries.whole(log), "hide")
     assert sorted(log.catalog.ids.keys[item] for item in hidden.items) == ["a", "b"]
 
 

@@ -14,7 +14,7 @@ from functools import partial
 from itertools import count
 
 import torch
-from planted import CATALOGS, planted
+from planted import CATALOGS, FINDS, planted
 from torch import nn
 from torch.distributed import TCPStore
 
@@ -41,7 +41,7 @@ METHODS = {
 
 def fit(name, epochs, users=300, settings=None, **options):
     kind = model_class(name)
-    pattern = "attributes" if name == "lara" else kind.finds
+    pattern = FINDS[name]
     events, following = planted(pattern)
     log = sparrec.read(events.filter(events["user_id"] < users), CATALOGS.get(pattern))
     with warnings.catch_warnings(action="ignore"):
@@ -66,7 +66,7 @@ def digest(tree):
 def course(model):
     """All that training produced, but for how long it took."""
     epochs = [[epoch | {"seconds": 0} for epoch in phase.epochs] for phase in model.record]
-    return [digest(model.learned()), model.settings.model_dump_json(), epochs]
+    return [digest(model.scorer.learned()), model.settings.model_dump_json(), epochs]
 
 
 def killed(name, path, step, seconds):

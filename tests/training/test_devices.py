@@ -78,7 +78,7 @@ def test_two_ranks_train_every_method_as_one(folder, ranks, subtests):
         with subtests.test(f"{name} keeps identical weights, and only rank 0 saves"):
             assert first[name] == second[name]
             assert {phase for phase, _ in first[name]["epochs"]} >= phases
-            assert jobs.digest(sparrec.load(folder / f"{name}0.sparrec").learned()) == first[name]["course"][0]
+            assert jobs.digest(sparrec.load(folder / f"{name}0.sparrec").scorer.learned()) == first[name]["course"][0]
             assert not (folder / f"{name}1.sparrec").exists()
     for name in jobs.METHODS:
         with subtests.test(f"{name} reaches one rank's quality"):
@@ -195,7 +195,7 @@ def test_ranks_share_out_a_batch_and_none_goes_empty(rows, parts):
 
 
 def test_ranks_share_out_the_events_of_a_sequential_batch():
-    batches = jobs.tiny("cog4rec").batching()(np.random.default_rng(0))
+    batches = jobs.tiny("cog4rec").scorer.batches()(np.random.default_rng(0))
 
     def targets(batch):
         return batch.items[batch.targets].tolist()

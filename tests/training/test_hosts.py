@@ -17,12 +17,13 @@ from torch.utils._pytree import tree_leaves
 import sparrec
 import sparrec.spark
 from sparrec.models.registry import MODELS, model_class
+from sparrec.scorer.abilities import FindsAudience
 from sparrec.simulation.shop import demo_shop
 from sparrec.training import devices, launch, loop
 from sparrec.training.team import launched
 
 SMALL = {"dim": 16, "layers": 1, "max_length": 10, "epochs": 1}
-NETWORKS = [name for name in MODELS if model_class(name).has_weights]
+NETWORKS = [name for name in MODELS if model_class(name).scorer_type.has_weights]
 VARIANTS = [(name, {}) for name in NETWORKS] + [
     (name, {"preset": preset}) for name in NETWORKS for preset in model_class(name).presets
 ]
@@ -107,7 +108,7 @@ def test_auto_passes_over_a_device_on_which_no_step_works_and_says_why(device, m
 def test_the_callers_default_type_and_gradient_mode_change_nothing(name, shop, tmp_path):
     def answers(model):
         lists = [model.recommend(k=3), model.similar(["P001"])]
-        if model.part_with(sparrec.models.abilities.FindsAudience):
+        if model.scorer.part_with(FindsAudience):
             lists.append(model.audience(shop[1][:1].with_columns(item_id=shop[1][:1]["item_id"] + "new")))
         return lists + ([model.explain(["visitor-1"])] if name == "mfgan" else [])
 

@@ -40,7 +40,7 @@ def explain(
     from sparrec.io.archive import check_writable
     from sparrec.io.events import read_like
     from sparrec.io.write import check_table_path
-    from sparrec.models.abilities import Explains
+    from sparrec.recommender import Explains
     from sparrec.report.explanation import write_explanation, write_shares
 
     page = out if out is not None and out.suffix.lower() in (".html", ".htm") else None

@@ -23,7 +23,7 @@ def index(
     indexed = load(model).with_index(recall=recall, progress=True)
     indexed.save(out)
     tell(f"Wrote {out}, with an index of {len(indexed.log.catalog):,} items.")
-    for part in indexed.parts:
+    for part in indexed.scorer.parts:
         if part.index is None:
             tell(f"{part.name}, a part of this blend, has no index and answers as before.")
         else:

@@ -56,7 +56,7 @@ def recommend(
     reading: Reading,
 ) -> None:
     """List the best items for some users, or for all of them."""
-    from sparrec.models.abilities import KnowsTime
+    from sparrec.recommender import KnowsTime
 
     check_out(out, as_json, model, users, history)
     named, filters = named_users(user, users, history, reading), filters_of(where, block, at_most)

@@ -29,7 +29,7 @@ from sparrec.errors import InputError
 from sparrec.models.registry import load
 
 if TYPE_CHECKING:
-    from sparrec.models.related import Kind
+    from sparrec.inference.similar import Kind
 
 Item = Annotated[list[str] | None, Option(metavar="ID", help="An item. Repeatable.")]
 ItemIds = Annotated[Path | None, Option(metavar="FILE", help="The items in this file.")]

@@ -41,7 +41,7 @@ def simulate(
     from sparrec.evaluation.rollouts import MOST_ADAPTING, check_size, play
     from sparrec.io.archive import check_writable
     from sparrec.io.events import read
-    from sparrec.models.baselines.popular import Popular
+    from sparrec.models.baselines.popularity import Popular
     from sparrec.report.calibration import write_simulation
     from sparrec.simulation.settings import SimulatorSettings
     from sparrec.simulation.simulator import Simulator
@@ -61,7 +61,7 @@ def simulate(
     tell(fidelity.verdict if fidelity else "No users were held out, so the simulator is unchecked.")
     players["popular"] = Popular().fit(log, progress=False)
     rewards = play(players, simulator, visits, lists=lists, adapt=adapt, seed=seed, progress=True)
-    if any(model.builds_lists for model in players.values()):
+    if any(model.scorer.builds_lists for model in players.values()):
         tell("A model trained in such a simulator profits from its mistakes, so expect less from real visitors.")
     if report is not None:
         write_simulation(fidelity, rewards, report)

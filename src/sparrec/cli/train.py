@@ -17,7 +17,7 @@ from sparrec.models.registry import MODELS, load, model_class
 
 if TYPE_CHECKING:
     from sparrec.models.auto.model import Auto
-    from sparrec.models.base import Recommender
+    from sparrec.recommender import Recommender
 
 START_AND_END = 1.0  # seconds, for Python to start and to end
 CLOSING_SHARE = 0.2  # the most of auto's limit that is kept for the baselines and for saving
@@ -70,6 +70,7 @@ def train(
     began = time.monotonic()
     from sparrec.evaluation import fit_and_compare
     from sparrec.features.graph import with_graph
+    from sparrec.fitting import warm_start
     from sparrec.io.archive import check_writable
     from sparrec.io.events import read, read_after
     from sparrec.io.settings_file import read_settings
@@ -102,25 +103,25 @@ def train(
     check_setting_names(chosen, kind.settings_type.model_fields)
     recommender = kind(preset=preset, **chosen)
     if earlier:
-        kind(preset=preset, **chosen).follow(earlier)
+        warm_start(kind(preset=preset, **chosen).scorer, earlier.scorer)  # refuses a mismatch before the log is read
     Run(seed, device, choose_precision(precision, choose_device(device)), time_limit)
     if links and not graph:
         raise InputError("--links ties items to a knowledge graph. Name that too, with --graph FILE.")
     if launched().size == 1 and devices and devices > 1:
         check_count(choose_device(device), devices)
-        if kind.has_weights:
+        if kind.scorer_type.has_weights:
             in_processes(train, arguments, devices)
             return
         tell(f"{kind.name} trains in one process. --devices is for a named model with a network, such as cog4rec.")
         devices = 1
     leads = launched(devices).rank == 0
-    if not leads and not kind.has_weights:
+    if not leads and not kind.scorer_type.has_weights:
         return
     with_content = content_adder(images, image_model, text, text_model, device)
     if resume and not checkpoint.exists():
         tell(f"There is no checkpoint at {checkpoint}, so training starts afresh.")
 
-    reading = reading | {"impressions": kind.builds_lists}
+    reading = reading | {"impressions": kind.scorer_type.builds_lists}
     log = with_content(read_after(events, items, earlier.log, **reading) if earlier else read(events, items, **reading))
     if graph:
         log = with_graph(log, graph, links, seed=seed, progress=True)
@@ -156,7 +157,7 @@ def train(
         tell(f"Went on from {start_from}, which had {before}. There are now {after}.")
     tell(f"Saved {recommender.name} to {out}.")
     if not isinstance(recommender, Auto) and any(phase.stopped_by == "time" for phase in recommender.record):
-        way_on = f" The same command with --resume goes on from {checkpoint}." * recommender.has_weights
+        way_on = f" The same command with --resume goes on from {checkpoint}." * recommender.scorer.has_weights
         tell(f"The time limit cut training short.{way_on}")
     else:
         checkpoint.unlink(missing_ok=True)
@@ -176,15 +177,17 @@ def left_for_fitting(limit: float, spent: float) -> float:
 
 def _tell_next_step(recommender: "Recommender[Any]", events: str, out: Path) -> None:
     """For a model that was not compared with the baselines."""
-    if recommender.builds_lists:
+    if recommender.scorer.builds_lists:
         command = f"sparrec simulate {shown(events)} --model {out}"
         tell(f"To see what its lists earn over a visit, beside simple rules: {command}")
-    elif recommender.needs_attributes:
+    elif recommender.scorer.needs_attributes:
         tell(f"To find the people who will like new items: sparrec audience {out} --items FILE")
     else:
-        reason = "Too few users have an event to hold out" if recommender.validates else "No events were held out"
+        reason = (
+            "Too few users have an event to hold out" if recommender.scorer.validates else "No events were held out"
+        )
         remedy = "`sparrec evaluate` scores it on later ones."
-        tell(f"{reason}, so the model was not compared with the rules of thumb. {remedy}")
+        tell(f"{reason}, so the model was not compared with the baselines. {remedy}")
 
 
 def _tell_choice(auto: "Auto") -> None:

@@ -12,7 +12,7 @@ import polars as pl
 from scipy import stats
 
 from sparrec.arguments import checked
-from sparrec.data.log import SECOND
+from sparrec.data.clock import SECOND
 from sparrec.errors import InputError, notify
 from sparrec.evaluation.bootstrap import MIN_USERS
 from sparrec.io.columns import listing

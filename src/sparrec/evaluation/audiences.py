@@ -21,10 +21,11 @@ from sparrec.evaluation.evaluator import list_lengths
 from sparrec.evaluation.model_selection import Model, labelled_models
 from sparrec.evaluation.results import RunResult
 from sparrec.evaluation.runner import seeds_of
-from sparrec.models.abilities import FindsAudience
-from sparrec.models.audience import no_audience
+from sparrec.inference.audience import no_audience, top_users
+from sparrec.inference.new_items import with_data
 from sparrec.ranking.lists import Pairs
 from sparrec.ranking.metrics import METRICS, Hits
+from sparrec.scorer.abilities import FindsAudience
 
 MEASURES = ("precision", "map", "ndcg")
 _SCHEMA = {"model": pl.String, "metric": pl.String, "k": pl.Int64} | dict.fromkeys(COLUMNS, pl.Float64)
@@ -135,7 +136,9 @@ def compare_audiences(
         began = time.monotonic()
         fitted = type(model)(**model.requested.model_dump()).fit(train, seed, progress=progress, **options)
         seconds = time.monotonic() - began
-        ranked, _ = fitted._with(fitted.knowledge.with_catalog(new.log.catalog)).find_audience(new.items, max(ks))
+        ranked, _ = top_users(
+            with_data(fitted.scorer, fitted.scorer.data.with_catalog(new.log.catalog)), new.items, max(ks)
+        )
         made = RunResult(seed, seconds, fitted.settings.model_dump(), fitted.record, ranked.items)
         if store:
             store.put(model, seed, made)

@@ -17,7 +17,7 @@ from sparrec.evaluation.evaluator import Evaluator
 from sparrec.evaluation.results import RunResult
 from sparrec.io.archive import check_writable, read_archive, write_archive
 from sparrec.io.stored_log import log_to_tree
-from sparrec.models.base import Recommender
+from sparrec.recommender import Recommender
 from sparrec.training.run import PhaseRecord
 
 

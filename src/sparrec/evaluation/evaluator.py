@@ -14,10 +14,11 @@ from sparrec.data.ragged import offsets_of
 from sparrec.data.splits import Cases, Split, by_last_event, by_time, by_user
 from sparrec.errors import InputError, unknown
 from sparrec.evaluation.negatives import with_negatives
-from sparrec.models.base import Recommender
-from sparrec.models.knowledge import SEEN_MODES, Knowledge
+from sparrec.inference.lists import lists_for
 from sparrec.ranking.lists import EMPTY, Pairs
 from sparrec.ranking.metrics import METRICS, Hits, coverage
+from sparrec.recommender import Recommender
+from sparrec.scorer.training_data import SEEN_MODES, TrainingData
 
 SPLITS = ("auto", "time", "last", "user")
 TARGETS = ("next", "future")
@@ -88,18 +89,18 @@ class Evaluator:
             )
 
     @cached_property
-    def knowledge(self) -> Knowledge:
+    def data(self) -> TrainingData:
         """What any model knows from the training part."""
-        return Knowledge(self.split.train)
+        return TrainingData(self.split.train)
 
     @cached_property
     def candidates(self) -> Pairs | None:
-        return None if self.negatives is None else with_negatives(self.cases, self.knowledge, self.negatives)
+        return None if self.negatives is None else with_negatives(self.cases, self.data, self.negatives)
 
     @property
     def unknown_events(self) -> int:
         """How many right answers are items that no model can recommend."""
-        return int((~self.knowledge.knows(self.groups[ALL].truth.items)).sum())
+        return int((~self.data.knows(self.groups[ALL].truth.items)).sum())
 
     @cached_property
     def groups(self) -> dict[str, Group]:
@@ -126,7 +127,7 @@ class Evaluator:
     @cached_property
     def popular(self) -> np.ndarray:
         """Marks the items with the most training events. A last, false entry stands for all unknown items."""
-        counts = self.knowledge.counts
+        counts = self.data.counts
         most = np.argsort(-counts, kind="stable")[: max(1, round(POPULAR_SHARE * np.count_nonzero(counts)))]
         return np.isin(np.arange(len(counts) + 1), most)
 
@@ -134,7 +135,7 @@ class Evaluator:
         """The evaluator of just the marked right answers, and which of the cases it keeps."""
         rows, counts = np.unique(self.cases.rows[answers], return_counts=True)
         part = replace(self, cases=Cases(self.cases.queries[rows], offsets_of(counts), self.cases.answers[answers]))
-        vars(part)["knowledge"] = self.knowledge
+        vars(part)["data"] = self.data
         return part, rows
 
     @cached_property
@@ -146,7 +147,9 @@ class Evaluator:
 
     def recommend(self, model: Recommender[Any], progress: bool = False) -> np.ndarray:
         """The model's list for each case."""
-        return model.lists_for(self.cases, max(self.ks), seen=self.seen, candidates=self.candidates, progress=progress)
+        return lists_for(
+            model.scorer, self.cases, max(self.ks), seen=self.seen, candidates=self.candidates, progress=progress
+        )
 
     def score(self, lists: np.ndarray) -> np.ndarray:
         """Users × figures: the weighted sum of each user's scores."""
@@ -165,7 +168,7 @@ class Evaluator:
 
     def _variety(self, lists: np.ndarray) -> list[np.ndarray]:
         """Each user's part in the figures of VARIETY."""
-        counts, truth, filled = self.knowledge.counts + 1, self.groups[ALL].truth, lists != EMPTY
+        counts, truth, filled = self.data.counts + 1, self.groups[ALL].truth, lists != EMPTY
 
         def mean(of_items: np.ndarray) -> np.ndarray:
             return (of_items[lists] * filled).sum(axis=1) / filled.sum(axis=1).clip(1)
@@ -180,7 +183,7 @@ class Evaluator:
         Coverage itself cannot be resampled: a resample lacks a third of the users, and so always covers less.
         """
         pairs = np.unique((self._users[:, None] << 32 | lists)[lists != EMPTY])
-        users, items, known = pairs >> 32, pairs & 0xFFFFFFFF, int(self.knowledge.known.sum())
+        users, items, known = pairs >> 32, pairs & 0xFFFFFFFF, int(self.data.known.sum())
         alone = np.bincount(users[np.bincount(items)[items] == 1], minlength=len(self.weights)) / known
         return coverage(lists, known) + (len(alone) - 1) * (alone - alone.mean())
 

@@ -7,8 +7,8 @@ from sparrec.arguments import several
 from sparrec.data import EventLog, Texts
 from sparrec.data.log import REPEATS_MATTER_FROM
 from sparrec.errors import InputError
-from sparrec.models.base import Recommender
 from sparrec.models.registry import model_class
+from sparrec.recommender import Recommender
 
 Model = Recommender[Any]
 

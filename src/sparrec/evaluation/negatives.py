@@ -5,16 +5,16 @@ from itertools import groupby
 import numpy as np
 
 from sparrec.data.splits import Cases
-from sparrec.models.knowledge import Knowledge
 from sparrec.ranking.lists import Pairs
+from sparrec.scorer.training_data import TrainingData
 
 LONG_HISTORY = 2500  # events, from which they are taken out of the pool once, and not out of each draw
 
 
-def with_negatives(cases: Cases, knowledge: Knowledge, count: int) -> Pairs:
+def with_negatives(cases: Cases, data: TrainingData, count: int) -> Pairs:
     """Each case's right answers, and `count` items that its user never meets, or as many as there are."""
     rng = np.random.default_rng(0)  # every model and seed gets the same ones
-    log, pool = cases.queries.log, np.flatnonzero(knowledge.known)
+    log, pool = cases.queries.log, np.flatnonzero(data.known)
     candidates = []
     for user, own in groupby(range(len(cases)), key=cases.queries.users.__getitem__):
         met = log.items[log.offsets[user] : log.offsets[user + 1]]
@@ -23,5 +23,5 @@ def with_negatives(cases: Cases, knowledge: Knowledge, count: int) -> Pairs:
             drawn = rng.choice(source, min(len(source), count + len(met)), replace=False)
             right = log.items[cases.answers[cases.offsets[case] : cases.offsets[case + 1]]]
             # Sorted by item, so that being a right answer wins no tie.
-            candidates.append(np.union1d(drawn[~np.isin(drawn, met)][:count], right[knowledge.knows(right)]))
+            candidates.append(np.union1d(drawn[~np.isin(drawn, met)][:count], right[data.knows(right)]))
     return Pairs(np.repeat(np.arange(len(cases)), list(map(len, candidates))), np.concatenate(candidates))

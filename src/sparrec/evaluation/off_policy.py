@@ -15,6 +15,7 @@ from sparrec.data.shown import Impressions
 from sparrec.errors import InputError, notify
 from sparrec.evaluation.bootstrap import MIN_USERS, interval, resampled_means
 from sparrec.evaluation.model_selection import Model
+from sparrec.inference.lists import top_items
 from sparrec.spelling import option
 from sparrec.torch_defaults import learning
 
@@ -97,7 +98,7 @@ def _choices(model: Model, log: EventLog, entries: Impressions, seen: str, progr
         )
     starts, width = entries.starts, min(MOST_SLOTS, int(entries.slots.max()) + 1)
     queries = Queries(log.numbered_like(model.log), log.owners[starts], starts)
-    lists = model.answer(queries, width, seen=seen, progress=progress)[0].items
+    lists = top_items(model.scorer, queries, width, seen=seen, progress=progress)[0].items
     here = np.append(log.catalog.ids.find(model.log.catalog.ids.keys), -1)
     return here[np.pad(lists, ((0, 0), (0, width - lists.shape[1])), constant_values=-1)]
 

@@ -56,6 +56,11 @@ class Results:
         self._check(reference)
         return replace(self, chosen_reference=reference)
 
+    @property
+    def twins(self) -> dict[str, str]:
+        """Another name for `ablations`."""
+        return self.ablations
+
     @cached_property
     def reference(self) -> str:
         """The chosen model, or else the best baseline, or else the first model."""

@@ -11,11 +11,12 @@ from torch import Tensor
 from sparrec.arguments import checked
 from sparrec.data import EventLog
 from sparrec.data.queries import NO_ITEM
+from sparrec.data.synthetic import synthetic_queries
 from sparrec.errors import InputError
 from sparrec.evaluation.model_selection import Model
+from sparrec.inference.lists import top_items
 from sparrec.models.lird.model import LIRD
-from sparrec.models.lird.replay import Transitions
-from sparrec.models.made_up import made_up
+from sparrec.models.lird.networks import Transitions
 from sparrec.progress import showing
 from sparrec.ranking.lists import Pairs
 from sparrec.simulation.simulator import Simulator
@@ -122,10 +123,10 @@ def _policy_of(model: Model, log: EventLog) -> Policy:
 
     def policy(visits: Visits) -> Tensor:
         states, shown = there[visits.states.numpy()], there[visits.shown.numpy()]
-        histories = made_up(model.log, states[states >= 0], (states >= 0).sum(1), click)
+        histories = synthetic_queries(model.log, states[states >= 0], (states >= 0).sum(1), click)
         hidden, slots = Pairs(np.nonzero(shown >= 0)[0], shown[shown >= 0]), visits.world.slots
         allowed = np.append(visits.world.known.numpy(), False)[here[:-1]]
-        items = model.answer(histories, slots, allowed=allowed, hidden=hidden)[0].items
+        items = top_items(model.scorer, histories, slots, allowed=allowed, hidden=hidden)[0].items
         return torch.from_numpy(here[np.pad(items, ((0, 0), (0, slots - items.shape[1])), constant_values=NO_ITEM)])
 
     return policy
@@ -136,7 +137,7 @@ def _adapting_steps(visits: Visits, model: LIRD, log: EventLog) -> Iterator[Step
     world, own = visits.world, model.settings
     if (model.log.catalog.ids.keys, own.slots, own.max_length) != (log.catalog.ids.keys, world.slots, world.length):
         raise InputError("The test mode needs a simulator with the model's own items, slots and max_length.")
-    copies = [model.adapting() for _ in visits.steps]
+    copies = [model.scorer.adapting() for _ in visits.steps]
     while True:
         asked = zip(copies, visits.states.split(1), visits.blocked().split(1), strict=True)
         step = visits.show(torch.cat([copy.act(state, blocked) for copy, state, blocked in asked]))

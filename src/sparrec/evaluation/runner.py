@@ -23,8 +23,7 @@ from sparrec.evaluation.evaluator import Evaluator
 from sparrec.evaluation.model_selection import Model, ablations, labelled_models, suitable_models, with_baselines
 from sparrec.evaluation.protocols import evaluator_for
 from sparrec.evaluation.results import RunResult
-from sparrec.models.baselines.rule import Rule
-from sparrec.models.trained import Trained
+from sparrec.models.baselines.popularity import PopularScorer
 from sparrec.progress import watching
 from sparrec.training.devices import choose_device, choose_precision
 from sparrec.training.memory import release_freed_memory
@@ -75,8 +74,11 @@ def compare(
         raise unknown("reference", reference, labelled)
     for seed in chosen_seeds:  # a mistake in these is not any model's failure
         Run(seed, device, choose_precision(precision, choose_device(device)), time_limit)
-    baselines, pairs = [label for label, model in labelled.items() if isinstance(model, Rule)], ablations(labelled)
-    if any(isinstance(model, Trained) for model in labelled.values()):
+    baselines, pairs = (
+        [label for label, model in labelled.items() if isinstance(model.scorer, PopularScorer)],
+        ablations(labelled),
+    )
+    if any(model.scorer.has_weights for model in labelled.values()):
         torch.optim.SGD([torch.zeros(1)])  # the first optimiser takes seconds of imports, which are no model's cost
     clock = Budget(budget, (len(labelled) - len(baselines)) * len(chosen_seeds))
     evaluator = evaluator_for(
@@ -144,7 +146,7 @@ def run_model(
     fitted.fit(evaluator.split.train, seed, progress=progress, validation=evaluator.validation, **options)
     trained = time.monotonic()
     lists = evaluator.recommend(fitted, progress).astype(np.int32)
-    costs = time.monotonic() - trained, _bytes(fitted.learned())
+    costs = time.monotonic() - trained, _bytes(fitted.scorer.learned())
     return RunResult(seed, trained - began, fitted.settings.model_dump(), fitted.record, lists, *costs)
 
 

@@ -19,12 +19,12 @@ SEGMENTS = {
 
 def segments_of(evaluator: Evaluator) -> dict[str, np.ndarray]:
     """For each segment that has any, a mask of its right answers."""
-    cases, state = evaluator.cases, evaluator.knowledge.state
+    cases, state = evaluator.cases, evaluator.data.state
     log, rows = cases.queries.log, cases.rows
     users, items = cases.queries.users[rows], log.items[cases.answers]
     # Later events may bring users and items that training has no row for.
     lengths = np.append(state.lengths, 0).take(users, mode="clip")
-    counts = np.append(evaluator.knowledge.counts, 0).take(items, mode="clip")
+    counts = np.append(evaluator.data.counts, 0).take(items, mode="clip")
     each = lengths[np.unique(users, return_index=True)[1]]
     heavy = lengths > (np.median(each[each > 0]) if each.any() else 0)
     popular = evaluator.popular.take(items, mode="clip")

@@ -16,8 +16,9 @@ from sparrec.evaluation.protocols import evaluator_for
 from sparrec.evaluation.results import RunResult
 from sparrec.evaluation.runner import run_model
 from sparrec.evaluation.temporal_split import split_after_training, with_cold_start_items
+from sparrec.inference.frames import numbered_like
 from sparrec.io.tables import Source
-from sparrec.models.baselines.popular import Popular
+from sparrec.models.baselines.popularity import Popular
 from sparrec.models.baselines.repeat import Repeat
 from sparrec.spelling import option
 
@@ -33,7 +34,9 @@ def fit_and_compare(model: Model, log: EventLog, seed: int = 0, **options: Any) 
 
     def on_trial(fitted: Model, holdout: Holdout) -> None:
         # The whole log decided whether repeats matter to the model, and the baselines must be run alike.
-        evaluator = Evaluator(holdout.split, holdout.test, [10], "keep" if fitted.knowledge.repeats_matter else "hide")
+        evaluator = Evaluator(
+            holdout.split, holdout.test, [10], "keep" if fitted.scorer.data.repeats_matter else "hide"
+        )
         trials.append((evaluator, _run_as_fitted(fitted, evaluator)))
 
     model.fit(log, seed, on_trial=on_trial, **options)
@@ -64,7 +67,7 @@ def evaluate(
     A user whom the model knows starts from their stored history. With a `split` or a `protocol`, a copy of the model
     is instead trained on a part of `events`, with this `seed` and on this `device`. The rest is as in `compare`.
     """
-    ks, later = list_lengths(k), model.knowledge.read(events)
+    ks, later = list_lengths(k), numbered_like(events, model.log)
     if not len(later):
         raise InputError(f"{later.report.source} has no events to score the model on.")
     if split is not None or protocol is not None:

@@ -16,13 +16,13 @@ from sparrec.arguments import checked
 from sparrec.data import EventLog
 from sparrec.errors import InputError, SparrecError, require_extra
 from sparrec.evaluation.tuning_objective import objective_for
+from sparrec.inference.filters import check_count
 from sparrec.io.archive import check_writable
 from sparrec.io.settings_file import Chosen, write_settings
-from sparrec.models.base import Recommender
-from sparrec.models.filters import check_count
 from sparrec.models.registry import MODELS, model_class
 from sparrec.nn.item_features import item_features
 from sparrec.progress import showing
+from sparrec.recommender import Recommender
 from sparrec.settings import Among, Between
 from sparrec.spelling import option
 from sparrec.training.devices import choose_device

@@ -8,14 +8,14 @@ from sparrec.data.holdout import hold_out
 from sparrec.data.new_items import by_item
 from sparrec.errors import InputError
 from sparrec.evaluation.evaluator import split_log
-from sparrec.models.base import Recommender
-from sparrec.models.cold.base import MAX_VALIDATION_ITEMS, ForNewItems
+from sparrec.fitting import MAX_VALIDATION_ITEMS, audience_score, validation_score
+from sparrec.recommender import Recommender
 
 Objective = Callable[..., float]  # fits a model, with options of `fit`, and gives its score
 
 
 def objective_for(kind: type[Recommender[Any]], log: EventLog) -> Objective:
-    objective = _audiences(log) if issubclass(kind, ForNewItems) else _next_items(log)
+    objective = _audiences(log) if kind.scorer_type.needs_attributes else _next_items(log)
     if objective is None:
         raise InputError(f"{log.report.source} is too small to tune on. Train with the default settings.")
     return objective
@@ -30,7 +30,7 @@ def _next_items(log: EventLog) -> Objective | None:
 
     def objective(model: Recommender[Any], **options: Any) -> float:
         model.fit(inner.split.train, validation=inner.validation, **options)
-        return (model.validation_score(inner.validation) + model.validation_score(inner.test)) / 2
+        return (validation_score(model.scorer, inner.validation) + validation_score(model.scorer, inner.test)) / 2
 
     return objective
 
@@ -40,4 +40,4 @@ def _audiences(log: EventLog) -> Objective | None:
     new = by_item(by_item(log).split.train, most=MAX_VALIDATION_ITEMS)
     if not len(new.items):
         return None
-    return lambda model, **options: model.fit(new.split.train, **options).audience_score(new)
+    return lambda model, **options: audience_score(model.fit(new.split.train, **options).scorer, new)

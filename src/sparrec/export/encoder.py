@@ -1,7 +1,4 @@
-"""A next-item model as one ONNX graph, from one history to its vector and to every item's chance.
-
-Training packs many windows into ragged slots. A graph wants fixed shapes, so this is the same sum for a single window.
-"""
+"""A next-item model as one ONNX graph, from one history to its embedding and to every item's probability."""
 
 import copy
 import logging
@@ -15,20 +12,20 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sparrec.data import Queries
-from sparrec.data.log import SECOND
+from sparrec.data.clock import SECOND
 from sparrec.data.ragged import spans
-from sparrec.models.sequential.model import Sequential
+from sparrec.models.sequential.model import SequentialScorer
 from sparrec.models.sequential.neighbours import FADING, KEPT, LATEST, Neighbours
-from sparrec.nn.policy import NEVER
+from sparrec.nn.encoder import Encoder
+from sparrec.nn.policy import Policy, next_item_log_probs
 from sparrec.nn.recurrent import Recurrent
-from sparrec.nn.repeats import RepeatHead
 from sparrec.nn.windows import Windows
 
 INPUTS = ("items", "kinds", "visits", "microseconds")
 OUTPUTS = ("vector", "scores")
 
 
-def write_encoder(model: Sequential[Any], path: Path) -> None:
+def write_encoder(scorer: SequentialScorer[Any], path: Path) -> None:
     example, events = tuple(torch.zeros(3, dtype=torch.int64) for _ in INPUTS), torch.export.Dim("events")
     logger = logging.getLogger("torch.onnx")  # it talks of packages and operators that play no part here
     level = logger.level
@@ -37,7 +34,7 @@ def write_encoder(model: Sequential[Any], path: Path) -> None:
         # With gradients on, layers take their plain route, and no shortcut for this processor.
         with warnings.catch_warnings(action="ignore"), torch.enable_grad():
             torch.onnx.export(
-                OneHistory(model).eval(),
+                OneHistory(scorer).eval(),
                 example,
                 path,
                 input_names=INPUTS,
@@ -67,77 +64,56 @@ def encoder_scores(path: Path, states: Queries) -> Tensor:
 
 
 class OneHistory(nn.Module):
-    table: Tensor
-    outputs: Tensor
+    """The scorer's own policy and score, fed with tensors alone."""
+
     neighbours: Tensor
     shares: Tensor
 
-    def __init__(self, model: Sequential[Any]) -> None:
+    def __init__(self, scorer: SequentialScorer[Any]) -> None:
         super().__init__()
-        s, policy = model.settings, model.policy
-        self.width, self.omit_seen, self.share = s.max_length, s.omit_seen, s.neighbours if model.neighbours else 0
-        self.context, self.similarity, self.repeats = policy.context, policy.similarity, policy.repeats
-        self.encoder = _WholeGRU(policy.encoder) if isinstance(policy.encoder, Recurrent) else policy.encoder
-        with torch.no_grad():
-            self.register_buffer("table", policy.tower().detach().clone())
-        self.register_buffer("outputs", model.item_vectors().clone())
-        if model.neighbours and self.share:
-            for name, table in zip(("neighbours", "shares"), _tables(model.neighbours), strict=True):
+        s = scorer.settings
+        self.width, self.omit_seen, self.share = s.max_length, s.omit_seen, s.neighbours if scorer.neighbours else 0
+        self.policy = _FrozenPolicy(scorer.policy)
+        if scorer.neighbours and self.share:
+            for name, table in zip(("neighbours", "shares"), _tables(scorer.neighbours), strict=True):
                 self.register_buffer(name, torch.from_numpy(table))
 
     def forward(self, items: Tensor, kinds: Tensor, visits: Tensor, microseconds: Tensor) -> tuple[Tensor, Tensor]:
         count, places = torch.ones_like(items).sum(0, keepdim=True), torch.arange(self.width)
         # The last event fills the spare places, which nothing before them can see.
-        at, last = torch.minimum((count - self.width).clamp_min(0) + places, count - 1), count.clamp_max(self.width) - 1
+        at = torch.minimum((count - self.width).clamp_min(0) + places, count - 1)
         seconds = (microseconds[at] - microseconds[at[:1]]) // SECOND
         window = Windows(*(part[None] for part in (items[at], kinds[at], places, visits[at], seconds)))
-        vectors = self.table[window.items]
-        inputs = vectors * vectors.shape[-1] ** 0.5 + (0 if self.context is None else self.context(window))
-        state = self.encoder(inputs, window.positions)[0, last]
-        vector = self.similarity.states(state)[0]
+        state, table, repeats = self.policy.latest(window, count.clamp_max(self.width))
+        omitted = (torch.zeros_like(items), items) if self.omit_seen else None
+        near = self._near(items, count) if self.share else None
+        return state[0], next_item_log_probs(functional.linear(state, table), omitted, near, repeats)[0].exp()
 
-        new = torch.ones(len(self.table))
-        if self.omit_seen or self.repeats is not None:
-            met = items if self.omit_seen else window.items[0]
-            new = new.scatter(0, met, torch.zeros_like(met, dtype=new.dtype))
-        scores = torch.where(new > 0, (self.outputs @ vector[:, None])[:, 0], NEVER).softmax(0)
-        if self.share:
-            near = self.share * self._near(items, count) * new
-            scores = scores * (1 - near.sum()) + near
-        if self.repeats is not None:
-            chances = _repeat_chances(self.repeats, window, last, state, vectors[0])
-            scores = (scores * new * chances[-1]).scatter_add(0, window.items[0], chances[:-1])
-        return vector, scores
-
-    def _near(self, items: Tensor, count: Tensor) -> Tensor:
-        """`Neighbours.near`."""
+    def _near(self, items: Tensor, count: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """`Neighbours.near`, for every item."""
         back = torch.arange(1, LATEST + 1)
         weights, sources = FADING ** back.float() * (back <= count), items[(count - back).clamp_min(0)]
-        chances = self.shares[sources] * (weights / weights.sum())[:, None]
-        return torch.zeros(len(self.table)).scatter_add(0, self.neighbours[sources].flatten().long(), chances.flatten())
+        probs = (self.shares[sources] * (weights / weights.sum())[:, None]).flatten()
+        every = torch.arange(len(self.shares))
+        sums = torch.zeros(len(every)).scatter_add(0, self.neighbours[sources].flatten().long(), probs)
+        return torch.zeros_like(every), every, self.share * sums
 
 
-def _repeat_chances(head: RepeatHead, window: Windows, last: Tensor, state: Tensor, vectors: Tensor) -> Tensor:
-    """`RepeatHead.forward`: the chance of a return to each place's item, and then that of a new item."""
-    (described, totals, _), (items, _, places, visits, seconds) = head._describe(window), (part[0] for part in window)
-    again = (items[:, None] == items) & (places[:, None] < places) & (places <= last)
-    live = (places <= last).float() * (again.float().sum(1) == 0)
-    later = live.sum() - live.cumsum(0)
-    pause = (seconds[last] - seconds).clamp_min(0).float().log1p() / 4
-    flags = (later == 0, later == 1, later == live.sum() - 1)
-    between = torch.stack(
-        [later.log1p(), *(flag.float() for flag in flags), pause, (visits == visits[last]).float()], 1
-    )
-    between = torch.cat([between, (totals[last] - totals).clamp_min(0).log1p()], 1)
-    present, past = head.now(described[last]), head.then(described)
-    if head.of_item is not None and head.of_state is not None:
-        present, past = present + state @ head.of_state, past + vectors @ head.of_item
-    for_slots, for_new = present.chunk(2, dim=1)
-    hidden = functional.relu(past + for_slots + head.between(between))
-    rivals, all_slots = head.rivals(live[None] @ hidden / live.sum().sqrt()).chunk(2, dim=1)
-    slots = head.slot_score(functional.relu(head.own(hidden) + rivals))[:, 0]
-    new = head.new_score(functional.relu(for_new + all_slots))[0]
-    return torch.cat([torch.where(live > 0, slots, NEVER), new]).softmax(0)
+class _FrozenPolicy(Policy):
+    """With the items' embeddings as constants."""
+
+    inputs: Tensor
+    outputs: Tensor
+
+    def __init__(self, policy: Policy) -> None:
+        encoder = _WholeGRU(policy.encoder) if isinstance(policy.encoder, Recurrent) else policy.encoder
+        super().__init__(policy.tower, policy.context, encoder, policy.similarity, policy.repeats, 0)
+        with torch.no_grad():
+            for name, table in zip(("inputs", "outputs"), policy.tables(), strict=True):
+                self.register_buffer(name, table.detach().clone())
+
+    def tables(self) -> tuple[Tensor, Tensor]:
+        return self.inputs, self.outputs
 
 
 def _tables(neighbours: Neighbours) -> tuple[np.ndarray, np.ndarray]:
@@ -149,7 +125,7 @@ def _tables(neighbours: Neighbours) -> tuple[np.ndarray, np.ndarray]:
     return items, shares
 
 
-class _WholeGRU(nn.Module):
+class _WholeGRU(Encoder):
     """The same cells as one operator, where a loop would be unrolled."""
 
     def __init__(self, encoder: Recurrent) -> None:

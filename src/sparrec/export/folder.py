@@ -1,4 +1,4 @@
-"""A folder of a model's vectors and encoder, with a measure of how near each comes to the model's own lists."""
+"""A folder of a model's embeddings and encoder, with a measure of how near each comes to the model's own lists."""
 
 import json
 import os
@@ -17,14 +17,16 @@ from sparrec.arguments import checked
 from sparrec.data import Queries
 from sparrec.errors import InputError, require_extra
 from sparrec.export.encoder import encoder_scores, write_encoder
+from sparrec.inference.lists import top_items
 from sparrec.io.ids import as_series
-from sparrec.models.abilities import HasVectors
-from sparrec.models.base import SCORES_AT_ONCE, Recommender
 from sparrec.models.registry import MODELS, model_class
-from sparrec.models.sequential.model import Sequential
+from sparrec.models.sequential.model import SequentialScorer
 from sparrec.progress import showing
 from sparrec.ranking.lists import EMPTY, Mask
 from sparrec.ranking.top import top_k
+from sparrec.recommender import Recommender
+from sparrec.scorer.abilities import HasEmbeddings
+from sparrec.scorer.base import SCORES_AT_ONCE, Scorer
 from sparrec.spelling import either
 from sparrec.torch_defaults import in_float32
 
@@ -43,7 +45,7 @@ class Exported:
     files: list[str]
     events: list[str | None]  # the event type that each value of the encoder's `kinds` stands for
     hide_seen: bool  # what `seen="auto"` does
-    beyond_vectors: list[str]  # the settings of a next-item model that the encoder follows, and vectors cannot
+    beyond_vectors: list[str]  # the settings of a next-item model that the encoder follows, and embeddings cannot
     checked_users: int
     vectors_agreement: float | None
     encoder_agreement: float | None
@@ -54,17 +56,18 @@ class Exported:
 def export_model(
     model: Recommender[Any], folder: str | os.PathLike[str], *, encoder: bool = True, progress: bool = False
 ) -> Exported:
-    """Writes user and item vectors as Parquet and, for a next-item model, its `encoder` as ONNX.
+    """Writes user and item embeddings as Parquet and, for a next-item model, its `encoder` as ONNX.
 
     The folder must be new, empty, or an earlier export, which is replaced only once all is written.
     """
     folder = Path(folder)
-    if (part := model.part_with(HasVectors)) is None:
-        able = ", ".join(name for name in MODELS if issubclass(model_class(name), HasVectors))
-        chosen = " and ".join(other.name for other in model.parts if other is not model)
+    scorer = model.scorer
+    if (part := scorer.part_with(HasEmbeddings)) is None:
+        able = ", ".join(name for name in MODELS if issubclass(model_class(name).scorer_type, HasEmbeddings))
+        chosen = " and ".join(other.name for other in scorer.parts if other is not scorer)
         what = f"This {model.name} model" + f", which chose {chosen}," * bool(chosen)
         raise InputError(f"{what} has no vectors to export. Train one of: {able}.")
-    sequential = part if encoder and isinstance(part, Sequential) else None
+    sequential = part if encoder and isinstance(part, SequentialScorer) else None
     if sequential:
         require_extra(
             f"Writing ONNX (which {either(python='encoder=False', command='--no-encoder')} leaves out)",
@@ -73,19 +76,19 @@ def export_model(
             "onnxscript",
             "onnxruntime",
         )
-    knowledge, log = model.knowledge, model.log
+    data, log = scorer.data, scorer.log
     _check_folder(folder)
-    everyone = Queries.whole(log, np.flatnonzero(knowledge.state.lengths))
+    everyone = Queries.whole(log, np.flatnonzero(data.state.lengths))
     count = min(len(everyone), CHECKED_USERS, max(8, 4 * SCORES_AT_ONCE // len(log.catalog)))
     sample = np.random.default_rng(0).choice(len(everyone), count, replace=False)
-    states, agreement = knowledge.states(everyone), _agreement(model, everyone[sample])
+    states, agreement = data.states(everyone), _agreement(scorer, everyone[sample])
     try:
         folder.mkdir(exist_ok=True)
         with TemporaryDirectory(prefix=".sparrec-", dir=folder) as name:
-            draft, items = Path(name), part.item_vectors().detach().cpu().float()
+            draft, items = Path(name), part.item_embeddings().detach().cpu().float()
             users, rows = _user_vectors(part, states, progress), np.arange(len(items))
             ids = as_series("item_id", log.catalog.ids, rows)
-            table = {"item_id": ids, "row": rows, "known": knowledge.known, "vector": items.numpy()}
+            table = {"item_id": ids, "row": rows, "known": data.known, "vector": items.numpy()}
             pl.DataFrame(table).write_parquet(draft / ITEMS)
             table = {"user_id": as_series("user_id", log.users, everyone.users), "vector": users.numpy()}
             pl.DataFrame(table).write_parquet(draft / USERS)
@@ -93,10 +96,10 @@ def export_model(
                 write_encoder(sequential, draft / ENCODER)
             exported = Exported(
                 part.name,
-                [other.name for other in model.parts if other is not part],
+                [other.name for other in scorer.parts if other is not part],
                 [*sorted(path.name for path in draft.iterdir()), ABOUT],
                 [kind.name for kind in log.event_types],
-                not knowledge.repeats_matter,
+                not data.repeats_matter,
                 _beyond_vectors(part),
                 count,
                 agreement(users[sample] @ items.T),
@@ -120,18 +123,18 @@ def _check_folder(folder: Path) -> None:
         raise InputError(f"{folder} has files in it, and is no earlier export. Name a new or an empty folder.")
 
 
-def _user_vectors(model: HasVectors, states: Queries, progress: bool) -> Tensor:
+def _user_vectors(scorer: HasEmbeddings, states: Queries, progress: bool) -> Tensor:
     parts = []
     with showing("Users' vectors", progress) as advance, torch.no_grad():
         for first in range(0, len(states), USERS_AT_ONCE):
-            parts.append(model.query_vectors(states[first : first + USERS_AT_ONCE]).cpu().float())
+            parts.append(scorer.query_embeddings(states[first : first + USERS_AT_ONCE]).cpu().float())
             advance(first / len(states), f"{first:,} of {len(states):,} users")
     return torch.cat(parts)
 
 
-def _agreement(model: Recommender[Any], queries: Queries) -> Callable[[Tensor], float | None]:
-    own = model.answer(queries, CHECKED_PLACES)[0].items
-    mask, filled = Mask(model.knowledge.known, model.knowledge.seen(queries, "auto")), own != EMPTY
+def _agreement(scorer: Scorer[Any], queries: Queries) -> Callable[[Tensor], float | None]:
+    own = top_items(scorer, queries, CHECKED_PLACES)[0].items
+    mask, filled = Mask(scorer.data.known, scorer.data.seen(queries, "auto")), own != EMPTY
 
     def of(scores: Tensor) -> float | None:
         found = (own[:, :, None] == top_k(scores, mask, own.shape[1]).items[:, None]).any(2)
@@ -140,9 +143,9 @@ def _agreement(model: Recommender[Any], queries: Queries) -> Callable[[Tensor], 
     return of
 
 
-def _beyond_vectors(model: Recommender[Any]) -> list[str]:
-    if not isinstance(model, Sequential):
+def _beyond_vectors(scorer: Scorer[Any]) -> list[str]:
+    if not isinstance(scorer, SequentialScorer):
         return []
-    s = model.settings
+    s = scorer.settings
     parts = {"repeats": s.repeats != "off", "neighbours": s.neighbours, "omit_seen": s.omit_seen}
     return [name for name, present in parts.items() if present]

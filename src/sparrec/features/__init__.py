@@ -1,1 +1,1 @@
-"""Other kinds of knowledge about items, turned into vectors."""
+"""Other kinds of knowledge about items, turned into embeddings."""

@@ -1,4 +1,4 @@
-"""Vectors that were computed before, by encoder and content."""
+"""Embeddings that were computed before, by encoder and content."""
 
 import hashlib
 import os
@@ -10,7 +10,7 @@ import numpy as np
 
 from sparrec.errors import notify
 
-_RECIPE = 1  # raise it when the same network would give other vectors, as after a change in cropping or pooling
+_RECIPE = 1  # raise it when the same network would give other embeddings, as after a change in cropping or pooling
 
 
 class VectorCache:

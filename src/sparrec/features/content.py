@@ -1,4 +1,4 @@
-"""Item vectors from pictures and from text, by pretrained networks."""
+"""Item embeddings from pictures and from text, by pretrained networks."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -45,7 +45,7 @@ def with_images(
     cache: Place | None = None,
     progress: bool = False,
 ) -> EventLog:
-    """The log with one more item column, `name`: a vector for each item's picture in the folder or zip `images`.
+    """The log with one more item column, `name`: an embedding for each item's picture in the folder or zip `images`.
 
     The items' `image` column names the files. Without that column, a file is named by its item's id.
     `model` is a name on the Hugging Face hub or a folder. `cache` is a folder, by default ~/.cache/sparrec.
@@ -73,7 +73,7 @@ def with_text(
     cache: Place | None = None,
     progress: bool = False,
 ) -> EventLog:
-    """The log with one more item column, by default `{column}_meaning`: a vector for each item's text in `column`."""
+    """The log with one more item column, by default `{column}_meaning`: an embedding for each item's text in `column`."""
     name = name or f"{column}_meaning"
     check_free(log, name)
     worded = [header for header, values in log.catalog.attributes.items() if isinstance(values, Texts | Labels)]
@@ -167,7 +167,7 @@ def _texts(catalog: Catalog, column: str) -> list[str | None]:
 def _encode(
     rows: list[int], read: Callable[[int], bytes], encoder: Encoder, folder: Place | None, progress: bool
 ) -> tuple[dict[int, np.ndarray], dict[str, list[int]]]:
-    """Each row's vector, and by reason the rows that got none. Equal content is encoded once."""
+    """Each row's embedding, and by reason the rows that got none. Equal content is encoded once."""
     keys: dict[int, bytes] = {}
     done: dict[bytes, np.ndarray] = {}
     waiting: dict[bytes, Any] = {}

@@ -1,4 +1,4 @@
-"""Pretrained networks that turn a picture or a text into a vector. They load only when there is work for them."""
+"""Pretrained networks that turn a picture or a text into an embedding. They load only when there is work for them."""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -38,7 +38,7 @@ class Encoder(ABC):
             raise InputError(f"The network in {self.name} has changed since training. Put it back, or train anew.")
 
     def __call__(self, inputs: list[Any]) -> np.ndarray:
-        """A vector of length 1 for each of these prepared inputs."""
+        """An embedding of length 1 for each of these prepared inputs."""
         with torch.inference_mode():
             return functional.normalize(self._encode(inputs), dim=1).cpu().numpy()
 

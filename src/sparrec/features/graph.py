@@ -1,4 +1,4 @@
-"""Item vectors from a knowledge graph, by TransE (Bordes et al. 2013): head + relation should lie near tail."""
+"""Item embeddings from a knowledge graph, by TransE (Bordes et al. 2013): head + relation should lie near tail."""
 
 import math
 
@@ -32,7 +32,7 @@ def with_graph(
     seed: int = 0,
     progress: bool = False,
 ) -> EventLog:
-    """The log with one more item column, `name`: the vectors learned for the items' entities.
+    """The log with one more item column, `name`: the embeddings learned for the items' entities.
 
     `triples` has the columns head, relation and tail. `links` has item_id and entity_id, where those differ.
     """
@@ -70,6 +70,6 @@ def entity_vectors(triples: Tensor, seed: int, progress: bool = False) -> Tensor
 
 
 def translation_loss(guesses: Tensor, truths: Tensor) -> Tensor:
-    """A softmax over each guess's own truth and the batch's first few. For unit vectors, nearer is a larger product."""
+    """A softmax over each guess's own truth and the batch's first few. For unit embeddings, nearer is a larger product."""
     logits = SHARPNESS * torch.cat([(guesses * truths).sum(1, keepdim=True), guesses @ truths[:RIVALS].T], dim=1)
     return (logits.logsumexp(1) - logits[:, 0]).mean()

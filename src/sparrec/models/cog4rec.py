@@ -1,27 +1,52 @@
-"""COG4Rec (Liu, He and Li 2024): a next-item actor, and a critic that draws its visits towards the valuable ones."""
+"""COG4Rec (Liu, He and Li 2024): a next-item actor, and a critic that draws its visits towards the valuable ones.
 
-from typing import Annotated, Any, ClassVar, Literal
+In order: the settings, the distribution to match, the objective J, the critics, and the step that trains both players.
+The actor is the shared sequential policy.
+"""
+
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import torch
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional
 
 from sparrec.data import EventLog
 from sparrec.data.event_types import STAGE_VALUES
-from sparrec.models.sequential.model import Sequential
+from sparrec.models.sequential.model import SequentialScorer
 from sparrec.models.sequential.objective import Likelihood
 from sparrec.models.sequential.settings import PLAIN_SASREC, SequentialSettings
-from sparrec.nn.critics import FactorisedCritic, GumbelCritic
+from sparrec.nn.ensemble import random_mix
 from sparrec.nn.likelihood import taken_slots
-from sparrec.nn.matching import matching_objective, opposed, random_mix
-from sparrec.nn.policy import Outlook, Policy
+from sparrec.nn.policy import Policy, PolicyOutput
 from sparrec.nn.products import full_precision
+from sparrec.nn.repeats import WIDTH as SLOT_WIDTH
 from sparrec.nn.windows import Batch
+from sparrec.recommender import Recommender
 from sparrec.settings import Between
 
 PATH_STEPS = 20  # how far ahead an event gets credit
 PATH_DECAY = 0.8
+WIDTH = 64  # of a critic's layers
+
+PAPER: dict[str, Any] = {
+    **PLAIN_SASREC,
+    "dim": 64,
+    "layers": 2,
+    "heads": 1,
+    "max_length": 10,
+    "projection": True,
+    "dropout": 0.1,
+    "learning_rate": 1e-4,
+    "batch_size": 128,
+    "averaging": False,
+    "target": "valuable",
+    "discount": 0.95,
+    "critic": "gumbel",
+    "critic_heads": 15,
+    "critic_learning_rate": 1e-3,
+}
 
 
 class COG4RecSettings(SequentialSettings):
@@ -37,10 +62,158 @@ class COG4RecSettings(SequentialSettings):
     likelihood_weight: float = Field(1.0, ge=0)
     """Of the likelihood term in the actor's loss."""
     critic: Literal["factorised", "gumbel"] = "factorised"
-    """A bounded product of a state and an item vector, or the paper's network on a sampled item."""
+    """A bounded product of a state and an item embedding, or the paper's network on a sampled item."""
     critic_heads: int = Field(15, ge=1, le=1024)
     """Heads that are mixed at random for each batch. With 1 there is no ensemble."""
     critic_learning_rate: float = Field(0.003, gt=0)
+
+
+def target_weights(log: EventLog, values: np.ndarray, target: str) -> np.ndarray:
+    """Each event's weight in the distribution to match. J has no reward: this is the only way in for values."""
+    if target == "all" or not values.any():
+        return np.ones_like(values)
+    if target == "valuable":
+        valuable = log.values > STAGE_VALUES["click"]
+        return values * valuable if valuable.any() else values
+    if target == "paths":
+        same_visit = log.visits[1:] == log.visits[:-1]
+        values = values.copy()
+        for _ in range(PATH_STEPS):
+            values[:-1] = np.maximum(values[:-1], PATH_DECAY * values[1:] * same_visit)
+    return values
+
+
+def matching_objective(
+    costs: Tensor, next_values: Tensor, start_value: Tensor, weights: Tensor, discount: float
+) -> tuple[Tensor, Tensor]:
+    """Off-policy distribution matching (ValueDICE, Kostrikov et al. 2020).
+
+    J = log E_D[exp(ν(s, a) − γ·V(s'))] − (1 − γ)·E[V(s₀)], where V(s) = Σ π(a|s)·ν(s, a).
+
+    D is the logged steps, in proportion to `weights`. The critic ν minimises J, which makes it −KL(d^π ‖ d^D), and the
+    actor π maximises it. Also returns the effective share of the steps that carry J's gradient.
+    """
+    exponents = costs - discount * next_values + (weights / weights.sum()).log()
+    objective = exponents.logsumexp(0) - (1 - discount) * start_value
+    return objective, 1 / exponents.detach().softmax(0).square().sum() / len(costs)
+
+
+def opposed(tensor: Tensor, weight: float) -> Tensor:
+    """The same numbers with −weight times the gradient, so that one backward pass serves both players."""
+    return tensor.detach() - weight * (tensor - tensor.detach())
+
+
+class Costs(NamedTuple):
+    """What a critic gives: the cost ν(s, a) of an item in a state, from a random mixture of its heads.
+
+    A critic reads the actor's embeddings but never trains them. The actor learns only through its own probabilities.
+    """
+
+    logged: Tensor  # ν of each state's target, taken as an item from outside the window
+    new: Tensor  # the mean of ν over the actor's choice among such items
+    slots: Tensor | None  # ν of each repeat slot
+    penalty: Tensor  # for the critic alone
+
+
+class MixedHeads(nn.Module):
+    """Linear heads. Mixing their weights gives the mixture of their outputs at the cost of one head."""
+
+    def __init__(self, heads: int, outputs: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(heads, outputs, WIDTH).uniform_(-1, 1) * WIDTH**-0.5)
+
+    def forward(self, hidden: Tensor, mix: Tensor) -> Tensor:
+        return functional.linear(hidden, (mix[:, None, None] * self.weight).sum(0))
+
+
+def _trunk(inputs: int) -> nn.Module:
+    return nn.Sequential(nn.Linear(inputs, WIDTH), nn.ReLU(), nn.Linear(WIDTH, WIDTH), nn.ReLU())
+
+
+def gumbel_sample(logits: Tensor) -> Tensor:
+    """A one-hot draw from softmax(logits), with the gradient of its soft form (Jang et al. 2017)."""
+    noise = torch.rand_like(logits).clamp_min_(1e-20).log_().neg_().log_()
+    soft = (logits - noise).softmax(1)
+    return torch.zeros_like(soft).scatter_(1, soft.argmax(1, keepdim=True), 1.0) + (soft - soft.detach())
+
+
+class GumbelCritic(nn.Module):
+    """The paper's: two layers on a state and an item together. The actor's choice is one Gumbel-softmax sample."""
+
+    PENALTY = 10.0
+
+    def __init__(self, dim: int, heads: int) -> None:
+        super().__init__()
+        self.trunk, self.heads = _trunk(2 * dim), MixedHeads(heads, 1)
+
+    def forward(self, output: PolicyOutput, batch: Batch, mix: Tensor, actor_weight: float) -> Costs:
+        def cost(states: Tensor, items: Tensor) -> Tensor:
+            return self.heads(self.trunk(torch.cat([states, items], dim=1)), mix)[:, 0]
+
+        ranked = (output.table if batch.draws is None else output.table[: len(batch.draws)]).float()
+        logits = output.states @ ranked.T - (0 if batch.draws is None else batch.draws)
+        states, table, repeats = output.states.detach(), output.table.detach().float(), output.repeats
+        chosen = opposed(gumbel_sample(logits) @ ranked.detach(), actor_weight)
+        logged = table[batch.targets]
+
+        # The slope of ν is held near 1 between logged and chosen items, as in ValueDICE. That keeps J from running off.
+        between = torch.lerp(logged, chosen.detach(), torch.rand_like(logged[:, :1])).requires_grad_()
+        inputs = states.clone().requires_grad_(), between
+        slopes = torch.cat(torch.autograd.grad(cost(*inputs).sum(), inputs, create_graph=True), dim=1).norm(dim=1)
+        slots = None if repeats is None else cost(states[repeats.states], table[repeats.items])
+        return Costs(cost(states, logged), cost(states, chosen), slots, self.PENALTY * (slopes - 1).square().mean())
+
+
+class FactorisedCritic(nn.Module):
+    """ν(s, a) = g(s)·E_a, bounded. The mean over the actor's choice is a sum over many items, not one sample.
+
+    Without a `dim` it reads no state or item embedding, only what the repeat head makes of the events. Where items have
+    few events each, a critic that sees them learns the log by heart, and the actor follows it.
+    """
+
+    BOUND = 5.0  # without one, the cost of items that the log never shows grows for ever
+    ANCHOR = 0.01
+    CANDIDATES = 127  # with the target, a round number of columns
+    shares: Tensor
+
+    def __init__(self, dim: int | None, heads: int, counts: Tensor) -> None:
+        super().__init__()
+        self.reads_items = dim is not None
+        self.trunk, self.heads = _trunk(dim or SLOT_WIDTH), MixedHeads(heads, (dim or 0) + 2)
+        self.slot_trunk = nn.Sequential(nn.Linear(SLOT_WIDTH, WIDTH), nn.ReLU())
+        self.slot_heads = MixedHeads(heads, 1)
+        self.register_buffer("shares", counts.clamp_min(1) / counts.clamp_min(1).sum(), persistent=False)
+
+    def forward(self, output: PolicyOutput, batch: Batch, mix: Tensor, actor_weight: float) -> Costs:
+        repeats = output.repeats
+        states = output.states if self.reads_items or repeats is None else repeats.summaries
+        outputs = self.heads(self.trunk(states.detach()), mix)
+        query, base, costs = outputs[:, 2:], outputs[:, 0], outputs[:, :2].sum(1, keepdim=True)
+        probs = torch.ones_like(costs)
+        if self.reads_items:
+            probs, of_items = self._among_items(output, batch, query)
+            costs = costs + of_items
+        # J ignores a shift of all costs, so they would drift into the bound, where nothing more is learned.
+        anchor = self.ANCHOR * costs[:, 0].square().mean()
+        costs, slots = self._bounded(costs), None
+        if repeats is not None:
+            slots = self.slot_heads(self.slot_trunk(repeats.features.detach()), mix)[:, 0]
+            slots = self._bounded(slots + base.index_select(0, repeats.states))
+        return Costs(costs[:, 0], (opposed(probs, actor_weight) * costs).sum(1), slots, anchor)
+
+    def _among_items(self, output: PolicyOutput, batch: Batch, query: Tensor) -> tuple[Tensor, Tensor]:
+        """Chances and costs of each state's target, then of an importance sample that stands for all other items."""
+        (states, table, _), targets = output, batch.targets
+        drawn = batch.popular(self.shares, self.CANDIDATES)
+        own, others = table.index_select(0, torch.cat([targets, drawn])).float().split([len(targets), len(drawn)])
+        expected = self.shares[drawn if batch.items is None else batch.items[drawn]] * len(drawn)
+        logits = (states @ others.T - expected.log()).masked_fill(drawn == targets[:, None], -torch.inf)
+        probs = torch.cat([(states * own).sum(1, keepdim=True), logits], dim=1).softmax(1)
+        own, others = (functional.normalize(vectors.detach(), dim=1) for vectors in (own, others))
+        return probs, torch.cat([(query * own).sum(1, keepdim=True), query @ others.T], dim=1)
+
+    def _bounded(self, costs: Tensor) -> Tensor:
+        return self.BOUND * torch.tanh(costs / self.BOUND)
 
 
 class Matching(Likelihood[COG4RecSettings]):
@@ -53,23 +226,21 @@ class Matching(Likelihood[COG4RecSettings]):
         if settings.critic == "gumbel":
             self.critic = GumbelCritic(dim, heads)
         else:
-            # Without the likelihood, nothing but the critic could teach the items' vectors.
+            # Without the likelihood, nothing but the critic could teach the items' embeddings.
             blind = settings.repeats == "events" and settings.likelihood_weight > 0
             self.critic = FactorisedCritic(None if blind else dim, heads, counts)
 
-    def losses(self, outlook: Outlook, batch: Batch) -> dict[str, Tensor]:
+    def losses(self, output: PolicyOutput, batch: Batch) -> dict[str, Tensor]:
         settings = self.settings
-        likelihood = self.likelihood(outlook, batch)
+        likelihood = self.likelihood(output, batch)
 
         mix = random_mix(settings.critic_heads, likelihood.device)
         with full_precision(likelihood):
-            costs, values, slot_costs, penalty = self.critic(outlook, batch, mix, settings.matching_weight)
-        if (repeats := outlook.repeats) is not None:
+            costs, values, slot_costs, penalty = self.critic(output, batch, mix, settings.matching_weight)
+        if (repeats := output.repeats) is not None:
             slots, _ = taken_slots(repeats, batch.targets)
             costs = costs.index_copy(0, repeats.states[slots], slot_costs[slots])
-            new, old = (
-                opposed(part.exp(), settings.matching_weight) for part in (repeats.log_new, repeats.log_chances)
-            )
+            new, old = (opposed(part.exp(), settings.matching_weight) for part in (repeats.log_new, repeats.log_probs))
             values = (new * values).index_add(0, repeats.states, old * slot_costs)
 
         # Every logged state serves as a start, and a history that ends starts afresh. A value of zero there
@@ -90,54 +261,24 @@ class Matching(Likelihood[COG4RecSettings]):
         }
 
 
-def target_weights(log: EventLog, values: np.ndarray, target: str) -> np.ndarray:
-    """Each event's weight in the distribution to match. J has no reward: this is the only way in for values."""
-    if target == "all" or not values.any():
-        return np.ones_like(values)
-    if target == "valuable":
-        valuable = log.values > STAGE_VALUES["click"]
-        return values * valuable if valuable.any() else values
-    if target == "paths":
-        same_visit = log.visits[1:] == log.visits[:-1]
-        values = values.copy()
-        for _ in range(PATH_STEPS):
-            values[:-1] = np.maximum(values[:-1], PATH_DECAY * values[1:] * same_visit)
-    return values
+class COG4RecScorer(SequentialScorer[COG4RecSettings]):
+    def objective(self) -> Likelihood[COG4RecSettings]:
+        if not self.settings.partner:
+            return super().objective()
+        return Matching(self.policy, self.settings, torch.from_numpy(self.data.counts))
+
+    def event_values(self) -> np.ndarray:
+        values = super().event_values()
+        return target_weights(self.data.state, values, self.settings.target) if self.settings.partner else values
+
+    def partner_rate(self) -> float:
+        return self.settings.critic_learning_rate
 
 
-class COG4Rec(Sequential[COG4RecSettings]):
+class COG4Rec(Recommender[COG4RecSettings]):
     """The next item, with purchases worth more than clicks."""
 
     name = "cog4rec"
     settings_type = COG4RecSettings
-    presets: ClassVar[dict[str, dict[str, Any]]] = {
-        "paper": {
-            **PLAIN_SASREC,
-            "dim": 64,
-            "layers": 2,
-            "heads": 1,
-            "max_length": 10,
-            "projection": True,
-            "dropout": 0.1,
-            "learning_rate": 1e-4,
-            "batch_size": 128,
-            "averaging": False,
-            "target": "valuable",
-            "discount": 0.95,
-            "critic": "gumbel",
-            "critic_heads": 15,
-            "critic_learning_rate": 1e-3,
-        }
-    }
-
-    def objective(self) -> Likelihood[COG4RecSettings]:
-        if not self.settings.partner:
-            return super().objective()
-        return Matching(self.policy, self.settings, torch.from_numpy(self.knowledge.counts))
-
-    def event_values(self) -> np.ndarray:
-        values = super().event_values()
-        return target_weights(self.knowledge.state, values, self.settings.target) if self.settings.partner else values
-
-    def partner_rate(self) -> float:
-        return self.settings.critic_learning_rate
+    scorer_type = COG4RecScorer
+    presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": PAPER}

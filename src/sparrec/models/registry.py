@@ -9,7 +9,7 @@ from sparrec.arguments import checked
 from sparrec.errors import InputError, unknown
 
 if TYPE_CHECKING:
-    from sparrec.models.base import Recommender
+    from sparrec.recommender import Recommender
 
 MODELS = {
     "auto": "auto.model.Auto",
@@ -18,19 +18,19 @@ MODELS = {
     "lsic": "lsic.model.LSIC",
     "lird": "lird.model.LIRD",
     "lara": "lara.model.LARA",
-    "sasrec": "baselines.sasrec.SASRec",
-    "gru4rec": "baselines.gru4rec.GRU4Rec",
-    "caser": "baselines.caser.Caser",
-    "fpmc": "baselines.fpmc.FPMC",
-    "sqn": "baselines.q_learning.sqn.SQN",
-    "sac": "baselines.q_learning.sac.SAC",
-    "vpq": "baselines.q_learning.vpq.VPQ",
-    "cql": "baselines.q_learning.cql.CQL",
-    "uwac": "baselines.q_learning.uwac.UWAC",
+    "sasrec": "baselines.next_item.SASRec",
+    "gru4rec": "baselines.next_item.GRU4Rec",
+    "caser": "baselines.next_item.Caser",
+    "fpmc": "baselines.next_item.FPMC",
+    "sqn": "baselines.q_learning.SQN",
+    "sac": "baselines.q_learning.SAC",
+    "vpq": "baselines.q_learning.VPQ",
+    "cql": "baselines.q_learning.CQL",
+    "uwac": "baselines.q_learning.UWAC",
     "rrn": "baselines.rrn.RRN",
-    "bpr": "baselines.pairwise.BPR",
-    "prfm": "baselines.pairwise.PRFM",
-    "lambdafm": "baselines.pairwise.LambdaFM",
+    "bpr": "baselines.factorisation.BPR",
+    "prfm": "baselines.factorisation.PRFM",
+    "lambdafm": "baselines.factorisation.LambdaFM",
     "irgan": "baselines.irgan.IRGAN",
     "als": "baselines.als.ALS",
     "ease": "baselines.ease.EASE",
@@ -38,14 +38,14 @@ MODELS = {
     "fm": "baselines.reactions.FM",
     "dnn": "baselines.reactions.DNN",
     "dqn": "baselines.dqn.DQN",
-    "userpop": "cold.userpop.UserPop",
-    "ridge": "cold.ridge.Ridge",
-    "lce": "cold.lce.LCE",
-    "bprknn": "cold.bprknn.BPRkNN",
-    "nfm": "cold.networks.NFM",
-    "attribute-dnn": "cold.networks.AttributeDNN",
+    "userpop": "baselines.popularity.UserPop",
+    "ridge": "baselines.ridge.Ridge",
+    "lce": "baselines.lce.LCE",
+    "bprknn": "baselines.bprknn.BPRkNN",
+    "nfm": "baselines.nfm.NFM",
+    "attribute-dnn": "baselines.nfm.AttributeDNN",
     "habit": "baselines.habit.Habit",
-    "popular": "baselines.popular.Popular",
+    "popular": "baselines.popularity.Popular",
     "repeat": "baselines.repeat.Repeat",
 }
 
@@ -61,15 +61,12 @@ def model_class(name: str) -> "type[Recommender[Any]]":
 def load(path: str | os.PathLike[str]) -> "Recommender[Any]":
     """Opens a saved model, on the CPU. Nothing in the file is ever run."""
     from sparrec.io.archive import read_archive
-    from sparrec.models.declared import WeightsWithin, check_answers
-    from sparrec.torch_defaults import in_float32
+    from sparrec.model_file import restore_model
 
     tree = read_archive(path, "model")
     try:
-        kind = model_class(tree["model"])
-        with in_float32(), WeightsWithin(Path(path).stat().st_size):
-            model = kind.from_tree(tree)
-        check_answers(model)
+        model = model_class(tree["model"])(**tree["requested"])
+        restore_model(model.scorer, tree, Path(path).stat().st_size)
         return model
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RuntimeError) as error:
         raise InputError(

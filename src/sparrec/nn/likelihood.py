@@ -3,19 +3,19 @@
 import torch
 from torch import Tensor
 
-from sparrec.nn.policy import NEVER, Outlook
+from sparrec.nn.policy import NEVER, PolicyOutput
 from sparrec.nn.repeats import Repeats
 from sparrec.nn.softmax_loss import softmax_loss
 from sparrec.nn.windows import Batch
 
 
-def likelihood_loss(outlook: Outlook, batch: Batch, weights: Tensor | None = None) -> Tensor:
+def likelihood_loss(output: PolicyOutput, batch: Batch, weights: Tensor | None = None) -> Tensor:
     """The mean of −weight · log π(target | state).
 
-    A target in the state's window has its slot's chance. Any other has the chance of a new item, times its softmax
-    among such items. A sampled softmax is corrected by each item's chance of being in the sample.
+    A target in the state's window has its slot's probability. Any other has the probability of a new item, times its softmax
+    among such items. A sampled softmax is corrected by each item's probability of being in the sample.
     """
-    states, table, repeats = outlook
+    states, table, repeats = output
     targets, bias = batch.targets, None if batch.draws is None else -batch.draws
     table = table if bias is None else table[: len(bias)]
     weights = torch.ones(len(targets), device=targets.device) if weights is None else weights
@@ -28,13 +28,13 @@ def likelihood_loss(outlook: Outlook, batch: Batch, weights: Tensor | None = Non
         is_new[repeats.states] & (repeats.items < len(table))
     ]
     among_new = softmax_loss(states.index_select(0, new), table, targets[new], weights[new], bias, omitted)
-    choice = repeats.log_chances[slots] * weights[repeats.states[slots]], repeats.log_new[new] * weights[new]
+    choice = repeats.log_probs[slots] * weights[repeats.states[slots]], repeats.log_new[new] * weights[new]
     return (among_new - torch.cat(choice).sum()) / len(targets)
 
 
-def log_chances_at(outlook: Outlook, batch: Batch, chosen: Tensor) -> Tensor:
+def log_probs_at(output: PolicyOutput, batch: Batch, chosen: Tensor) -> Tensor:
     """log π(item | state) with its gradient, for some different states and all of the batch's items."""
-    states, table, repeats = outlook
+    states, table, repeats = output
     rows = torch.full_like(batch.targets, -1).index_copy_(0, chosen, torch.arange(len(chosen), device=chosen.device))
     logits = torch.nn.functional.linear(states[chosen], table.float(), batch.correction(len(table)))
     if repeats is None:
@@ -46,7 +46,7 @@ def log_chances_at(outlook: Outlook, batch: Batch, chosen: Tensor) -> Tensor:
     slots = (rows[repeats.states] >= 0).nonzero()[:, 0]
     at = rows[repeats.states[slots]], repeats.items[slots]
     logits[at] = NEVER
-    return (logits.log_softmax(1) + repeats.log_new[chosen, None]).index_put(at, repeats.log_chances[slots])
+    return (logits.log_softmax(1) + repeats.log_new[chosen, None]).index_put(at, repeats.log_probs[slots])
 
 
 def taken_slots(repeats: Repeats, targets: Tensor) -> tuple[Tensor, Tensor]:

@@ -22,7 +22,7 @@ def look_up(table: Tensor, items: Tensor) -> Tensor:
 
 
 def pooled(table: Tensor, states: Tensor) -> Tensor:
-    """Two sums of each state's item vectors, side by side: an even one, and one that favours the newest."""
+    """Two sums of each state's item embeddings, side by side: an even one, and one that favours the newest."""
     bags = [
         functional.embedding_bag(states.clamp_min(0), table, mode="sum", per_sample_weights=weights * (states >= 0))
         for weights in _pool_weights(states)
@@ -54,24 +54,6 @@ def slot_by_slot(scores: Tensor, blocked: Tensor) -> Tensor:
     return torch.cat(picks, dim=1)
 
 
-class Actor(nn.Module):
-    """Gives a state one weight vector for each slot. An item's score there is its product with the item's vector."""
-
-    def __init__(self, table: Tensor, slots: int, hidden: int) -> None:
-        super().__init__()
-        self.table, self.slots = nn.Parameter(table, requires_grad=False), slots
-        width = table.shape[1]
-        self.deep, self.direct = layers(2 * width, hidden, slots * width), nn.Linear(2 * width, width)
-
-    def forward(self, states: Tensor) -> Tensor:
-        state = pooled(self.table, states)
-        return self.deep(state).view(len(states), self.slots, -1) + self.direct(state)[:, None]
-
-    def scores(self, states: Tensor, items: Tensor | None = None) -> Tensor:
-        """States × slots × items."""
-        return self(states) @ (self.table if items is None else self.table[items]).T
-
-
 class Critic(nn.Module):
     """The worth of showing some items in a state. Its first layer is split, so that both parts can be shared."""
 
@@ -82,22 +64,6 @@ class Critic(nn.Module):
 
     def forward(self, states: Tensor, actions: Tensor) -> Tensor:
         return self.rest((self.state(states) + self.action(actions)).relu())[..., 0]
-
-
-class ItemCritic(nn.Module):
-    """A `Critic` of single items, which has to be run once for each."""
-
-    def __init__(self, table: Tensor, slots: int, hidden: int) -> None:
-        super().__init__()
-        self.table, self.slots = nn.Parameter(table, requires_grad=False), slots
-        self.critic = Critic(2 * table.shape[1], table.shape[1], hidden)
-
-    def forward(self, states: Tensor, lists: Tensor) -> Tensor:
-        return self.critic(pooled(self.table, states)[:, None], look_up(self.table, lists))
-
-    def scores(self, states: Tensor) -> Tensor:
-        """States × slots × items, the same in each slot."""
-        return every_pair(self.critic, pooled(self.table, states), self.table)[:, None].expand(-1, self.slots, -1)
 
 
 def every_pair(critic: Critic, states: Tensor, table: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from sparrec.nn.windows import visible
 
 
 class Markov(Encoder):
-    """Taste is the mean of the window's items, not a learned vector for each user, so that anyone can be answered."""
+    """Taste is the mean of the window's items, not a learned embedding for each user, so that anyone can be answered."""
 
     def __init__(self, dim: int) -> None:
         super().__init__()

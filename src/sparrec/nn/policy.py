@@ -1,4 +1,4 @@
-"""The network behind every sequential method: from histories to the chance of each next item."""
+"""The network behind every sequential method: from histories to the probability of each next item."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Self
@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from sparrec.nn.dropout import dropout
 from sparrec.nn.encoder import Encoder
-from sparrec.nn.products import compute_type, full_precision, product
+from sparrec.nn.products import compute_type, full_precision
 from sparrec.nn.repeats import RepeatHead, Repeats
 from sparrec.nn.tower import ItemTower
 from sparrec.nn.windows import Batch, Windows
@@ -18,34 +18,44 @@ GAPS = 26  # pauses are told apart by powers of two, up to a year of seconds
 NEVER = -1e4  # a finite logit, so that such an item can still be ranked, last
 
 
-class Outlook(NamedTuple):
+class PolicyOutput(NamedTuple):
     """The policy at some states. The logit of a new item is its row of `table` times the state."""
 
     states: Tensor
     table: Tensor
     repeats: Repeats | None
 
-    def log_chances(self, omitted: Sequence[Tensor] | None = None, known: Sequence[Tensor] | None = None) -> Tensor:
-        """States × items. Records no gradient.
 
-        The `omitted` states and items get next to none. `known` holds states, items and chances from another source,
-        which take their share of what goes to new items.
-        """
-        logits, repeats = product(self.states, self.table), self.repeats
-        if omitted is not None:
-            logits[tuple(omitted)] = NEVER
-        if repeats is not None:
-            logits[repeats.states, repeats.items] = NEVER
-        scores = logits.log_softmax(1)
-        if known is not None:
-            rows, items, chances = known
-            chances = chances * (logits[rows, items] > NEVER)
-            scores += scores.new_ones(len(scores)).index_add_(0, rows, -chances).log_()[:, None]
-            scores[rows, items] = scores[rows, items].logaddexp(chances.log())
-        if repeats is not None:
-            scores += repeats.log_new[:, None]
-            scores[repeats.states, repeats.items] = repeats.log_chances
-        return scores
+Outlook = PolicyOutput  # its first name, which objectives that were written for that release import
+
+
+def next_item_log_probs(
+    logits: Tensor,
+    omitted: Sequence[Tensor] | None,
+    neighbours: Sequence[Tensor] | None,
+    repeats: Repeats | None,
+    log_total: float | None = None,
+) -> Tensor:
+    """The score of every sequential method, from states × items `logits`, which it overwrites. Records no gradient.
+
+    An item of the history has its probability from `repeats`, or next to none if it is `omitted` (states and items).
+    Any other has P(new) × (n + (1 − Σ n) × softmax), where `neighbours` holds states, items and their n.
+    Where the logits are of only some items, `log_total` is that of the softmax over all new ones.
+    """
+    if omitted is not None:
+        logits[tuple(omitted)] = NEVER
+    if repeats is not None:
+        logits[repeats.states, repeats.items] = NEVER
+    scores = logits.log_softmax(1) if log_total is None else logits - log_total
+    if neighbours is not None:
+        rows, items, probs = neighbours
+        probs = probs * (logits[rows, items] > NEVER)
+        scores += scores.new_ones(len(scores)).index_add_(0, rows, -probs).log_()[:, None]
+        scores[rows, items] = scores[rows, items].logaddexp(probs.log())
+    if repeats is not None:
+        scores += repeats.log_new[:, None]
+        scores[repeats.states, repeats.items] = repeats.log_probs
+    return scores
 
 
 class Context(nn.Module):
@@ -97,24 +107,24 @@ class Policy(nn.Module):
         self.similarity, self.repeats, self.rate = similarity, repeats, rate
         self._tables: tuple[Tensor, Tensor] | None = None
 
-    def forward(self, batch: Batch) -> Outlook:
+    def forward(self, batch: Batch) -> PolicyOutput:
         """After every event of the batch."""
         table, windows = self.tower(batch.items), batch.windows
         vectors = functional.embedding(windows.items, table).to(compute_type(table))
         states = self.encoder(self._inputs(vectors, windows), windows.positions)
         states = states.flatten(0, 1).index_select(0, batch.places)
-        return self._outlook(windows, batch.places, states, vectors, self.similarity.items(table))
+        return self._output(windows, batch.places, states, vectors, self.similarity.items(table))
 
-    def latest(self, windows: Windows, lengths: Tensor) -> Outlook:
+    def latest(self, windows: Windows, lengths: Tensor) -> PolicyOutput:
         """After the last event of rows that hold one window each. Records no gradient."""
         table, outputs = self.tables()
         vectors = functional.embedding(windows.items, table)
         states = self.encoder.last(self._inputs(vectors, windows), windows.positions, lengths - 1)
         places = torch.arange(len(lengths), device=lengths.device) * windows.items.shape[1] + lengths - 1
-        return self._outlook(windows, places, states, vectors, outputs)
+        return self._output(windows, places, states, vectors, outputs)
 
     def tables(self) -> tuple[Tensor, Tensor]:
-        """All items' vectors, as inputs and as outputs. They are kept, so that a request does not make them again."""
+        """All items' embeddings, as inputs and as outputs. They are kept, so that a request does not make them again."""
         if self._tables is None:
             self._tables = (table := self.tower(), self.similarity.items(table))
         return self._tables
@@ -129,12 +139,12 @@ class Policy(nn.Module):
             inputs = inputs + self.context(windows).to(inputs.dtype)
         return dropout(inputs, self.rate * self.training)
 
-    def _outlook(self, windows: Windows, places: Tensor, states: Tensor, vectors: Tensor, table: Tensor) -> Outlook:
+    def _output(self, windows: Windows, places: Tensor, states: Tensor, vectors: Tensor, table: Tensor) -> PolicyOutput:
         states, repeats = states.float(), None
         with full_precision(states):
             if self.repeats is not None:
                 repeats = self.repeats(windows, places, states, vectors.flatten(0, 1).float())
-            return Outlook(self.similarity.states(states), table, repeats)
+            return PolicyOutput(self.similarity.states(states), table, repeats)
 
 
 def _unit(vectors: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The chance that the next event returns to an item of the history, and to which one."""
+"""The probability that the next event returns to an item of the history, and to which one."""
 
 from typing import NamedTuple
 
@@ -13,18 +13,18 @@ WIDTH = 32
 
 
 class Repeats(NamedTuple):
-    """One slot for each state and each different item in its window. A state's slots and `log_new` sum to chance 1."""
+    """One slot for each state and each different item in its window. A state's slots and `log_new` sum to 1."""
 
     states: Tensor  # the state of each slot
     items: Tensor
-    log_chances: Tensor
+    log_probs: Tensor
     features: Tensor  # slots × WIDTH
-    log_new: Tensor  # for each state, the log chance of an item outside its window
+    log_new: Tensor  # for each state, the log-probability of an item outside its window
     summaries: Tensor  # states × WIDTH: the features behind `log_new`
 
 
 class RepeatHead(nn.Module):
-    """Judges an item by what was done with it, how long ago, and what has happened since."""
+    """Scores an item by what was done with it, how long ago, and what has happened since."""
 
     def __init__(self, dim: int | None, kinds: int, rate: float) -> None:
         """With a `dim` it also reads the state and the item. Where items have few events, it would memorise those."""
@@ -48,20 +48,12 @@ class RepeatHead(nn.Module):
         live = (columns >= opens[:, None]) & (columns <= now[:, None]) & (replaced[row] > now[:, None])
         owner, then = live.nonzero(as_tuple=True)
         counts = live.sum(1)
-        later = counts.cumsum(0)[owner] - 1 - torch.arange(len(owner), device=owner.device)
+        later = counts.cumsum(0)[owner] - torch.ones_like(owner).cumsum(0)  # no len(), which ONNX export cannot take
         then, now = row[owner] * width + then, places[owner]
         seconds, visits = windows.seconds.flatten(), windows.visits.flatten()
-        between = torch.stack(
-            [
-                later.log1p(),
-                later == 0,
-                later == 1,
-                (counts[owner] - 1 - later) == 0,
-                (seconds[now] - seconds[then]).clamp_min(0).log1p() / 4,
-                visits[now] == visits[then],
-            ],
-            dim=1,
-        )
+        pause = (seconds[now] - seconds[then]).clamp_min(0).log1p() / 4
+        gaps = later.log1p(), later == 0, later == 1, later == counts[owner] - 1, pause, visits[now] == visits[then]
+        between = torch.stack([gap.float() for gap in gaps], dim=1)
         between = torch.cat([between, (totals[now] - totals[then]).log1p()], dim=1)
 
         rate = self.rate * self.training
@@ -82,8 +74,8 @@ class RepeatHead(nn.Module):
 
         top = new.detach().scatter_reduce(0, owner, slots.detach(), "amax")
         log_total = (new - top).exp().index_add(0, owner, (slots - top[owner]).exp()).log() + top
-        log_chances = slots - log_total.index_select(0, owner)
-        return Repeats(owner, windows.items.flatten()[then], log_chances, features, new - log_total, summaries)
+        log_probs = slots - log_total.index_select(0, owner)
+        return Repeats(owner, windows.items.flatten()[then], log_probs, features, new - log_total, summaries)
 
     def _describe(self, windows: Windows) -> tuple[Tensor, Tensor, Tensor]:
         """For each place: its item's story so far, the window's count of each kind, and where the item next comes."""
@@ -96,6 +88,6 @@ class RepeatHead(nn.Module):
         gaps = (windows.seconds - windows.seconds.roll(1, 1)).clamp_min(0)[..., None] * follows
         again = (windows.items == windows.items.roll(1, 1))[..., None] & follows
         parts = [kinds, counts.log1p(), counts > 0, totals.log1p(), kinds.roll(1, 1) * follows, gaps.log1p() / 4, again]
-        columns = torch.arange(width, device=kinds.device, dtype=torch.int16)[:, None]
+        columns = torch.arange(width, device=kinds.device, dtype=torch.int32)[:, None]
         replaced = torch.where(same.tril(-1), columns, width).amin(1)
         return torch.cat(parts, dim=2).flatten(0, 1), totals.flatten(0, 1), replaced

@@ -1,4 +1,4 @@
-"""The item tower: one vector for each item, from its id and its attributes."""
+"""The item tower: one embedding for each item, from its id and its attributes."""
 
 from typing import NamedTuple
 
@@ -26,7 +26,7 @@ class ItemTower(nn.Module):
     def __init__(self, features: ItemFeatures, dim: int, sparse: bool = False, ids: bool = True) -> None:
         """With `sparse`, asking for some items gives gradients for their rows alone.
 
-        Without `ids`, an item of which no attribute is known has a vector of zeros.
+        Without `ids`, an item of which no attribute is known has an embedding of zeros.
         """
         super().__init__()
         self.features, self.dim = features, dim
@@ -39,7 +39,7 @@ class ItemTower(nn.Module):
             nn.init.normal_(weights, std=0.02)
 
     def forward(self, items: Tensor | None = None) -> Tensor:
-        """The vectors of these items, or of all."""
+        """The embeddings of these items, or of all."""
         if self.ids is None:
             table = self.vectors.new_zeros(len(self.vectors if items is None else items), self.dim)
         else:

@@ -16,7 +16,7 @@ from sparrec.nn.windows import visible
 
 class Transformer(Encoder):
     def __init__(self, dim: int, layers: int, heads: int, expansion: int, rate: float, length: int | None) -> None:
-        """With a `length`, each position has a learned vector. Without, attention fades with distance instead."""
+        """With a `length`, each position has a learned embedding. Without, attention fades with distance instead."""
         super().__init__()
         self.places = nn.Parameter(0.1 * torch.randn(length, dim)) if length else None
         self.blocks = nn.ModuleList(Block(dim, heads, expansion, rate, relative=not length) for _ in range(layers))

@@ -17,7 +17,7 @@ MOST_ROUNDS = 256  # of scoring everybody, under a cap
 SPARSE_UNDER = 0.03  # a sparse term that touches a smaller share of the scores is not worth making dense
 
 ScoreUsers = Callable[[slice], Tensor]  # a new items × users tensor, for a run of users
-Scorer = Callable[[np.ndarray], ScoreUsers]  # readies the scoring of these items
+AudienceScorer = Callable[[np.ndarray], ScoreUsers]  # readies the scoring of these items
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,7 @@ class Products:
         return scores
 
 
-def best_people(scorer: Scorer, items: np.ndarray, mask: Mask, k: int, advance: Advance) -> Ranked:
+def best_people(scorer: AudienceScorer, items: np.ndarray, mask: Mask, k: int, advance: Advance) -> Ranked:
     count = len(mask.allowed)
     width = min(count, max(SCORES_AT_ONCE // min(ITEMS_AT_ONCE, max(1, len(items))), 16 * k))
     step, ranked = max(1, SCORES_AT_ONCE // width), Ranked.empty(len(items), k)
@@ -57,7 +57,7 @@ def best_people(scorer: Scorer, items: np.ndarray, mask: Mask, k: int, advance: 
 
 
 def share_people(
-    scorer: Scorer, items: np.ndarray, hidden: Pairs | None, room: np.ndarray, k: int, advance: Advance
+    scorer: AudienceScorer, items: np.ndarray, hidden: Pairs | None, room: np.ndarray, k: int, advance: Advance
 ) -> Ranked:
     """Like `best_people`, but each person gets at most `room` items, which is counted down.
 

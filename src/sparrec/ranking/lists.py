@@ -83,9 +83,34 @@ class Ranked:
     def __setitem__(self, rows: np.ndarray, lists: "Ranked") -> None:
         self.items[rows], self.scores[rows] = lists.items, lists.scores
 
+    def scores_of(self, items: np.ndarray | slice, count: int) -> np.ndarray:
+        """Queries × `items`, of a catalogue of `count`. An item that is not in a list has minus infinity."""
+        items = np.arange(count)[items]
+        columns = np.full(count + 1, len(items))  # a spare one takes EMPTY
+        columns[items] = np.arange(len(items))
+        scores = np.full((len(self.items), len(items) + 1), -np.inf, dtype=np.float32)
+        np.put_along_axis(scores, columns[self.items], self.scores, 1)
+        return scores[:, :-1]
+
     def put(self, row: int, items: np.ndarray, scores: np.ndarray) -> None:
         """Fills one empty list with the best of these different items."""
         k = self.items.shape[1]
         best = np.argpartition(-scores, k)[:k] if len(items) > k else np.arange(len(items))
         best = best[np.argsort(-scores[best], kind="stable")]
         self.items[row, : len(best)], self.scores[row, : len(best)] = items[best], scores[best]
+
+
+class Within:
+    """Narrows masks to some items. A read-only mask that comes again, like that of no filter, costs nothing."""
+
+    def __init__(self, items: np.ndarray) -> None:
+        self._items = items
+        self._last = (items, items)
+
+    def __call__(self, allowed: np.ndarray) -> np.ndarray:
+        if allowed.flags.writeable:
+            return self._items & allowed
+        if (last := self._last)[0] is not allowed:
+            last = self._last = (allowed, self._items & allowed)
+            last[1].flags.writeable = False
+        return last[1]

@@ -33,6 +33,25 @@ def hidden_by(mask: Mask) -> np.ndarray:
     return np.zeros(0, dtype=np.int64) if mask.hidden is None else mask.hidden.items
 
 
+class SampledNormaliser:
+    """Estimates a softmax's total at a cost that does not grow with the catalogue. Up to SAMPLED items, it is exact."""
+
+    def __init__(self, vectors: np.ndarray) -> None:
+        items = np.sort(np.random.default_rng(0).choice(len(vectors), min(SAMPLED, len(vectors)), replace=False))
+        self.vectors, self._sample = vectors, (items, vectors[items])
+
+    def log_total(self, query: np.ndarray, near: np.ndarray, without: np.ndarray) -> float:
+        """log Σ exp(product) over all items but some. Those `near` count exactly, and a fixed sample for the others."""
+        (sampled, vectors), left_out = self._sample, np.unique(without)
+        counted = near[outside(near, left_out)]
+        taken = np.concatenate([counted, left_out])
+        places = np.searchsorted(sampled, taken).clip(max=len(sampled) - 1)
+        rest = np.delete(vectors @ query, places[sampled[places] == taken])
+        weight = max(1, len(self.vectors) - len(taken)) / max(1, len(rest))
+        logits = np.concatenate([self.vectors[counted] @ query, rest + math.log(weight)])
+        return float(torch.from_numpy(logits).logsumexp(0))  # SciPy's takes as long as the search
+
+
 @dataclass(frozen=True, eq=False)
 class Search:
     graph: Graph
@@ -68,17 +87,6 @@ class Search:
                 return self._exact(query, allowed, hidden)
             near = self.near(query, count)
 
-    def log_total(self, query: np.ndarray, near: np.ndarray, without: np.ndarray) -> float:
-        """log Σ exp(product) over all items but some. Those `near` count exactly, and a fixed sample for the others."""
-        (sampled, vectors), left_out = self._sample, np.unique(without)
-        counted = near[outside(near, left_out)]
-        taken = np.concatenate([counted, left_out])
-        places = np.searchsorted(sampled, taken).clip(max=len(sampled) - 1)
-        rest = np.delete(vectors @ query, places[sampled[places] == taken])
-        weight = max(1, len(self.vectors) - len(taken)) / max(1, len(rest))
-        logits = np.concatenate([self.vectors[counted] @ query, rest + math.log(weight)])
-        return float(torch.from_numpy(logits).logsumexp(0))  # SciPy's takes as long as the search
-
     def tuned(self, queries: np.ndarray, mask: Mask, recall: float) -> Self:
         """With the least effort that finds this share of these queries' best items, or else with the most."""
         k = min(CHECKED_PLACES, len(self.vectors))
@@ -109,7 +117,5 @@ class Search:
         return items, self.vectors[items] @ query if few else (self.vectors @ query)[items]
 
     @cached_property
-    def _sample(self) -> tuple[np.ndarray, np.ndarray]:
-        count = len(self.vectors)
-        items = np.sort(np.random.default_rng(0).choice(count, min(SAMPLED, count), replace=False))
-        return items, self.vectors[items]
+    def normaliser(self) -> SampledNormaliser:
+        return SampledNormaliser(self.vectors)

@@ -10,10 +10,12 @@ import polars as pl
 from sparrec.data import Labels
 from sparrec.errors import InputError, Notice
 from sparrec.evaluation.ab import ab
+from sparrec.inference.explain import Explainer
+from sparrec.inference.lists import top_items
+from sparrec.inference.similar import Kind, related
 from sparrec.io.keys import key_of
-from sparrec.models.abilities import ExplainsLists, FindsAudience
-from sparrec.models.related import Kind, related
 from sparrec.ranking.lists import EMPTY
+from sparrec.scorer.abilities import FindsAudience, ScoresFactors
 from sparrec.server.errors import FieldError, about
 from sparrec.server.histories import UserHistory
 from sparrec.server.recommendations import Answer
@@ -26,7 +28,7 @@ from sparrec.store import StoreUnavailable
 def related_items(service: Service, kind: Kind, request: Related) -> Answer:
     served = service.pool.serving()
     asked, allowed = served.items.find([request.item_id]), served.allowed(request)
-    ranked, (basis,) = related(served.model, kind, asked, request.k, allowed, request.at_most, False)
+    ranked, (basis,) = related(served.model.scorer, kind, asked, request.k, allowed, request.at_most, False)
     pairs = zip(ranked.items[0].tolist(), ranked.scores[0].tolist(), strict=True)
     items = [{"item_id": served.item_id(served.items.keys[at]), "score": score} for at, score in pairs if at != EMPTY]
     return _from(served, service.store_client.degraded, items=items, fallback=basis == "popularity", basis=basis)
@@ -37,7 +39,7 @@ def audience(service: Service, request: Audience) -> Answer:
     if not service.store_client.was_reached:
         raise StoreUnavailable
     models = [arm.served for arm in service.pool.arms]
-    served = next((one for one in models if one.model.part_with(FindsAudience)), models[0])
+    served = next((one for one in models if one.model.scorer.part_with(FindsAudience)), models[0])
     model, added = served.model, service.pool.described
     with about("items"):
         rows = [added.get(item.item_id, item.row) if len(item.row) == 1 else item.row for item in request.items]
@@ -62,15 +64,17 @@ def audience(service: Service, request: Audience) -> Answer:
 def explanation(service: Service, request: Explain) -> Answer:
     served, past, degraded = _visitor(service, request)
     model = served.model
-    if (explainer := model.part_with(ExplainsLists)) is None:
+    if (explainer := model.scorer.part_with(ScoresFactors)) is None:
         raise InputError(f"This {model.name} model gives no reasons. Train one that does, with --model mfgan.")
     log, allowed = served.histories.joined([past]), served.allowed(request)
-    if not (log.in_state & model.knowledge.knows(log.items)).any():
+    if not (log.in_state & model.scorer.data.knows(log.items)).any():
         raise FieldError("history", "No event of this visitor is on an item that the model knows. Give one, or a user.")
     queries = served.histories.queries([past])
-    lists = model.answer(queries, request.k, seen=request.seen or "auto", allowed=allowed, at_most=request.at_most)[0]
+    lists = top_items(
+        model.scorer, queries, request.k, seen=request.seen or "auto", allowed=allowed, at_most=request.at_most
+    )[0]
     parts: dict[str, list[Answer]] = {"history": [], "items": []}
-    frame = explainer.explain_lists(queries, pl.Series("user_id", [0]), lists.items)
+    frame = Explainer(explainer).table(queries, pl.Series("user_id", [0]), lists.items)
     for step in frame.group_by("step", "item_id", "rank", "reason", maintain_order=True).all().iter_rows(named=True):
         parts["history" if step["rank"] is None else "items"].append(
             {
@@ -90,7 +94,7 @@ def history(service: Service, user: str, limit: int) -> Answer:
     log = served.histories.joined([past])
     events = [
         {"item_id": served.item_id(served.items.keys[log.items[at]]), "event": log.event_types[log.kinds[at]].name}
-        for at in np.flatnonzero(log.in_state & served.model.knowledge.knows(log.items))[-limit:]
+        for at in np.flatnonzero(log.in_state & served.model.scorer.data.knows(log.items))[-limit:]
     ]
     return _from(served, degraded, events=events)
 
@@ -104,9 +108,9 @@ def users(service: Service, text: str, limit: int) -> Answer:
 def catalogue(service: Service, keys: list[str], text: str, limit: int) -> Answer:
     """The items with these ids, or else the most popular ones whose title or id holds the text."""
     served = service.pool.serving()
-    catalog, knowledge, wanted = served.model.log.catalog, served.model.knowledge, text.casefold()
+    catalog, data, wanted = served.model.log.catalog, served.model.scorer.data, text.casefold()
     titles = catalog.titles or [None] * len(catalog)
-    order = knowledge.fallback.order[knowledge.known[knowledge.fallback.order]]
+    order = data.fallback.order[data.known[data.fallback.order]]
     found = (row for row in order if wanted in f"{titles[row] or ''}\n{catalog.ids.keys[row]}".casefold())
     rows = [row for row in catalog.ids.find(keys) if row >= 0] if keys else islice(found, limit)
     columns = {name: column for name, column in catalog.attributes.items() if isinstance(column, Labels)}
@@ -135,8 +139,8 @@ def models(service: Service) -> Answer:
             "method": arm.served.model.name,
             "share": arm.share,
             "version": arm.version,
-            "items": int((arm.served.model.knowledge.known & arm.served.available).sum()),
-            "explains": arm.served.model.part_with(ExplainsLists) is not None,
+            "items": int((arm.served.model.scorer.data.known & arm.served.available).sum()),
+            "explains": arm.served.model.scorer.part_with(ScoresFactors) is not None,
             "problem": arm.file_problem or arm.items_problem,
         }
         for arm in service.pool.arms

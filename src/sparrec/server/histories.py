@@ -13,8 +13,8 @@ import numpy as np
 
 from sparrec.data import EventLog, EventType, Ids, Queries
 from sparrec.data.append import Arrays, append_arrays
+from sparrec.data.clock import SECOND
 from sparrec.data.ids import UNKNOWN
-from sparrec.data.log import SECOND
 from sparrec.data.ragged import offsets_of, spans
 from sparrec.io.arrange import arrange
 from sparrec.io.event_names import RATING_WORDS, UNTYPED, type_like, word_of

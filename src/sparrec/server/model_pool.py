@@ -13,6 +13,7 @@ import numpy as np
 
 from sparrec.data import Queries
 from sparrec.errors import InputError
+from sparrec.inference.lists import top_items
 from sparrec.io.added_items import Row
 from sparrec.models.registry import load
 from sparrec.server.metrics import Metrics
@@ -44,8 +45,8 @@ class Arm:
     def open(self) -> ServedModel:
         """A model counts as whole once it has made a list."""
         model = load(self.path)
-        busiest = Queries.whole(model.log, np.array([model.knowledge.state.lengths.argmax()]))
-        if not np.isfinite(model.answer(busiest, 1, seen="keep")[0].scores).all():
+        busiest = Queries.whole(model.log, np.array([model.scorer.data.state.lengths.argmax()]))
+        if not np.isfinite(top_items(model.scorer, busiest, 1, seen="keep")[0].scores).all():
             raise InputError(f"{self.path} gives no list, so its weights are damaged. Copy it again, or train anew.")
         return ServedModel(self.name, model, model.log.catalog.ids.dtype)
 

@@ -11,6 +11,7 @@ import polars as pl
 from sparrec.data import Queries
 from sparrec.data.ids import UNKNOWN
 from sparrec.errors import InputError
+from sparrec.inference.lists import top_items
 from sparrec.io.ids import keys_of
 from sparrec.ranking.lists import EMPTY
 from sparrec.server.errors import FieldError, about
@@ -76,7 +77,7 @@ class Recommendations:
             frame = _by_public_method(served, first, pasts[0])
             return [RankedList(keys_of(frame["item_id"]), frame["score"].to_list(), frame["fallback"].any())]
         queries, lists = served.histories.queries(pasts), []
-        ranked, fallback = model.answer(queries, first.k, seen=seen, allowed=allowed, at_most=first.at_most)
+        ranked, fallback = top_items(model.scorer, queries, first.k, seen=seen, allowed=allowed, at_most=first.at_most)
         for row, request in enumerate(requests):
             filled, propensities = ranked.items[row] != EMPTY, None
             items, scores = ranked.items[row, filled], ranked.scores[row, filled].tolist()
@@ -132,8 +133,8 @@ def _by_public_method(served: ServedModel, request: Recommend, past: UserHistory
 
 def _candidates(served: ServedModel, query: Queries, allowed: np.ndarray, seen: str) -> np.ndarray:
     """All that one query may get."""
-    knowledge = served.model.knowledge
-    free = allowed & knowledge.known
-    if hidden := knowledge.seen(query, seen):
+    data = served.model.scorer.data
+    free = allowed & data.known
+    if hidden := data.seen(query, seen):
         free[hidden.items] = False
     return np.flatnonzero(free)

@@ -10,11 +10,11 @@ import numpy as np
 import polars as pl
 
 from sparrec.data import Ids
+from sparrec.inference.diversity import Limits
+from sparrec.inference.filters import allowed_items
 from sparrec.io.added_items import Row, added_table
 from sparrec.io.keys import key_of
-from sparrec.models.base import Recommender
-from sparrec.models.diversity import Limits
-from sparrec.models.filters import allowed_items
+from sparrec.recommender import Recommender
 from sparrec.server.errors import about
 from sparrec.server.histories import Histories
 from sparrec.server.requests import Filters

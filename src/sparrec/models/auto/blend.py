@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from sparrec.models.matrices import summed
+from sparrec.data.matrices import summed
 from sparrec.ranking.lists import EMPTY, Mask, Pairs, Ranked
 from sparrec.ranking.top import top_of_pairs
 
@@ -36,17 +36,19 @@ def filled(items: np.ndarray, scores: np.ndarray, spare: Ranked) -> Ranked:
     return top_of_pairs(Pairs(rows, items[rows, places]), scores[rows, places], anything, *spare.items.shape)
 
 
-def best_blend(leader: str, others: list[str], marks: Callable[[Weights], np.ndarray], users: np.ndarray) -> Weights:
-    """Adds the model that helps most, for as long as one clearly does. `marks` scores each validation case."""
+def best_blend(
+    leader: str, others: list[str], case_scores: Callable[[Weights], np.ndarray], users: np.ndarray
+) -> Weights:
+    """Adds the model that helps most, for as long as one clearly does. `case_scores` scores each validation case."""
     weights = {leader: 1.0}
-    best = marks(weights)
+    best = case_scores(weights)
     while len(weights) < MOST_MODELS:
         options = [
             {name: weight * (1 - share) for name, weight in weights.items()} | {other: share}
             for other in others
             for share in SHARES * (other not in weights)
         ]
-        tried = [marks(option) for option in options]
+        tried = [case_scores(option) for option in options]
         at = max(range(len(options)), key=lambda at: tried[at].mean(), default=None)
         if at is None or not clearly_better(tried[at], best, users):
             break
@@ -54,8 +56,8 @@ def best_blend(leader: str, others: list[str], marks: Callable[[Weights], np.nda
     return weights
 
 
-def clearly_better(marks: np.ndarray, others: np.ndarray, users: np.ndarray) -> bool:
+def clearly_better(case_scores: np.ndarray, others: np.ndarray, users: np.ndarray) -> bool:
     """A user's cases go together, so the standard error is of the users' sums."""
-    gains = marks - others
+    gains = case_scores - others
     error = np.linalg.norm(np.bincount(users, gains - gains.mean()))
     return bool(gains.sum() > max(LEAST_GAIN * others.sum(), LEAST_ERRORS * error))

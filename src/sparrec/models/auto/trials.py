@@ -1,4 +1,4 @@
-"""Candidates trained one after another within a time limit, and marked on the same validation cases."""
+"""Candidates trained one after another within a time limit, and scored on the same validation cases."""
 
 import time
 from dataclasses import dataclass, replace
@@ -9,13 +9,14 @@ import numpy as np
 
 from sparrec.data.splits import Cases
 from sparrec.errors import SparrecError
+from sparrec.fitting import check_memory, learn
+from sparrec.inference.lists import lists_for
 from sparrec.models.auto.blend import DEPTH, Weights, fused
-from sparrec.models.base import Recommender
-from sparrec.models.knowledge import Knowledge
-from sparrec.models.trained import Trained
 from sparrec.ranking.lists import Mask, Pairs
 from sparrec.ranking.metrics import Hits, ndcg
 from sparrec.ranking.top import top_of_pairs
+from sparrec.scorer.base import Scorer
+from sparrec.scorer.training_data import TrainingData
 from sparrec.training.run import Run
 
 K = 10
@@ -30,7 +31,7 @@ class _Dropped(Exception):
 
 @dataclass
 class Trial:
-    model: Recommender[Any]
+    scorer: Scorer[Any]
     run: Run
     seconds: float = 0.0
     score: float | None = None
@@ -38,29 +39,29 @@ class Trial:
 
 
 class Trials:
-    def __init__(self, knowledge: Knowledge, cases: Cases, run: Run) -> None:
-        self.knowledge, self.cases, self.run = knowledge, cases, run
+    def __init__(self, data: TrainingData, cases: Cases, run: Run) -> None:
+        self.data, self.cases, self.run = data, cases, run
         self.held: dict[str, Trial] = {}
         self.lists: dict[str, np.ndarray] = {}
 
-    def hold(self, name: str, model: Recommender[Any]) -> None:
+    def train(self, name: str, scorer: Scorer[Any]) -> None:
         """The first network gets the checkpoint and most of the time. A later one has what its refit leaves."""
-        networks = [trial.seconds for trial in self.held.values() if isinstance(trial.model, Trained)]
-        if not isinstance(model, Trained):
+        networks = [trial.seconds for trial in self.held.values() if trial.scorer.has_weights]
+        if not scorer.has_weights:
             seconds, needed = self.run.seconds_left(CHEAP_SHARE), 0.0
         elif not networks:
             seconds, needed = self.run.seconds_left(FIRST_SHARE), 0.0
         else:
             seconds, needed = (self.run.seconds_left(FIRST_SHARE) - 1.3 * sum(networks)) / 2, networks[0] / 2
         run = replace(self.run, started=time.monotonic(), time_limit=max(seconds, 1e-3))
-        trial = self.held[name] = Trial(model, replace(run, checkpoint=None, resume=False) if networks else run)
+        trial = self.held[name] = Trial(scorer, replace(run, checkpoint=None, resume=False) if networks else run)
         if seconds <= needed and self.lists:
             return
         try:
-            model.check_room(self.knowledge.log, run)
-            self._train(trial)
-            self.lists[name] = model.lists_for(self.cases, DEPTH)
-            trial.score, trial.outcome = float(self.marks({name: 1.0}).mean()), "behind"
+            check_memory(scorer, self.data.log, run)
+            self._learn(trial)
+            self.lists[name] = lists_for(scorer, self.cases, DEPTH)
+            trial.score, trial.outcome = float(self.case_scores({name: 1.0}).mean()), "behind"
         except _Dropped:
             trial.outcome = "dropped early"
         except (SparrecError, MemoryError) as error:
@@ -73,12 +74,12 @@ class Trials:
         scores = {name: trial.score for name, trial in self.held.items() if trial.score is not None}
         return dict(sorted(scores.items(), key=lambda named: -named[1]))
 
-    def marks(self, weights: Weights) -> np.ndarray:
+    def case_scores(self, weights: Weights) -> np.ndarray:
         """Each case's NDCG@10. Their mean counts half by cases and half by value, as any model's validation does."""
-        everything = Mask(np.ones(len(self.knowledge.known), dtype=bool))
-        return self._marks(top_of_pairs(*fused(self.lists, weights), everything, len(self.cases), K).items)
+        everything = Mask(np.ones(len(self.data.known), dtype=bool))
+        return self._case_scores(top_of_pairs(*fused(self.lists, weights), everything, len(self.cases), K).items)
 
-    def _marks(self, lists: np.ndarray) -> np.ndarray:
+    def _case_scores(self, lists: np.ndarray) -> np.ndarray:
         answers = Pairs(self.cases.rows, self.cases.queries.log.items[self.cases.answers])
         return ndcg(Hits.of(lists, answers, K)) * self._weights
 
@@ -88,18 +89,17 @@ class Trials:
         values = np.bincount(rows, self.cases.queries.log.values[self.cases.answers]) / np.bincount(rows)
         return (1 + values / values.mean()) / 2 if values.any() else np.ones(len(values))
 
-    def _train(self, trial: Trial) -> None:
-        model, scores = trial.model, list[float]()
-        networks = [t.score for t in self.held.values() if isinstance(t.model, Trained) and t.score is not None]
+    def _learn(self, trial: Trial) -> None:
+        scorer, scores = trial.scorer, list[float]()
+        networks = [t.score for t in self.held.values() if t.scorer.has_weights and t.score is not None]
 
         def validate() -> float:
-            scores.append(float(self._marks(model.lists_for(self.cases, K)).mean()))
+            scores.append(float(self._case_scores(lists_for(scorer, self.cases, K)).mean()))
             if networks and _hopeless(scores, max(networks)):
                 raise _Dropped
             return scores[-1]
 
-        model._knowledge = self.knowledge
-        model.learn(trial.run, validate)
+        learn(scorer, self.data, trial.run, validate)
 
 
 def _hopeless(scores: list[float], bar: float) -> bool:

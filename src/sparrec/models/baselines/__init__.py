@@ -1,1 +1,1 @@
-"""Simple rules and established models, for the core methods to be measured against."""
+"""Simple baselines and established models, for the core methods to be measured against."""

@@ -1,7 +1,7 @@
 """Alternating least squares for implicit feedback (Hu, Koren and Volinsky 2008)."""
 
 from itertools import pairwise
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -9,11 +9,14 @@ from pydantic import Field
 from scipy import sparse
 
 from sparrec.data import EventLog, Queries
-from sparrec.models.audience import VectorAudience
-from sparrec.models.base import SCORES_AT_ONCE, Recommender, Validate
-from sparrec.models.matrices import liked_matrix
-from sparrec.models.new_items import Placing
+from sparrec.data.matrices import liked_matrix
 from sparrec.progress import showing
+from sparrec.ranking.audiences import AudienceScorer
+from sparrec.recommender import Recommender
+from sparrec.scorer.audience import by_embeddings
+from sparrec.scorer.base import SCORES_AT_ONCE, Items, Scorer, Validate
+from sparrec.scorer.cold_start import ColdStart
+from sparrec.scorer.hyperparameters import search
 from sparrec.settings import Among, Between, Open, Settings, left_open
 from sparrec.training.run import PhaseRecord, Run
 
@@ -22,23 +25,19 @@ PENALTIES = (10.0, 1.0, 30.0, 100.0)  # for validation to choose from; the first
 
 class ALSSettings(Settings):
     dim: Annotated[int, Among((16, 32, 64, 128))] = Field(32, ge=1, le=512)
-    """Numbers in a user's or an item's vector."""
+    """The embedding dimension, of users and of items."""
     confidence: Annotated[float, Between(0.3, 50, log=True)] = Field(3.0, ge=0)
     """A liked item counts 1 + this many times as much as any other."""
     l2: Annotated[Open[float], Between(0.1, 300, log=True)] = left_open(ge=0.001)
-    """The penalty on the vectors' squares. Left open, validation picks."""
+    """The penalty on the embeddings' squares. Left open, validation picks."""
     epochs: int = Field(10, ge=1)
     """Rounds of solving for the users and then for the items."""
 
 
-class ALS(Recommender[ALSSettings], VectorAudience):
-    """Only the items' vectors are kept. A history's is solved for when it is asked about."""
+class ALSScorer(Scorer[ALSSettings]):
+    """Only the items' embeddings are kept. A history's is solved for when it is asked about."""
 
-    name = "als"
-    settings_type = ALSSettings
-    finds: ClassVar[str] = "taste"
     top_n = True
-    relative_scores = False
     factors: np.ndarray
     _gram: tuple[np.ndarray, np.ndarray] | None = None  # some factors, and `gram_of` them
 
@@ -46,8 +45,8 @@ class ALS(Recommender[ALSSettings], VectorAudience):
         return {f"dim={self.settings.dim}": (len(log.users) + len(log.catalog)) * self.settings.dim * 4}
 
     def learn(self, run: Run, validate: Validate | None) -> None:
-        likes = liked_matrix(Queries.whole(self.knowledge.state))
-        self.search("l2", PENALTIES, lambda _: self._alternate(likes, run), run, validate)
+        likes = self.data.likes()
+        search(self, "l2", PENALTIES, lambda _: self._alternate(likes, run), run, validate)
 
     def _alternate(self, likes: sparse.csr_array, run: Run) -> None:
         s, fans = self.settings, likes.T.tocsr()
@@ -61,32 +60,43 @@ class ALS(Recommender[ALSSettings], VectorAudience):
                     self.record = [PhaseRecord("solving", stopped_by="time")]
                     break
 
-    def query_vectors(self, queries: Queries) -> torch.Tensor:
+    def query_embeddings(self, queries: Queries) -> torch.Tensor:
         s, factors = self.settings, self.factors
         if self._gram is None or self._gram[0] is not factors:
-            # Later items count only where they are liked, as nobody has had the chance to pass them by.
-            self._gram = factors, gram_of(factors[: self.knowledge.fitted_on])
+            # Later items count only where they are liked, as nobody has had the occasion to pass them by.
+            self._gram = factors, gram_of(factors[: self.data.fitted_on])
         return torch.from_numpy(least_squares(liked_matrix(queries), factors, s.confidence, s.l2, self._gram[1]))
 
-    def item_vectors(self) -> torch.Tensor:
+    def item_embeddings(self) -> torch.Tensor:
         return torch.from_numpy(self.factors)
 
     @property
-    def ranks_by_vectors(self) -> bool:
+    def indexable(self) -> bool:
         return True
 
-    def scores(self, queries: Queries) -> torch.Tensor:
-        ties = 1e-4 * torch.from_numpy(self.knowledge.fallback.scores).float()
-        return torch.addmm(ties, self.query_vectors(queries), self.item_vectors().T)
+    def score_candidates(self, queries: Queries, items: Items) -> torch.Tensor:
+        ties = 1e-4 * torch.from_numpy(self.data.fallback.scores[items]).float()
+        return torch.addmm(ties, self.query_embeddings(queries), self.item_embeddings()[items].T)
 
-    def take_in(self, placing: Placing) -> None:
-        self.factors = placing.guessed(self.factors)
+    def audience_scorer(self) -> AudienceScorer:
+        return by_embeddings(self, relative=False)
+
+    def add_items(self, cold_start: ColdStart) -> None:
+        self.factors = cold_start.guessed(self.factors)
 
     def learned(self) -> dict[str, Any]:
         return {"factors": self.factors}
 
     def restore(self, learned: dict[str, Any]) -> None:
         self.factors = learned["factors"]
+
+
+class ALS(Recommender[ALSSettings]):
+    """Matrix factorisation by alternating least squares."""
+
+    name = "als"
+    settings_type = ALSSettings
+    scorer_type = ALSScorer
 
 
 def gram_of(factors: np.ndarray) -> np.ndarray:

@@ -4,15 +4,31 @@ import copy
 from typing import Any, ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from sparrec.models.audience import by_critic, of_everyone
-from sparrec.models.lird.agent import Agent, Learner
-from sparrec.models.lird.replay import VISITORS, Replay, Transitions, follow, record
-from sparrec.models.lird.settings import PAPER, AgentSettings
-from sparrec.nn.lists import ItemCritic, pooled, slot_by_slot
-from sparrec.ranking.audiences import Scorer
+from sparrec.models.lird.model import PAPER, AgentScorer, AgentSettings, Learner
+from sparrec.models.lird.networks import VISITORS, Replay, Transitions, remember, soft_update
+from sparrec.nn.lists import Critic, every_pair, look_up, pooled, slot_by_slot
+from sparrec.ranking.audiences import AudienceScorer
+from sparrec.recommender import Recommender
+from sparrec.scorer.audience import by_critic, user_embeddings
 from sparrec.simulation.visits import Visits, World
+
+
+class ItemCritic(nn.Module):
+    """A `Critic` of single items, which has to be run once for each."""
+
+    def __init__(self, table: Tensor, slots: int, hidden: int) -> None:
+        super().__init__()
+        self.table, self.slots = nn.Parameter(table, requires_grad=False), slots
+        self.critic = Critic(2 * table.shape[1], table.shape[1], hidden)
+
+    def forward(self, states: Tensor, lists: Tensor) -> Tensor:
+        return self.critic(pooled(self.table, states)[:, None], look_up(self.table, lists))
+
+    def scores(self, states: Tensor) -> Tensor:
+        """States × slots × items, the same in each slot."""
+        return every_pair(self.critic, pooled(self.table, states), self.table)[:, None].expand(-1, self.slots, -1)
 
 
 class QLearning(Learner):
@@ -30,8 +46,8 @@ class QLearning(Learner):
             scores = self.network.scores(visits.states)
             exploring = torch.rand_like(scores[:, :1, :1]) < settings.exploration
             step = visits.show(slot_by_slot(torch.where(exploring, torch.rand_like(scores), scores), visits.blocked()))
-        record(step, visits, self.replay)
-        follow(self.target, self.network, settings.tau)
+        remember(step, visits, self.replay)
+        soft_update(self.target, self.network, settings.tau)
         rows, batch, weights = self.replay.sample(settings.batch_size)
         errors = self.errors(batch)
         self.replay.prioritise(rows, errors.abs().sum(1))
@@ -46,21 +62,25 @@ class QLearning(Learner):
         return errors * (batch.lists >= 0)
 
 
-class DQN(Agent[AgentSettings]):
-    """The items with the highest Q. Each step runs its network on the whole catalogue."""
-
-    name = "dqn"
-    settings_type = AgentSettings
-    presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": {k: v for k, v in PAPER.items() if k != "learner"}}
+class DQNScorer(AgentScorer[AgentSettings]):
     network: ItemCritic
 
-    def build(self, table: Tensor) -> ItemCritic:
+    def build_on(self, table: Tensor) -> ItemCritic:
         return ItemCritic(table, self.settings.slots, self.settings.hidden)
 
-    def audience_scorer(self) -> Scorer:
+    def audience_scorer(self) -> AudienceScorer:
         table, length = self.network.table, self.settings.max_length
-        users = of_everyone(self.knowledge, lambda queries: pooled(table, torch.from_numpy(queries.liked(length))))
+        users = user_embeddings(self.data, lambda queries: pooled(table, torch.from_numpy(queries.liked(length))))
         return by_critic(self.network.critic, users, table)
 
     def learner(self, world: World) -> Learner:
         return QLearning(self.network, world, self.settings)
+
+
+class DQN(Recommender[AgentSettings]):
+    """The items with the highest Q. Each step runs its network on the whole catalogue."""
+
+    name = "dqn"
+    settings_type = AgentSettings
+    scorer_type = DQNScorer
+    presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": {k: v for k, v in PAPER.items() if k != "learner"}}

@@ -1,19 +1,21 @@
 """EASE (Steck 2019), blended with what is popular of late."""
 
 from itertools import count
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 import numpy as np
 import torch
 from pydantic import Field
 
 from sparrec.data import EventLog, Queries
-from sparrec.models.base import Recommender, Validate
-from sparrec.models.baselines.rule import popularity, start_of_last
-from sparrec.models.matrices import liked_matrix
-from sparrec.models.new_items import Placing
+from sparrec.data.matrices import liked_matrix
+from sparrec.models.baselines.popularity import popularity, start_of_last
 from sparrec.progress import showing
 from sparrec.ranking.top import FixedRanking
+from sparrec.recommender import Recommender
+from sparrec.scorer.base import ALL, Items, Scorer, Validate
+from sparrec.scorer.cold_start import ColdStart
+from sparrec.scorer.hyperparameters import choose, search
 from sparrec.settings import Between, Open, Settings, left_open
 from sparrec.training.run import Run
 
@@ -34,12 +36,7 @@ class EASESettings(Settings):
     """Only so many of the most liked items get weights, as memory grows with the square. The rest have popularity."""
 
 
-class EASE(Recommender[EASESettings]):
-    """A ridge regression of each item on all the others, solved in closed form."""
-
-    name = "ease"
-    settings_type = EASESettings
-    finds: ClassVar[str] = "taste"
+class EASEScorer(Scorer[EASESettings]):
     top_n = True
     counts_events = True
 
@@ -48,7 +45,7 @@ class EASE(Recommender[EASESettings]):
         return {f"max_items={most}": min(most, len(log.catalog)) ** 2 * (4 + 8 + 8)}  # XᵀX, its factor and its inverse
 
     def learn(self, run: Run, validate: Validate | None) -> None:
-        likes = liked_matrix(Queries.whole(self.knowledge.state))
+        likes = self.data.likes()
         self.items = np.sort(np.argsort(-likes.sum(axis=0), kind="stable")[: self.settings.max_items])
         likes = likes[:, self.items]
         gram = torch.from_numpy((likes.T @ likes).toarray())
@@ -59,10 +56,10 @@ class EASE(Recommender[EASESettings]):
                 advance(next(done) / len(PENALTIES), f"{len(self.items):,} items, l2={settings.l2:g}")
                 self.weights = solve(gram, settings.l2)
 
-            self.search("l2", PENALTIES, solve_with, run, validate)
-        self.choose_in_time("trend", TRENDS, run, validate)
+            search(self, "l2", PENALTIES, solve_with, run, validate)
+        choose(self, "trend", TRENDS, validate, run)
 
-    def adopt(self, settings: EASESettings) -> None:
+    def configure(self, settings: EASESettings) -> None:
         self.settings = settings
         self._recent = FixedRanking(popularity(self.log, start_of_last(self.log, settings.recent_days)))
 
@@ -70,23 +67,35 @@ class EASE(Recommender[EASESettings]):
     def fallback(self) -> FixedRanking:
         return self._recent
 
-    def scores(self, queries: Queries) -> torch.Tensor:
+    def score_candidates(self, queries: Queries, items: Items) -> torch.Tensor:
         shares = self._recent.scores
-        gains = (self.settings.trend or TIE_BREAK) * shares / (shares.max() or 1.0)
+        gains = (self.settings.trend or TIE_BREAK) * shares[items] / (shares.max() or 1.0)
         scores = np.tile(gains.astype(np.float32), (len(queries), 1))
-        scores[:, self.items] += liked_matrix(queries)[:, self.items] @ self.weights
+        places, weights = self.items, self.weights  # among the candidates, of those that have weights
+        if items is not ALL:
+            _, places, columns = np.intersect1d(np.arange(len(shares))[items], self.items, return_indices=True)
+            weights = weights[:, columns]
+        scores[:, places] += liked_matrix(queries)[:, self.items] @ weights
         return torch.from_numpy(scores)
 
-    def take_in(self, placing: Placing) -> None:
+    def add_items(self, cold_start: ColdStart) -> None:
         """New items have no events, and so no weights."""
-        self.adopt(self.settings)
+        self.configure(self.settings)
 
     def learned(self) -> dict[str, Any]:
         return {"items": self.items, "weights": self.weights}
 
     def restore(self, learned: dict[str, Any]) -> None:
         self.items, self.weights = learned["items"], learned["weights"]
-        self.adopt(self.settings)
+        self.configure(self.settings)
+
+
+class EASE(Recommender[EASESettings]):
+    """A ridge regression of each item on all the others, solved in closed form."""
+
+    name = "ease"
+    settings_type = EASESettings
+    scorer_type = EASEScorer
 
 
 def solve(gram: torch.Tensor, l2: float) -> np.ndarray:

@@ -1,18 +1,18 @@
 """What someone keeps ordering, tilted by what sells now."""
 
-from typing import ClassVar
-
 import numpy as np
 from pydantic import Field
 
 from sparrec.data import EventLog, Queries
 from sparrec.data.clock import DAY
+from sparrec.data.matrices import summed
 from sparrec.data.ragged import marks_before, run_starts
-from sparrec.models.base import Validate
-from sparrec.models.baselines.rule import Counted, short_spans
-from sparrec.models.matrices import summed
+from sparrec.models.baselines.popularity import CountingScorer, short_spans
 from sparrec.ranking.lists import EMPTY, Mask, Pairs, Ranked
 from sparrec.ranking.top import FixedRanking, top_of_pairs
+from sparrec.recommender import Recommender
+from sparrec.scorer.base import Validate
+from sparrec.scorer.hyperparameters import choose
 from sparrec.settings import Open, Settings, left_open
 from sparrec.training.run import Run
 
@@ -35,20 +35,14 @@ class HabitSettings(Settings):
     """How many of a history's latest events count."""
 
 
-class Habit(Counted[HabitSettings]):
-    """(The user's baskets with the item, fading with age, + 0.1) × (its recent demand) to a power."""
-
-    name = "habit"
-    settings_type = HabitSettings
-    finds: ClassVar[str] = "repeats"
-
+class HabitScorer(CountingScorer[HabitSettings]):
     def learn(self, run: Run, validate: Validate | None) -> None:
         self.settings = self.settings.filled(browsing=BROWSING)
         fleeting = [max(days, 0.01) for days in short_spans(self.log)]
         for setting, options in (OPTIONS | {"trend_days": fleeting or OPTIONS["trend_days"]}).items():
-            self.choose_in_time(setting, options, run, validate)
+            choose(self, setting, options, validate, run)
 
-    def adopt(self, settings: HabitSettings) -> None:
+    def configure(self, settings: HabitSettings) -> None:
         self.settings, log = settings, self.log
         self._used = used = settings.filled(**{setting: options[0] for setting, options in OPTIONS.items()})
         purchases = [kind.value for kind in log.event_types if kind.stage == "purchase" and kind.value > 0]
@@ -91,3 +85,11 @@ class Habit(Counted[HabitSettings]):
         """Beside an order. Where no purchase sets the measure, every event with a value is one."""
         values = (log.values if log.own_values is None else log.own_values)[events]
         return np.minimum(1, values / self._order_value) if self._order_value else values > 0
+
+
+class Habit(Recommender[HabitSettings]):
+    """(The user's baskets with the item, fading with age, + 0.1) × (its recent demand) to a power."""
+
+    name = "habit"
+    settings_type = HabitSettings
+    scorer_type = HabitScorer

@@ -1,6 +1,6 @@
 """Item-based collaborative filtering (Sarwar et al. 2001; Deshpande and Karypis 2004)."""
 
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -8,9 +8,11 @@ from pydantic import Field
 from scipy import sparse
 
 from sparrec.data import EventLog, Queries
-from sparrec.models.base import SCORES_AT_ONCE, Recommender, Validate
-from sparrec.models.matrices import liked_matrix
+from sparrec.data.matrices import liked_matrix
 from sparrec.progress import showing
+from sparrec.recommender import Recommender
+from sparrec.scorer.base import ALL, SCORES_AT_ONCE, Items, Scorer, Validate
+from sparrec.scorer.hyperparameters import choose
 from sparrec.settings import Among, Between, Open, Settings, left_open
 from sparrec.training.run import Run
 
@@ -27,15 +29,9 @@ class ItemKNNSettings(Settings):
     """Each liked item counts this many times the one after it. Left open, validation picks."""
 
 
-class ItemKNN(Recommender[ItemKNNSettings]):
-    """The items that are liked by the same people as those of the history."""
-
-    name = "itemknn"
-    settings_type = ItemKNNSettings
-    finds: ClassVar[str] = "taste"
-
+class ItemKNNScorer(Scorer[ItemKNNSettings]):
     def learn(self, run: Run, validate: Validate | None) -> None:
-        likes = liked_matrix(Queries.whole(_latest(self.knowledge.state)))
+        likes = liked_matrix(Queries.whole(_latest(self.data.state)))
         fans, count = likes.T.tocsr(), likes.shape[1]
         norms, parts = np.sqrt(np.diff(fans.indptr)), []
         step = max(1, 4 * SCORES_AT_ONCE // count)
@@ -50,11 +46,12 @@ class ItemKNN(Recommender[ItemKNNSettings]):
                 parts.append(sparse.csr_array((cosines[kept], (pairs.row[kept], pairs.col[kept])), pairs.shape))
                 advance(first / count, f"{first:,} of {count:,} items")
         self.nearest = sparse.vstack(parts, format="csr", dtype=np.float32)
-        self.choose_in_time("fade", FADES, run, validate)
+        choose(self, "fade", FADES, validate, run)
 
-    def scores(self, queries: Queries) -> torch.Tensor:
-        scores = (liked_matrix(queries, self.settings.fade) @ self.nearest).toarray()
-        return torch.from_numpy(scores + 1e-4 * self.knowledge.fallback.scores.astype(np.float32))  # breaks ties
+    def score_candidates(self, queries: Queries, items: Items) -> torch.Tensor:
+        scores = liked_matrix(queries, self.settings.fade) @ self.nearest
+        ties = 1e-4 * self.data.fallback.scores[items].astype(np.float32)
+        return torch.from_numpy((scores if items is ALL else scores[:, items]).toarray() + ties)
 
     def learned(self) -> dict[str, Any]:
         return {"data": self.nearest.data, "indices": self.nearest.indices, "indptr": self.nearest.indptr}
@@ -63,6 +60,14 @@ class ItemKNN(Recommender[ItemKNNSettings]):
         count = len(self.log.catalog)
         self.nearest = sparse.csr_array((learned["data"], learned["indices"], learned["indptr"]), (count, count))
         self.nearest.check_format()
+
+
+class ItemKNN(Recommender[ItemKNNSettings]):
+    """The items that are liked by the same people as those of the history."""
+
+    name = "itemknn"
+    settings_type = ItemKNNSettings
+    scorer_type = ItemKNNScorer
 
 
 def _latest(log: EventLog) -> EventLog:

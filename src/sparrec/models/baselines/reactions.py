@@ -11,11 +11,13 @@ from torch.nn import functional
 
 from sparrec.data import EventLog, Queries
 from sparrec.data.shown import lists_in
-from sparrec.models.audience import by_critic, of_everyone
-from sparrec.models.trained import NetworkSettings, OneNetwork
-from sparrec.nn.lists import Critic, every_pair, look_up, pooled
+from sparrec.models.neural import NetworkSettings, NeuralScorer
+from sparrec.nn.lists import PAIRS_AT_ONCE, Critic, every_pair, look_up, pooled
 from sparrec.nn.tower import ItemFeatures, ItemTower
-from sparrec.ranking.audiences import Products, Scorer
+from sparrec.ranking.audiences import AudienceScorer, Products
+from sparrec.recommender import Recommender
+from sparrec.scorer.audience import by_critic, user_embeddings
+from sparrec.scorer.base import ALL, Items
 from sparrec.training.batches import Shuffled
 from sparrec.training.phase import Batches
 
@@ -74,16 +76,14 @@ class FeedForward(Reactions):
         )
 
 
-class ReactionModel(OneNetwork[ReactionSettings]):
+class ReactionScorer(NeuralScorer[ReactionSettings]):
     """Learns from the log's skips. Where it has none, items drawn at random stand in for them."""
 
-    settings_type = ReactionSettings
-
-    def adapt(self, log: EventLog) -> ReactionSettings:
+    def settings_for(self, log: EventLog) -> ReactionSettings:
         return self.requested.filled(batch_size=int(np.clip(len(log) // 50, 64, 2048)))
 
     def batches(self) -> Callable[[np.random.Generator], Batches]:
-        log, known = self.log, np.flatnonzero(self.knowledge.known)
+        log, known = self.log, np.flatnonzero(self.data.known)
         # Within a list, what was clicked is not yet known.
         opens, lists = np.arange(len(log)), lists_in(log)
         if lists is not None:
@@ -100,35 +100,44 @@ class ReactionModel(OneNetwork[ReactionSettings]):
         return partial(Shuffled, len(log), self.settings.batch_size, batch)
 
     @torch.inference_mode()
-    def scores(self, queries: Queries) -> Tensor:
-        return self.network.logits(self.states(queries))
+    def score_candidates(self, queries: Queries, items: Items) -> Tensor:
+        states = self.states(queries)
+        if items is ALL:
+            return self.network.logits(states)
+        rows = torch.arange(len(self.log.catalog))[items].to(self.device)
+        return torch.cat(
+            [
+                self.network.logits(part, rows.expand(len(part), -1))
+                for part in states.split(1 + PAIRS_AT_ONCE // len(rows))
+            ]
+        )
 
     def states(self, queries: Queries) -> Tensor:
         return torch.from_numpy(queries.liked(self.settings.max_length)).to(self.device)
 
 
-class FM(ReactionModel):
-    """A factorisation machine over the latest items and the candidate."""
-
-    name = "fm"
-
+class FMScorer(ReactionScorer):
     def build(self, features: ItemFeatures) -> nn.Module:
         return Factorised(features, self.settings.dim)
 
-    def audience_scorer(self) -> Scorer:
+    def audience_scorer(self) -> AudienceScorer:
         def of_users(queries: Queries) -> Tensor:
             user = self.network.of_users(self.states(queries))
             return torch.cat([functional.pad(user, (0, 1), value=1.0), self.network.level(user)], 1)
 
-        users, items = of_everyone(self.knowledge, of_users), functional.pad(self.network.target(), (0, 1), value=1.0)
+        users, items = user_embeddings(self.data, of_users), functional.pad(self.network.target(), (0, 1), value=1.0)
         return lambda rows: Products(items[rows].cpu(), users)
 
 
-class DNN(ReactionModel):
-    """A feed-forward network over the latest items and the candidate."""
+class FM(Recommender[ReactionSettings]):
+    """A factorisation machine over the latest items and the candidate."""
 
-    name = "dnn"
+    name = "fm"
+    settings_type = ReactionSettings
+    scorer_type = FMScorer
 
+
+class DNNScorer(ReactionScorer):
     def build(self, features: ItemFeatures) -> nn.Module:
         network = FeedForward(features, self.settings.dim)
         if not self.log.has_skips:
@@ -137,6 +146,14 @@ class DNN(ReactionModel):
             nn.init.constant_(last_bias, -np.log(NEGATIVES))
         return network
 
-    def audience_scorer(self) -> Scorer:
-        users = of_everyone(self.knowledge, lambda queries: pooled(self.network.history(), self.states(queries)))
+    def audience_scorer(self) -> AudienceScorer:
+        users = user_embeddings(self.data, lambda queries: pooled(self.network.history(), self.states(queries)))
         return by_critic(self.network.layers, users, self.network.target())
+
+
+class DNN(Recommender[ReactionSettings]):
+    """A feed-forward network over the latest items and the candidate."""
+
+    name = "dnn"
+    settings_type = ReactionSettings
+    scorer_type = DNNScorer

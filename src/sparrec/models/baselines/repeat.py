@@ -1,37 +1,37 @@
 """What someone has already shown an interest in."""
 
-from typing import ClassVar, Literal, get_args
+from typing import Literal, get_args
 
 import numpy as np
 from pydantic import PositiveInt
 
 from sparrec.data import Queries
-from sparrec.models.base import Validate
-from sparrec.models.baselines.rule import Rule, RuleSettings
+from sparrec.models.baselines.popularity import PopularScorer, PopularSettings
 from sparrec.ranking.lists import EMPTY, Mask, Pairs, Ranked
-from sparrec.ranking.top import top_of_pairs
+from sparrec.ranking.top import FixedRanking, top_of_pairs
+from sparrec.recommender import Recommender
+from sparrec.scorer.base import Validate
+from sparrec.scorer.hyperparameters import choose
 from sparrec.training.run import Run
 
 Order = Literal["latest", "carted", "frequent"]
 
 
-class RepeatSettings(RuleSettings):
+class RepeatSettings(PopularSettings):
     order: Order | None = None
     """Latest first, carted first with bought items dropped, or most often first. Left open, validation picks."""
     max_length: PositiveInt = 1000
     """How many of a history's latest events count."""
 
 
-class Repeat(Rule[RepeatSettings]):
-    """The history's own items, and then popular ones."""
-
-    name = "repeat"
-    settings_type = RepeatSettings
-    finds: ClassVar[str] = "repeats"
-
+class RepeatScorer(PopularScorer[RepeatSettings]):
     def learn(self, run: Run, validate: Validate | None) -> None:
-        self.choose("order", get_args(Order), validate)
+        choose(self, "order", get_args(Order), validate)
         super().learn(run, validate)
+
+    @property
+    def fallback(self) -> FixedRanking:
+        return self.data.fallback
 
     def rank(self, queries: Queries, mask: Mask, k: int) -> Ranked:
         popular = self.popularity.top(mask, len(queries), k)
@@ -60,3 +60,11 @@ class Repeat(Rule[RepeatSettings]):
             )
             scores, latest = (scores + carted)[~bought], latest[~bought]
         return Pairs(rows[latest], log.items[events[latest]]), scores
+
+
+class Repeat(Recommender[RepeatSettings]):
+    """The history's own items, and then popular ones."""
+
+    name = "repeat"
+    settings_type = RepeatSettings
+    scorer_type = RepeatScorer

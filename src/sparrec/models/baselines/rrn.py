@@ -4,9 +4,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from sparrec.models.lsic.base import LongShortModel
-from sparrec.models.lsic.settings import LongShortSettings
-from sparrec.nn.long_short import Joining
+from sparrec.models.lsic.model import LongShortScorer, TimeAware
+from sparrec.models.lsic.networks import Joining, LongShortSettings
 
 
 class RRNSettings(LongShortSettings):
@@ -18,8 +17,9 @@ class RRNSettings(LongShortSettings):
     attributes: bool = False
 
 
-class RRN(LongShortModel[RRNSettings]):
+class RRN(TimeAware[RRNSettings]):
     """Static factors plus a user's and an item's LSTM, fitted to the ratings. Unrated items count as 0."""
 
     name = "rrn"
     settings_type = RRNSettings
+    scorer_type = LongShortScorer

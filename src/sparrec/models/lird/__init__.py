@@ -1,1 +1,1 @@
-"""LIRD (Zhao et al. 2017): whole lists, learned in a simulator for the reward of the whole visit."""
+"""LIRD: whole lists that pay off over a visit."""

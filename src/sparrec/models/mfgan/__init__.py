@@ -1,1 +1,1 @@
-"""MFGAN (Ren et al. 2020): a next-item generator, trained against one discriminator for each item attribute."""
+"""MFGAN: the next item, and why."""

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from sparrec.data import EventLog, Queries
-from sparrec.data.log import SECOND
+from sparrec.data.clock import SECOND
 from sparrec.data.ragged import offsets_of, spans
 from sparrec.models.sequential.negatives import NegativeSampler
 from sparrec.nn.windows import Batch, Windows

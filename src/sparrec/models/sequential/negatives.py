@@ -8,7 +8,7 @@ ROUND_TO = 256  # a softmax comes in few sizes, as a kernel is compiled and kept
 class NegativeSampler:
     """A step's softmax holds its own targets, which follow popularity, and at least `count` others drawn uniformly.
 
-    Subtracting each item's log chance of being there from its logit makes the sampled loss learn the same chances
+    Subtracting each item's log-probability of being there from its logit makes the sampled loss learn the same probabilities
     as the full one (the logQ correction, Bengio and Senécal 2008).
     """
 
@@ -19,7 +19,7 @@ class NegativeSampler:
     def narrow(
         self, inputs: np.ndarray, targets: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Numbers a step's items anew, the softmax's first. Returns inputs, targets, items and those log chances."""
+        """Numbers a step's items anew, the softmax's first. Returns inputs, targets, items and those log-probabilities."""
         catalogue = len(self.shares)
         own = np.unique(targets)
         size = min(catalogue, len(own) + self.count + -(len(own) + self.count) % min(ROUND_TO, self.count))

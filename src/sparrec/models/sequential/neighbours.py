@@ -1,16 +1,16 @@
-"""Which items occur near one another. On a sparse log, counts remember rare pairs that vectors smooth away."""
+"""Which items occur near one another. On a sparse log, counts remember rare pairs that embeddings smooth away."""
 
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from sparrec.data import EventLog, Queries
+from sparrec.data.matrices import summed
 from sparrec.data.ragged import offsets_of, spans
-from sparrec.models.matrices import summed
 
 REACH = 7  # events on either side; one at distance d counts 1/d
 KEPT = 50  # neighbours for each item
-DOUBT = 3.0  # added to an item's total count, so that a pair seen once gets little
+SHRINKAGE = 3.0  # added to an item's total count, so that a pair seen once gets little
 LATEST, FADING = 4, 0.55  # the events of a history that lend their neighbours, each less than the one after it
 _EVENTS_AT_ONCE = 2**17
 
@@ -32,14 +32,14 @@ class Neighbours(NamedTuple):
         return cls(offsets_of(np.bincount(sources, minlength=len(log.catalog))), items, shares)
 
     def near(self, queries: Queries) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """A query, an item and a chance, once for each neighbour of that query's latest events."""
+        """A query, an item and a probability, once for each neighbour of that query's latest events."""
         rows, events = queries.events(LATEST)
         weights = FADING ** (queries.ends[rows] - events)
         weights /= np.bincount(rows, weights)[rows]
         sources = queries.log.items[events]
         lender, places = spans(self.offsets[sources], self.offsets[sources + 1])
-        rows, items, chances = summed(rows[lender], self.items[places], weights[lender] * self.shares[places])
-        return rows, items, chances.astype(np.float32)
+        rows, items, probs = summed(rows[lender], self.items[places], weights[lender] * self.shares[places])
+        return rows, items, probs.astype(np.float32)
 
 
 def _nearest(log: EventLog, events: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -53,7 +53,7 @@ def _nearest(log: EventLog, events: np.ndarray) -> tuple[np.ndarray, np.ndarray,
     differ = log.items[events[rows]] != log.items[others]
     events, others = events[rows[differ]], others[differ]
     sources, items, counts = summed(log.items[events], log.items[others], 1 / np.abs(events - others))
-    shares = counts / (np.bincount(sources, counts)[sources] + DOUBT)
+    shares = counts / (np.bincount(sources, counts)[sources] + SHRINKAGE)
     order = np.lexsort((-shares, sources))
     kept = order[np.arange(len(order)) - np.searchsorted(sources, sources) < KEPT]
     return sources[kept], items[kept].astype(np.int32), shares[kept].astype(np.float32)

@@ -39,7 +39,7 @@ class SequentialSettings(Settings):
     encoder: EncoderName = "sasrec"
     """What turns events into a state: self-attention, a GRU, convolutions, or the mean and the last item."""
     dim: Annotated[Open[int], Among((32, 64, 128, 256))] = left_open(ge=1, le=4096)
-    """Numbers in an item's or a state's vector."""
+    """The embedding dimension, of items and of states."""
     layers: Annotated[Open[int], Among((1, 2, 3))] = left_open(ge=1, le=64)
     """Blocks of attention, or layers of the GRU."""
     heads: int = Field(2, ge=1, le=64)
@@ -49,15 +49,15 @@ class SequentialSettings(Settings):
     max_length: Open[int] = left_open(ge=1, le=4096)
     """The latest events that a state is made from."""
     positions: Literal["relative", "absolute"] = "relative"
-    """Whether attention fades with distance, or each position has a learned vector."""
+    """Whether attention fades with distance, or each position has a learned embedding."""
     attributes: bool = True
-    """Whether an item's vector draws on its columns."""
+    """Whether an item's embedding draws on its columns."""
     context: Open[bool] = left_open()
     """Whether the encoder sees each event's type and the pause before it."""
     repeats: Open[Literal["off", "events", "items"]] = left_open()
     """How the history's own items are scored: like any other, from their events, or from events, item and state."""
     neighbours: Open[float] = left_open(ge=0, lt=1)
-    """The share of a new item's chance that comes from counting what occurred near the latest events."""
+    """The share of a new item's probability that comes from counting what occurred near the latest events."""
     cosine: Annotated[Open[float], Among((0, 10, 20))] = left_open(ge=0, le=40)
     """Above 0, a logit is this many times the cosine of state and item. With 0 it is their plain product."""
     projection: bool = False
@@ -77,7 +77,7 @@ class SequentialSettings(Settings):
     dropout: Annotated[Open[float], Between(0, 0.7)] = left_open(ge=0, lt=1)
     """On the encoder's inputs and branches."""
     item_dropout: Annotated[Open[float], Between(0, 0.4)] = left_open(ge=0, lt=1)
-    """On the item vectors that states are multiplied with."""
+    """On the item embeddings that states are multiplied with."""
     learning_rate: Annotated[Open[float], Between(0.0005, 0.01, log=True)] = left_open(gt=0)
     weight_decay: float = Field(0.0, ge=0)
     batch_size: Open[int] = left_open(ge=1, le=1_000_000)

@@ -1,0 +1,177 @@
+"""The life cycle of every scorer: learn without the held-out events, validating on them, and then refit on all."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+
+from sparrec.data import EventLog
+from sparrec.data.holdout import Holdout, affordable, hold_out
+from sparrec.data.memory import require_room_for
+from sparrec.data.new_items import NewItems, by_item
+from sparrec.data.splits import Cases
+from sparrec.errors import InputError, notify
+from sparrec.inference.audience import top_users
+from sparrec.inference.lists import lists_for
+from sparrec.io.merge import merged
+from sparrec.nn.item_features import item_features
+from sparrec.ranking.lists import Pairs
+from sparrec.ranking.metrics import Hits, ndcg
+from sparrec.scorer.base import Scorer, Validate
+from sparrec.scorer.training_data import TrainingData
+from sparrec.spelling import either, option
+from sparrec.training.run import Run
+from sparrec.training.warm_start import carried
+
+MIN_VALIDATION_ITEMS, MAX_VALIDATION_ITEMS = 200, 2000
+VALIDATION_SCORES = 2**28  # between those two limits, a validation of audiences takes about so many
+
+OnTrial = Callable[[Holdout], None]
+
+
+@runtime_checkable
+class SelectsModels(Protocol):
+    """It takes other scorers through `learn` and `refit`, and so divides the time and the validation itself."""
+
+    def select(
+        self, log: EventLog, run: Run, fresh: np.ndarray | None, validation: Cases | None, on_trial: OnTrial | None
+    ) -> None: ...
+
+
+def fit(
+    scorer: Scorer[Any],
+    log: EventLog,
+    run: Run,
+    previous: Scorer[Any] | None = None,
+    validation: Cases | None = None,
+    on_trial: OnTrial | None = None,
+) -> None:
+    """Fits a new scorer. The arguments are as in `Recommender.fit`."""
+    log, fresh = log if scorer.builds_lists else log.unserved(), None
+    if previous is not None:
+        warm_start(scorer, previous)
+        log, fresh = _with_earlier_events(previous, log)
+    scorer.settings = scorer.settings_for(log)
+    check_memory(scorer, log, run)
+    if scorer.needs_attributes:
+        _check_attributes(scorer, log)
+
+    if isinstance(scorer, SelectsModels):
+        scorer.select(log, run, fresh, validation, on_trial)
+    elif not scorer.validates or validation is not None:
+        cases = validation if scorer.validates else None
+        learn(scorer, TrainingData(log), run, _validating(scorer, cases, run))
+    elif scorer.needs_attributes:
+        _fit_without_some_items(scorer, log, run)
+    else:
+        _fit_without_newest_events(scorer, log, run, fresh, on_trial)
+
+    for part in (scorer, *scorer.parts):
+        part.previous = None
+    if log.served is not None:  # a recorded list is no part of anyone's history
+        scorer.data = TrainingData(log.unserved())
+
+
+def learn(scorer: Scorer[Any], data: TrainingData, run: Run, validate: Validate | None = None) -> None:
+    scorer.data = data
+    # All processes must choose alike, so the score of rank 0 counts.
+    scorer.learn(run, validate and (lambda: run.team.agreed(validate())))
+
+
+def refit(scorer: Scorer[Any], data: TrainingData, run: Run, holdout: Holdout) -> None:
+    scorer.data = data
+    scorer.refit(run, holdout)
+
+
+def warm_start(scorer: Scorer[Any], previous: Scorer[Any]) -> None:
+    """Makes the settings and the weights of `previous` the start of the next learning."""
+    if previous.name != scorer.name:
+        raise InputError(
+            f"{scorer.name} cannot go on from a model of {previous.name}. "
+            f"Train {previous.name}, or leave out {option('start_from')}."
+        )
+    scorer.previous, scorer.requested = previous, carried(scorer.requested, previous, scorer.has_weights)
+
+
+def check_memory(scorer: Scorer[Any], log: EventLog, run: Run) -> None:
+    """Refuses to train with settings that cannot fit in memory."""
+    on_cpu = run.device == "cpu" or not scorer.has_weights
+    require_room_for(scorer.name, len(log), scorer.memory_needs(log) if on_cpu else {})
+
+
+def validation_score(scorer: Scorer[Any], cases: Cases) -> float:
+    """The mean of NDCG@10 over all cases and of NDCG@10 weighted by value."""
+    cases = cases.ahead(scorer.log.lengths) if scorer.top_n else cases
+    log, rows = cases.queries.log, cases.rows
+    scores = ndcg(Hits.of(lists_for(scorer, cases, 10), Pairs(rows, log.items[cases.answers]), 10))
+    values = np.bincount(rows, scorer.worth(log)[cases.answers]) / np.bincount(rows)
+    return float(scores.mean() + np.average(scores, weights=values if values.any() else None)) / 2
+
+
+def audience_score(scorer: Scorer[Any], new: NewItems) -> float:
+    """The mean NDCG@10 of these items' audiences."""
+    lists = top_users(scorer, new.items, 10, seen="keep")[0].items
+    return float(ndcg(Hits.of(lists, Pairs(*new.fans), 10)).mean())
+
+
+def _validating(scorer: Scorer[Any], cases: Cases | None, run: Run) -> Validate | None:
+    run.cases = len(cases or ())
+    return partial(validation_score, scorer, cases) if cases else None
+
+
+def _fit_without_newest_events(
+    scorer: Scorer[Any], log: EventLog, run: Run, fresh: np.ndarray | None, on_trial: OnTrial | None
+) -> None:
+    if (holdout := hold_out(log, fresh)) is None:
+        learn(scorer, TrainingData(log), run)
+        return
+    if not scorer.top_n:  # which asks each user only once
+        holdout = replace(holdout, validation=affordable(holdout.validation, run.time_limit))
+    data = TrainingData(holdout.split.train, log.repeat_share)
+    learn(scorer, data, run, _validating(scorer, holdout.validation, run))
+    if on_trial:
+        on_trial(replace(holdout, test=affordable(holdout.test, run.time_limit)))
+    refit(scorer, TrainingData(log), run, holdout)
+
+
+def _fit_without_some_items(scorer: Scorer[Any], log: EventLog, run: Run) -> None:
+    """For a cold-start model. No next item is left for `on_trial` to ask about."""
+    most = int(np.clip(VALIDATION_SCORES // len(log.users), MIN_VALIDATION_ITEMS, MAX_VALIDATION_ITEMS))
+    new = by_item(log, most=most)
+    if not len(new.items):
+        learn(scorer, TrainingData(log), run)
+        return
+    learn(scorer, TrainingData(new.split.train, log.repeat_share), run, partial(audience_score, scorer, new))
+    no_cases = new.split.futures(np.zeros(len(log), dtype=bool))
+    refit(scorer, TrainingData(log), run, Holdout(new.split, no_cases, no_cases))
+
+
+def _with_earlier_events(previous: Scorer[Any], log: EventLog) -> tuple[EventLog, np.ndarray]:
+    """Also marks the events that `previous` lacks."""
+    log, fresh = merged(previous.log, log)
+    if not log.in_state.any():
+        raise InputError("Without the erased users, no event with a value is left to learn from.")
+    if not fresh.any():
+        notify(f"The model already has every event of {log.report.source}, so it only trains on those again.")
+    if any(part.index for part in previous.parts):
+        notify("Training moves the item embeddings, so the new model has no index. Run `sparrec index` on it.")
+    return log, fresh
+
+
+def _check_attributes(scorer: Scorer[Any], log: EventLog) -> None:
+    if not (log.values > 0).any():
+        raise InputError(
+            f"{scorer.name} learns from likes, and {log.report.source} has none. Try a lower {option('liked')}."
+        )
+    if not getattr(scorer.settings, "attributes", True):
+        raise InputError(f"{scorer.name} knows an item by its attributes alone. Leave out attributes=false.")
+    features = item_features(list(log.catalog.attributes.values()), len(log.catalog))
+    if not len(features.tokens) and not features.vectors.any():
+        raise InputError(
+            f"{scorer.name} needs the items' attributes, and this log has none that it can use. Give an items file "
+            f"({option('items')}) with item_id and a column of categories, lists or numbers whose values several "
+            "items share, or add pictures or text "
+            f"({either(python='with_images, with_text', command='--images, --text')})."
+        )

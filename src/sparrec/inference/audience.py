@@ -1,0 +1,94 @@
+"""Audiences: whom to tell about an item."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+import torch
+
+from sparrec.data import Labels
+from sparrec.data.ragged import spans
+from sparrec.errors import InputError
+from sparrec.inference.lists import check_rows
+from sparrec.progress import showing
+from sparrec.ranking.audiences import SCORES_AT_ONCE, Products, best_people, share_people
+from sparrec.ranking.lists import Mask, Pairs, Ranked
+from sparrec.scorer.abilities import FindsAudience
+from sparrec.scorer.base import Scorer
+from sparrec.scorer.cold_start import ColdStart
+from sparrec.scorer.training_data import TrainingData
+from sparrec.torch_defaults import in_float32
+
+MOST_MATCHED = 5  # values named as the reason for one person
+
+
+def no_audience(name: str) -> InputError:
+    return InputError(f"This {name} model cannot find an audience. Train one that can, such as lara, cog4rec or als.")
+
+
+@torch.no_grad()
+@in_float32()
+def top_users(
+    scorer: Scorer[Any],
+    items: np.ndarray,
+    k: int,
+    *,
+    cap: int | None = None,
+    seen: str = "auto",
+    progress: bool = False,
+) -> tuple[Ranked, np.ndarray]:
+    """`audience` on different rows of the catalogue: lists of users, and which of them are the fallback.
+
+    An item of which nothing is known gets the most active people, and under a cap only those whom the others left.
+    """
+    if (finder := scorer.part_with(FindsAudience)) is None:
+        raise no_audience(scorer.name)
+    data = scorer.data
+    k, blank = min(k, len(data.log.users)), ~ColdStart(finder.data).usable()[items]
+    check_rows(len(items) * k, "items")
+    by_model = finder.audience_scorer()
+    activity = torch.from_numpy(data.activity / max(1, data.activity.sum()))
+
+    def by_activity(rows: np.ndarray) -> Products:
+        return Products(torch.ones(len(rows), 1), activity[:, None].float())
+
+    present, owners = data.state.lengths > 0, data.owners(items, seen)
+    ranked, room = Ranked.empty(len(items), k), present * min(cap or 1, len(items))
+    with showing("Finding people", progress) as advance:
+        for rows, score in ((np.flatnonzero(~blank), by_model), (np.flatnonzero(blank), by_activity)):
+            hidden = owners and owners[rows]
+            if cap is None:
+                ranked[rows] = best_people(score, items[rows], Mask(present, hidden), k, advance)
+            else:
+                ranked[rows] = share_people(score, items[rows], hidden, room, k, advance)
+    return ranked, blank
+
+
+def matched(data: TrainingData, items: np.ndarray, people: np.ndarray) -> pl.Series:
+    """For each item and person, the item's labels that the person's other liked items have, the most frequent first."""
+    log, found = data.log, []
+    liked, before = log.trail
+    starts, ends = before[log.offsets[people]], before[log.offsets[people + 1]]
+    empty = pl.DataFrame(schema={"pair": pl.Int64, "text": pl.String, "len": pl.UInt32})
+    for part in np.array_split(np.arange(len(items)), 1 + (ends - starts).sum() // (SCORES_AT_ONCE // 8)):
+        rows, places = spans(starts[part], ends[part])
+        others = liked[places] != items[part[rows]]
+        history = Pairs(part[rows[others]], liked[places[others]])
+        for name, column in log.catalog.attributes.items():
+            if isinstance(column, Labels):
+                shared = _labels(column, history).join(_labels(column, Pairs(part, items[part])), ["pair", "code"])
+                counts = shared.group_by("pair", "code").len()
+                text = f"{name}=" + pl.Series(column.names, dtype=pl.String).gather(counts["code"])
+                found.append(counts.select("pair", text.alias("text"), "len"))
+    reasons = (
+        pl.concat([empty, *found])
+        .sort("pair", "len", "text", descending=[False, True, False])
+        .group_by("pair")
+        .agg(pl.col("text").head(MOST_MATCHED).str.join("; "))
+    )
+    return pl.Series("matched", [""] * len(items), dtype=pl.String).scatter(reasons["pair"], reasons["text"])
+
+
+def _labels(column: Labels, pairs: Pairs) -> pl.DataFrame:
+    rows, places = spans(column.offsets[pairs.items], column.offsets[pairs.items + 1])
+    return pl.DataFrame({"pair": pairs.rows[rows], "code": column.codes[places]})

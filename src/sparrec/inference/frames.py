@@ -1,0 +1,80 @@
+"""Between the user's ids and row numbers: requests as queries, and lists as frames."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import polars as pl
+
+from sparrec.arguments import several_ids
+from sparrec.data import EventLog, Ids, Queries
+from sparrec.errors import InputError
+from sparrec.inference.filters import check_count
+from sparrec.io.events import read_like
+from sparrec.io.ids import as_series, keys_of
+from sparrec.io.tables import Source
+from sparrec.ranking.lists import EMPTY, Ranked
+
+
+def queries_for(
+    log: EventLog, users: Iterable[object] | None, history: Source | EventLog | None, k: object = 1
+) -> tuple[Queries, pl.Series]:
+    """Checks a request to the model of this log, and gives its histories and their users' ids."""
+    check_count("k", k)
+    if users is not None and history is not None:
+        raise InputError("Name either users or a history. A history is answered from its own events alone.")
+    if users is None:
+        log = log if history is None else numbered_like(history, log)
+        return Queries.whole(log), as_series("user_id", log.users, np.arange(len(log.users)))
+    keys = distinct_keys(users, "users")
+    rows = log.users.find(keys)
+    # An unknown user is asked about as the first user, before that user's first event.
+    queries = Queries(log, rows.clip(0), np.where(rows >= 0, log.offsets[rows + 1], 0))
+    return queries, typed_ids("user_id", log.users, keys, rows)
+
+
+def numbered_like(events: Source | EventLog, log: EventLog) -> EventLog:
+    """Other events, numbered by this log's catalogue and event types."""
+    return events.numbered_like(log) if isinstance(events, EventLog) else read_like(events, log)
+
+
+def lists_frame(
+    asked: pl.Series, ranked: Ranked, fallback: np.ndarray, ids: Ids | pl.Series, name: str = "item_id"
+) -> pl.DataFrame:
+    """A row for each place of each list. The lists' entries are rows of `ids`."""
+    rows, places = np.nonzero(ranked.items != EMPTY)
+    entries = ranked.items[rows, places]
+    return pl.DataFrame(
+        [
+            asked[rows],
+            as_series(name, ids, entries) if isinstance(ids, Ids) else ids[entries],
+            pl.Series("rank", places + 1),
+            pl.Series("score", ranked.scores[rows, places]),
+            pl.Series("fallback", fallback[rows]),
+        ]
+    )
+
+
+def with_unknown_items(
+    ranked: Ranked, k: int, ids: Ids, known: np.ndarray, unknown: list[str]
+) -> tuple[Ranked, pl.Series]:
+    """Lists of the `known` rows, filled up to k with these keys, which have no score. Also gives their items' ids."""
+    known, filled = np.sort(known), (ranked.items != EMPTY).sum(1, keepdims=True)
+    spare = np.arange(k) - filled
+    whole = Ranked(np.where(spare < len(unknown), len(known) + spare, EMPTY), np.full(spare.shape, np.nan, "f"))
+    whole.items[spare < 0] = np.searchsorted(known, ranked.items[ranked.items != EMPTY])
+    whole.scores[spare < 0] = ranked.scores[ranked.items != EMPTY]
+    keys = [ids.keys[row] for row in known] + unknown
+    return whole, typed_ids("item_id", ids, keys, ids.find(keys))
+
+
+def typed_ids(name: str, ids: Ids, keys: list[str], rows: np.ndarray) -> pl.Series:
+    """The keys, found at these `rows`, in the type of `ids`. They stay text if that would change an unknown one."""
+    if (rows >= 0).all():
+        return as_series(name, ids, rows)
+    text = pl.Series(name, keys, dtype=pl.String)
+    typed = text.cast(getattr(pl, ids.dtype), strict=False)
+    return typed if not typed.has_nulls() and keys_of(typed) == keys else text
+
+
+def distinct_keys(ids: object, name: str) -> list[str]:
+    return list(dict.fromkeys(keys_of(several_ids(ids, name))))

@@ -1,0 +1,86 @@
+"""Building a scorer's approximate index, and checking it against exact search."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from sparrec.data import Queries
+from sparrec.errors import InputError, notify, require_extra
+from sparrec.progress import showing
+from sparrec.ranking.graph import Graph
+from sparrec.ranking.index import Index, index_tables
+from sparrec.ranking.lists import Mask, Pairs
+from sparrec.ranking.search import CHECKED_PLACES, Search
+from sparrec.scorer.base import Scorer
+from sparrec.torch_defaults import in_float32
+
+RECALL = 0.98  # on the sample, so that other users safely get 0.95
+CHECKED = 300  # users, and items
+TIED_PLACES = 50
+
+
+@in_float32()
+def with_index(scorer: Scorer[Any], recall: float, progress: bool) -> Scorer[Any]:
+    """A copy in which each part that can have an index has one."""
+    if not 0 < recall <= 1:
+        raise InputError(f"recall must be a share above 0 and up to 1, such as {RECALL}. It is {recall!r}.")
+    scorer.data  # noqa: B018 (an untrained model says so)
+    if not any(part.indexable for part in scorer.parts):
+        raise InputError(
+            f"This {scorer.name} model does not rank by the product of two embeddings, so an index cannot serve it. "
+            "Use it as it is, or train one that does, such as sasrec, cog4rec or als."
+        )
+
+    def build(part: Scorer[Any]) -> None:
+        part.index = _built(part, recall, progress) if part.indexable else None
+
+    return scorer.changed(build)
+
+
+def _built(scorer: Any, recall: float, progress: bool) -> Index:
+    require_extra("An index", "index", "usearch")
+    data, rng = scorer.data, np.random.default_rng(0)
+    vectors, units = index_tables(scorer.item_embeddings())
+    with showing("Indexing", progress) as advance:
+        graph = cosines = Graph.build(vectors, advance)
+    if units is not vectors:
+        with showing("Indexing for similar items", progress) as advance:
+            cosines = Graph.build(units, advance)
+
+    asked = Queries.whole(data.log, rng.permutation(np.flatnonzero(data.state.lengths))[:CHECKED])
+    users = scorer.query_embeddings(data.states(asked)).cpu().float().numpy()
+    rows = np.flatnonzero(users.any(1))
+    unseen = Mask(data.known, data.seen(asked[rows], "hide"))
+    items = rng.permutation(np.flatnonzero(units.any(1)))[:CHECKED]
+    others = Mask(data.known, Pairs(np.arange(len(items)), items))
+    with showing("Checking the index", progress) as advance:
+        lists = Search(graph, vectors).tuned(users[rows], unseen, recall)
+        advance(1 / 3, "whole lists")
+        lists = lists.deepened(_agreement(scorer, asked[rows]), recall) if len(rows) else lists
+        advance(2 / 3, "similar items")
+        index = Index(lists, Search(cosines, units).tuned(units[items], others, recall))
+    if (reached := min(index.lists.recall, index.similar.recall)) < recall:
+        notify(
+            f"The index of {scorer.name} finds only {reached:.1%} of the exact top 10, not {recall:.1%}. "
+            "If that is too little, use the model without an index."
+        )
+    return index
+
+
+def _agreement(scorer: Scorer[Any], asked: Queries) -> Callable[[Search], np.ndarray]:
+    """For each place of the model's lists, whether a search fills it with an item that exact ranking might.
+
+    The right products are not enough: new items compete with repeats and neighbours by way of an estimated total.
+    """
+    data, depth = scorer.data, min(TIED_PLACES, len(scorer.log.catalog))
+    states, mask = data.states(asked), Mask(data.known, data.seen(asked, "auto"))
+    exact, k = scorer.rank(states, mask, depth), min(CHECKED_PLACES, depth)
+    worthy = exact.scores >= exact.scores[:, k - 1 : k]
+    clear = ~worthy[:, -1]  # otherwise a tie may go on past what was listed
+
+    def finds(search: Search) -> np.ndarray:
+        found = scorer.rank_by_index(search, states, mask, k).items
+        return ((found[:, :, None] == exact.items[:, None]) & worthy[:, None]).any(2)[clear].ravel()
+
+    return finds

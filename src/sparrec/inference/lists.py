@@ -1,0 +1,117 @@
+"""Top-k lists on row numbers: masks, the fallback for empty histories, and the index."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from sparrec.data import Queries
+from sparrec.data.splits import Cases
+from sparrec.errors import InputError
+from sparrec.inference.diversity import Limits, Lists
+from sparrec.progress import showing
+from sparrec.ranking.lists import Mask, Pairs, Ranked
+from sparrec.scorer.base import Scorer
+from sparrec.scorer.training_data import TrainingData
+from sparrec.torch_defaults import in_float32
+
+QUERIES_AT_ONCE = 2**13
+EVENTS_AT_ONCE, LONGEST_READ = 2**21, 5000  # by default, no method lists more of a history for each query
+LONGEST_PADDED = 256  # longer histories stay together by user, so that each is read once
+MAX_ROWS = 500_000_000  # in one answer
+
+
+def check_rows(rows: int, asked: str) -> None:
+    if rows > MAX_ROWS:
+        raise InputError(f"That is more than {MAX_ROWS:,} rows. Ask for fewer {asked} at a time, or a smaller k.")
+
+
+@in_float32()
+def top_items(
+    scorer: Scorer[Any],
+    queries: Queries,
+    k: int,
+    *,
+    seen: str = "auto",
+    allowed: np.ndarray | None = None,
+    candidates: Pairs | None = None,
+    hidden: Pairs | None = None,
+    at_most: Mapping[str, int] | None = None,
+    progress: bool = False,
+) -> tuple[Ranked, np.ndarray]:
+    """`recommend` on row numbers: the lists, no wider than the catalogue, and which of them are the fallback.
+
+    `hidden` stands in for what `seen` would hide.
+    """
+    data = scorer.data
+    allowed = data.known if allowed is None else data.known_of(allowed)
+    k = min(k, len(allowed))
+    check_rows(len(queries) * k, "users")
+    states = data.states(queries)
+    limits = Limits.of(scorer.log.catalog, at_most)
+    lengths = states.ends - states.starts
+    ranked = Ranked.empty(len(queries), k)
+    order = np.argsort(lengths.clip(max=LONGEST_PADDED), kind="stable")  # like lengths need little padding
+    with showing("Ranking", progress) as advance:
+        for first in range(0, max(1, len(order)), QUERIES_AT_ONCE):
+            rows = order[first : first + QUERIES_AT_ONCE]
+            unwanted = hidden[rows] if hidden else data.seen(queries[rows], seen)
+            mask = Mask(allowed, unwanted, candidates and candidates[rows])
+            blank, rest = np.flatnonzero(lengths[rows] == 0), np.flatnonzero(lengths[rows])
+            if len(blank):
+                ranked[rows[blank]] = limits.top(_popular(scorer, mask[blank]), len(blank), k, allowed)
+            if len(rest):
+                lists = _personal(scorer, states[rows[rest]], mask[rest] if len(blank) else mask)
+                ranked[rows[rest]] = limits.top(lists, len(rest), k, allowed)
+            advance(first / max(1, len(order)), f"{first + len(rows):,} of {len(order):,} lists")
+    return ranked, lengths == 0
+
+
+def rank(scorer: Scorer[Any], queries: Queries, mask: Mask, k: int) -> Ranked:
+    """`scorer.rank`, by way of its index if it has one."""
+    if scorer.index is None or mask.candidates is not None:
+        return scorer.rank(queries, mask, k)
+    return scorer.rank_by_index(scorer.index.lists, queries, mask, k)
+
+
+def lists_for(scorer: Scorer[Any], cases: Cases, k: int, **options: Any) -> np.ndarray:
+    """Each case's items, from counts as fresh as the cases ask for. The `options` are those of `top_items`."""
+    log, recounts = cases.queries.log, cases.recounts
+    if recounts is None or log.times is None or not any(part.counts_events for part in scorer.parts):
+        return top_items(scorer, cases.queries, k, **options)[0].items
+    lists = np.empty((len(cases), min(k, len(log.catalog))), dtype=np.int64)
+    turns = recounts.searchsorted(log.times[cases.queries.ends], "right") - 1
+    for turn in np.unique(turns):
+        recounted = _recounted(scorer, TrainingData(log.select(log.times < recounts[turn]), log.repeat_share))
+        lists[turns == turn] = top_items(recounted, cases.queries[turns == turn], k, **options)[0].items
+    return lists
+
+
+def _recounted(scorer: Scorer[Any], data: TrainingData) -> Scorer[Any]:
+    """With the counts of other events, and all that it has learned besides."""
+
+    def recount(part: Scorer[Any]) -> None:
+        if part.counts_events:
+            part.data = data
+            part.configure(part.settings)
+
+    scorer = scorer.changed(recount)
+    scorer.data = data
+    return scorer
+
+
+def _popular(scorer: Scorer[Any], mask: Mask) -> Lists:
+    return lambda rows, k: scorer.fallback.top(mask[rows], len(rows), k)
+
+
+def _personal(scorer: Scorer[Any], states: Queries, mask: Mask) -> Lists:
+    def lists(rows: np.ndarray, k: int) -> Ranked:
+        parts = (states.ends - states.starts)[rows].clip(max=LONGEST_READ).cumsum() // EVENTS_AT_ONCE
+        if len(rows) == len(states) and not parts.any():
+            return rank(scorer, states, mask, k)
+        ranked = Ranked.empty(len(rows), k)
+        for part in np.unique(parts):
+            ranked[parts == part] = rank(scorer, states[rows[parts == part]], mask[rows[parts == part]], k)
+        return ranked
+
+    return lists

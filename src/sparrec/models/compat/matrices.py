@@ -1,0 +1,1 @@
+from sparrec.data.matrices import liked_matrix as liked_matrix

@@ -1,0 +1,1 @@
+from sparrec.training.warm_start import inherit as inherit

@@ -1,0 +1,216 @@
+"""The life cycle of every method with weights: reset, pretrain and refine; then again on all events, or fine-tune."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Annotated, Any, ClassVar, cast
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import nn
+from torch.optim import Optimizer
+
+from sparrec.data import Attribute, EventLog
+from sparrec.data.holdout import Holdout
+from sparrec.errors import InputError
+from sparrec.nn.item_features import item_features
+from sparrec.nn.tower import ItemFeatures
+from sparrec.scorer.base import Scorer, SettingsT, Validate
+from sparrec.scorer.cold_start import ColdStart
+from sparrec.settings import Among, Between, Open, Settings, left_open
+from sparrec.spelling import option
+from sparrec.training.phase import Batches, Phase
+from sparrec.training.randomness import own_randomness
+from sparrec.training.run import Run
+from sparrec.training.warm_start import inherit
+from sparrec.training.weights import load_weights, weights_of
+
+UNGUIDED_EPOCHS = 20  # for a log too small to hold anything out
+WEIGHT_BYTES = 12  # a weight and Adam's two moments
+
+
+class NetworkSettings(Settings):
+    dim: Annotated[int, Among((16, 32, 64, 128))] = Field(32, ge=1, le=4096)
+    """The embedding dimension."""
+    attributes: bool = True
+    """Whether an item's embedding draws on its columns."""
+    learning_rate: Annotated[float, Between(0.001, 0.05, log=True)] = Field(0.01, gt=0)
+    weight_decay: Annotated[float, Between(0.001, 1, log=True)] = Field(0.0, ge=0)
+    batch_size: Open[int] = left_open(ge=1, le=1_000_000)
+    epochs: int = Field(100, ge=1)
+    """The most passes of each phase."""
+    early_stopping: bool = True
+    """With false: exactly `epochs` passes over all events, and nothing is held out."""
+    patience: int = Field(5, ge=1)
+    """Training stops once this many epochs together gain under 0.5% on validation."""
+
+
+class NeuralScorer(Scorer[SettingsT]):
+    """A method writes `build`, `batches` and a way to score. Its settings have those of `NetworkSettings`."""
+
+    has_weights = True
+    mixed_precision: ClassVar[bool] = False  # small networks gain nothing from bf16
+    network: Any
+    _objective: nn.Module | None = None  # of pretraining
+    refitting = False  # whether the phases are being repeated on all events
+
+    def learn(self, run: Run, validate: Validate | None) -> None:
+        self.begin(run)
+        with own_randomness(run.seed):
+            self.train_from_scratch(validate)
+
+    def refit(self, run: Run, holdout: Holdout) -> None:
+        self._trainer.run = run  # which may have been given more time
+        with own_randomness(run.seed):
+            self.refitting = self.can_retrain(run, holdout)
+            if self.refitting:
+                self.train_from_scratch(None)
+            else:
+                self.fine_tune()
+        self.refitting, self._objective = False, None
+        del self._trainer
+
+    def train_from_scratch(self, validate: Validate | None) -> None:
+        self.reset()
+        self.pretrain(validate)
+        self.refine(validate)
+
+    # What a method may change
+
+    def build(self, features: ItemFeatures) -> nn.Module:
+        """The network, with fresh weights."""
+        raise NotImplementedError
+
+    def batches(self) -> Callable[[np.random.Generator], Batches]:
+        """What makes an epoch's batches."""
+        raise NotImplementedError
+
+    def objective(self) -> nn.Module:
+        """Maps a batch to the "loss" of pretraining and fine-tuning. By default the network does that itself."""
+        return self.network
+
+    def columns(self) -> list[Attribute]:
+        """What the network is told of the items."""
+        return list(self.log.catalog.attributes.values()) if self._training.attributes else []
+
+    def optimizers(self, objective: nn.Module, rate: float) -> list[Optimizer]:
+        """`rate` scales the learning rate."""
+        rate, decay = rate * self._training.learning_rate, self._training.weight_decay
+        return [torch.optim.AdamW(objective.parameters(), rate, weight_decay=decay, fused=True)]
+
+    def reset(self) -> None:
+        self.features = item_features(self.columns(), len(self.log.catalog))
+        self.network = self.build(self.features)
+        if self.previous is not None:
+            self.inherit_weights()
+
+    def inherit_weights(self) -> None:
+        """For a warm start."""
+        inherit(self.network, self.previous.network)
+
+    def pretrain(self, validate: Validate | None, **options: Any) -> None:
+        self._objective = self.objective()
+        self.train(self.phase("training", self.epochs(validate), validate=validate, **options))
+
+    def refine(self, validate: Validate | None) -> None:
+        """A method's further phases, such as those against its partner."""
+
+    def can_retrain(self, run: Run, holdout: Holdout) -> bool:
+        """Whether there is time to repeat the epochs that were kept, with the held-out events in them."""
+        seconds = sum(epoch["seconds"] for phase in self.record for epoch in phase.epochs[: phase.best_epoch])
+        return 1.2 * seconds / (1 - holdout.split.held.mean()) < run.seconds_left()
+
+    def fine_tune(self, epochs: int = 1, rate: float = 1.0) -> None:
+        """Learns the held-out events briefly, in place of retraining."""
+        self.train(self.phase("catching up", epochs, rate, average=False, anneal=True))
+
+    # What its phases are made with
+
+    def begin(self, run: Run) -> None:
+        from sparrec.training.loop import Trainer  # Fabric takes a second to import, and inference needs none of it
+
+        fingerprint = self._fingerprint(run)
+        requested = self.requested.model_dump()
+        tasks = run.team.gathered((fingerprint, requested, run.time_limit is None, run.checkpoint is None))
+        if strays := [rank for rank, task in enumerate(tasks) if task != tasks[0]]:
+            raise InputError(
+                f"The process of rank {strays[0]} has other events, settings or seed than rank 0. Give all the same "
+                f"files and options. For each to train a model of its own, use {option('devices', 1)}."
+            )
+        self._trainer = Trainer(run if self.mixed_precision else replace(run, precision="fp32"), fingerprint)
+
+    def train(self, phase: Phase) -> None:
+        self.record.append(self._trainer.train(phase))
+
+    def phase(
+        self,
+        name: str,
+        epochs: int,
+        rate: float = 1.0,
+        objective: nn.Module | None = None,
+        validate: Validate | None = None,
+        **options: Any,
+    ) -> Phase:
+        """By default with the objective of pretraining. `rate` scales the learning rate; `options` are a `Phase`'s."""
+        s, module = self._training, objective or cast(nn.Module, self._objective)
+        usual: dict[str, Any] = {
+            "patience": s.patience,
+            "average": getattr(s, "averaging", True),
+            "time_share": 0.8 if validate else 1,
+        }
+        optimizers, name = partial(self.optimizers, module, rate), f"{name} on all events" if self.refitting else name
+        return Phase(name, module, optimizers, self.batches(), epochs, validate, **usual | options)
+
+    def epochs(self, validate: Validate | None, unguided: int = UNGUIDED_EPOCHS, phase: str = "training") -> int:
+        """The most that a phase gets. When it is repeated, as many as validation kept of it, which may be none."""
+        s = self._training
+        if self.refitting:
+            return next(record.best_epoch for record in self.record if record.name == phase)
+        return min(s.epochs, unguided) if validate is None and s.early_stopping else s.epochs
+
+    # The rest of a scorer
+
+    @property
+    def validates(self) -> bool:
+        return self._training.early_stopping
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.network.parameters()).device
+
+    def memory_needs(self, log: EventLog) -> dict[str, float]:
+        dim = None if self.needs_attributes else getattr(self.settings, "dim", None)
+        return {f"dim={dim}": len(log.catalog) * dim * WEIGHT_BYTES} if dim else {}
+
+    def learned(self) -> dict[str, Any]:
+        return {"features": self.features._asdict(), "weights": weights_of(self.network)}
+
+    def restore(self, learned: dict[str, Any]) -> None:
+        self.features = ItemFeatures(**learned["features"])
+        with own_randomness(0):
+            self.network = self.build(self.features).eval()
+        load_weights(self.network, learned["weights"])
+
+    def add_items(self, cold_start: ColdStart) -> None:
+        self.restore(self.learned() | self.with_new_items(cold_start))
+
+    def with_new_items(self, cold_start: ColdStart) -> dict[str, Any]:
+        """The parts of `learned` that have a row for each item."""
+        return {"features": cold_start.features(self.columns())._asdict(), "weights": cold_start.weights(self.network)}
+
+    @property
+    def _training(self) -> NetworkSettings:
+        return cast(NetworkSettings, self.settings)
+
+    def _fingerprint(self, run: Run) -> str:
+        """Of all that a resumed run must share with the first. It may go on for longer."""
+        log = self.log
+        digest = hashlib.sha256(f"{self.name} {run.seed} {log.event_types} {len(log.catalog)}".encode())
+        digest.update(b"" if self.previous is None else f"after {self.previous.record}".encode())
+        features = item_features(list(log.catalog.attributes.values()), len(log.catalog))
+        for array in (log.offsets, log.items, log.kinds, log.visits, log.times, self.worth(log), *features):
+            digest.update(b"" if array is None else np.ascontiguousarray(array).data)
+        settings = self.settings.model_dump(mode="json", exclude={"epochs", "patience"})
+        return "\n".join([digest.hexdigest(), *(f"{name}={value!r}" for name, value in settings.items())])

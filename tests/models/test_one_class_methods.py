@@ -1,0 +1,168 @@
+"""Methods as the manual of version 0.2 showed them: one class with the hooks, on each of its base classes.
+
+`tests/follows.py` is that manual's example, word for word. Neither it nor the imports here may be brought up to date.
+"""
+
+import pickle
+from functools import partial
+
+import numpy as np
+import polars as pl
+import pytest
+import torch
+from follows import Follows
+from planted import CATALOGS, planted
+from polars.testing import assert_frame_equal
+from sparrec.models.audience import VectorAudience
+from sparrec.models.cold.base import ForNewItems
+from sparrec.models.matrices import liked_matrix
+from sparrec.models.trained import NetworkSettings, OneNetwork, Trained
+from sparrec.models.warm import inherit
+from torch import nn
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+import sparrec
+from sparrec.data import Queries
+from sparrec.models.sequential.model import Sequential
+from sparrec.models.sequential.objective import Likelihood
+from sparrec.models.sequential.settings import PlainSettings
+from sparrec.nn.item_features import item_features
+from sparrec.nn.tower import ItemTower
+from sparrec.training.batches import Shuffled
+from sparrec.training.phase import Phase
+from sparrec.training.randomness import own_randomness
+
+QUIET = {"device": "cpu", "progress": False}
+
+
+class Autoencoder(nn.Module):
+    def __init__(self, features, ids):
+        super().__init__()
+        self.history, self.target = ItemTower(features, 8, ids=ids), ItemTower(features, 8, ids=ids)
+
+    def logits(self, likes):
+        return likes @ self.history() @ self.target().T
+
+    def forward(self, likes):
+        return {"loss": binary_cross_entropy_with_logits(self.logits(likes * (torch.rand_like(likes) < 0.5)), likes)}
+
+
+def dense(queries):
+    return torch.from_numpy(liked_matrix(queries).toarray())
+
+
+def rows_of(model):
+    likes = dense(Queries.whole(model.knowledge.state))
+    return partial(Shuffled, len(likes), 16, lambda rows, rng: likes[rows])
+
+
+class Small(OneNetwork[NetworkSettings], VectorAudience):
+    name, settings_type = "small", NetworkSettings
+    batches = rows_of
+
+    def build(self, features):
+        return Autoencoder(features, ids=True)
+
+    @torch.no_grad()
+    def query_vectors(self, queries):
+        return dense(queries) @ self.network.history()
+
+    def item_vectors(self):
+        return self.network.target().detach()
+
+    def scores(self, queries):
+        return self.query_vectors(queries) @ self.item_vectors().T
+
+    def take_in(self, placing):
+        super().take_in(placing)
+        self.took_in = len(placing.catalog)
+
+
+class Cold(ForNewItems[NetworkSettings], OneNetwork[NetworkSettings]):
+    name, settings_type = "cold", NetworkSettings
+    batches = rows_of
+
+    def build(self, features):
+        return Autoencoder(features, ids=False)
+
+    @torch.no_grad()
+    def pair_scores(self, queries, items):
+        return self.network.logits(dense(queries))[:, items]
+
+
+class Own(Trained[NetworkSettings]):
+    name, settings_type = "own", NetworkSettings
+
+    def learn(self, run, validate):
+        self.begin(run)
+        with own_randomness(run.seed):
+            self.network = Autoencoder(item_features([], len(self.log.catalog)), ids=True)
+            inherit(self.network, self.earlier and self.earlier.network)
+            optimizers = lambda: [torch.optim.Adam(self.network.parameters(), 0.01)]  # noqa: E731
+            self.train(Phase("own", self.network, optimizers, rows_of(self), self.settings.epochs, validate))
+
+    @torch.no_grad()
+    def scores(self, queries):
+        return self.network.logits(dense(queries))
+
+
+class Doubled(Likelihood):
+    def losses(self, outlook, batch):
+        return {"loss": 2 * self.likelihood(outlook, batch), "doubled": torch.ones(())}
+
+
+class Refined(Sequential[PlainSettings]):
+    name, settings_type = "refined", PlainSettings
+
+    def objective(self):
+        return Doubled(self.policy, self.settings)
+
+    def refine(self, validate):
+        self.train(self.phase("refining", 1, 0.5))
+
+
+@pytest.mark.parametrize(
+    ("model", "pattern"),
+    [
+        (Follows(), "sequence"),
+        (Small(epochs=8), "taste"),
+        (Own(epochs=8), "taste"),
+        (Cold(epochs=8), "attributes"),
+        (Refined(dim=16, dropout=0.1, epochs=8, batch_size=128, learning_rate=0.01), "sequence"),
+    ],
+    ids=lambda value: getattr(value, "name", value),
+)
+def test_it_finds_its_pattern(model, pattern):
+    events, following = planted(pattern)
+    model.fit(sparrec.read(events, CATALOGS.get(pattern)), **QUIET)
+    assert len(model.recommend(k=1, seen="hide").join(following, on=["user_id", "item_id"])) >= 0.9 * len(following)
+
+
+def test_the_example_chooses_compares_and_keeps_what_it_learned_as_its_own():
+    log = sparrec.read(planted("sequence")[0])
+    model = Follows().fit(log, **QUIET)
+    assert model.settings.fade == 0.5 and model.shares.shape == (40, 40)
+    assert sparrec.compare([Follows(), "popular"], log, progress=False).ranking == ["follows", "popular"]
+    assert_frame_equal(pickle.loads(pickle.dumps(model)).recommend(), model.recommend())
+    with pytest.raises(AttributeError, match="'Follows' object has no attribute 'sharez'"):
+        model.sharez  # noqa: B018
+
+
+def test_its_objective_and_its_phases_are_the_ones_trained():
+    model = Refined(dim=8, epochs=1, early_stopping=False).fit(sparrec.read(planted("sequence")[0]), **QUIET)
+    assert [(phase.name, phase.epochs[0]["doubled"]) for phase in model.record] == [("training", 1), ("refining", 1)]
+
+
+@pytest.mark.parametrize("kind", [Small, Cold])
+def test_it_takes_in_new_items_and_finds_their_audience(kind):
+    events = planted("attributes")[0]
+    model = kind(epochs=8).fit(sparrec.read(events, CATALOGS["attributes"]), **QUIET)
+    new = pl.DataFrame({"item_id": [100], "brand": ["a"]})
+    assert np.isin(model.audience(new)["user_id"], events.filter(pl.col("item_id") < 9)["user_id"]).all()
+    assert kind is Cold or (model.with_items(new).took_in, hasattr(model, "took_in")) == (37, False)
+
+
+def test_a_model_still_gives_its_vectors_under_their_first_names():
+    model = sparrec.ALS(dim=4, l2=1).fit(sparrec.read(planted("taste")[0]), **QUIET)
+    assert model.item_vectors().equal(model.scorer.item_embeddings())
+    assert model.query_vectors(Queries.whole(model.log)).shape == (300, 4)
