@@ -15,7 +15,7 @@ from sparrec.io.attributes import take
 from sparrec.io.columns import EVENT_ROLES, assign_roles, column_option, matching, missing_column
 from sparrec.io.from_store import StoreTable
 from sparrec.io.items import build_catalog
-from sparrec.io.keys import Coded, doubts_about, dtype_name, group_column
+from sparrec.io.keys import doubts_about, dtype_name, group_column
 from sparrec.io.kinds import resolve
 from sparrec.io.new_items import with_added
 from sparrec.io.rows import ANONYMOUS, Rows
@@ -138,17 +138,16 @@ def log_of(
 
 def finished(
     rows: Rows,
-    count: int,
     users: pl.Series,
     offsets: np.ndarray,
-    met: Coded,
+    event_items: pl.Series,
+    titles: Callable[[], pl.DataFrame],
     items: Source | None,
     arranged: Callable[[], Arranged],
     options: ReadOptions,
     like: EventLog | None,
-    events: np.ndarray | None = None,
 ) -> EventLog:
-    """The log of `count` rows, with a catalogue of its own. `met` and `events` are as for `build_catalog`."""
+    """The log, with a catalogue of its own. `event_items` and `titles` are as for `build_catalog`."""
     notes = []
     if "user_id" not in rows.roles:
         unit = "list" if "list_id" in rows.roles else "row"
@@ -164,18 +163,18 @@ def finished(
     added = rows.table.added_items if isinstance(rows.table, StoreTable) else []
     if added and items is None and like is None:
         items = added
-    catalog, about_items = build_catalog(rows, met, items, options, events)
+    catalog, about_items = build_catalog(rows, event_items, titles, items, options)
     if added and items is None and like is not None:  # so that their columns are read as the model's were
         blank = np.full(len(catalog), -1)
         catalog = replace(catalog, attributes={name: take(a, blank) for name, a in like.catalog.attributes.items()})
     log = log_of(rows, users, offsets, with_added(catalog, added) if added else catalog, arranged(), options)
     notes += about_items.notes + doubts_about(log.users, "users") + doubts_about(catalog.ids, "items")
-    report = report_of(rows, count, log, notes)
+    report = report_of(rows, log, notes)
     report = replace(report, columns=report.columns | about_items.columns, unused=report.unused + about_items.unused)
     return replace(log, report=report)
 
 
-def report_of(rows: Rows, count: int, log: EventLog, more_notes: Iterable[str] = ()) -> ReadReport:
+def report_of(rows: Rows, log: EventLog, more_notes: Iterable[str] = ()) -> ReadReport:
     notes = [*rows.notes, *more_notes]
     counts = tally(log.kinds, len(log.event_types))
     if returns := int(counts[[kind.stage == "return" for kind in log.event_types]].sum()) if len(log) else 0:
@@ -190,7 +189,7 @@ def report_of(rows: Rows, count: int, log: EventLog, more_notes: Iterable[str] =
         )
     return ReadReport(
         source=rows.table.name,
-        rows=count,
+        rows=len(log) + sum(rows.left_out.values()),
         columns=rows.roles,
         unused=[header for header in rows.table.frame.columns if header not in rows.roles.values()],
         left_out=rows.left_out,

@@ -30,6 +30,7 @@ from sparrec.io.columns import EVENT_ROLES, known_headers, matching, missing_col
 from sparrec.io.files import files_of
 from sparrec.io.forks import require_threads
 from sparrec.io.from_store import StoreTable, read_store
+from sparrec.io.items import count_titles
 from sparrec.io.keys import Coded, encode, group_column
 from sparrec.io.options import check_options
 from sparrec.io.pieces import pieces, rough_rows, whole_table
@@ -123,8 +124,9 @@ def _read(
     rows = parse_rows(table, roles, users_of(table, roles), options, like)
     check_rows(rows, len(rows.table))
     users, met = encode(rows.users), encode(rows.items)
+    titles = partial(count_titles, rows, met.codes)
     arranged = partial(whole_arrays, rows, users.codes, met.codes, options, None)
-    return finished(rows, len(table), users.keys, _offsets(users), met, items, arranged, options, like)
+    return finished(rows, users.keys, _offsets(users), met.keys, titles, items, arranged, options, like)
 
 
 def _offsets(users: Coded) -> np.ndarray:
@@ -163,7 +165,7 @@ def read_like(events: Source, like: EventLog, query: str | None = None, **overri
     coded = encode(rows.users, everyone)
     arranged = whole_arrays(rows, coded.codes, codes[met.codes], options, like)
     log = log_of(rows, coded.keys, _offsets(coded), like.catalog, arranged, options)
-    return replace(log, report=report_of(rows, len(table), log))
+    return replace(log, report=report_of(rows, log))
 
 
 def _options_like(like: EventLog, overrides: dict[str, Any]) -> tuple[ReadOptions, ColumnsOf]:

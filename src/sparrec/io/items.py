@@ -1,6 +1,6 @@
 """From a file or a table of items to a `Catalog`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,7 +10,7 @@ from sparrec.data import Attribute, Catalog, Ids, ReadOptions, Texts
 from sparrec.errors import InputError
 from sparrec.io.attributes import attribute_name, read_attribute, take
 from sparrec.io.columns import ITEM_ROLES, assign_roles, check_roles, known_headers, matching, missing_column, plain
-from sparrec.io.keys import Coded, dtype_name, encode, key_column
+from sparrec.io.keys import dtype_name, encode, key_column
 from sparrec.io.pieces import whole_table
 from sparrec.io.rows import Rows
 from sparrec.io.table import Table
@@ -35,13 +35,10 @@ def read_items(source: Source, *, columns: Mapping[str, str] | None = None, enco
 
 
 def build_catalog(
-    rows: Rows, met: Coded, source: Source | None, options: ReadOptions, events: np.ndarray | None = None
+    rows: Rows, event_items: pl.Series, titles: Callable[[], pl.DataFrame], source: Source | None, options: ReadOptions
 ) -> tuple[Catalog, ItemsReport]:
-    """The items `met` in the events, in that order, and then those that only the items file has.
-
-    `events` says how many events each row stands for, if not for one.
-    """
-    keys, report = met.keys, ItemsReport()
+    """The items of the events, in that order, then those that only the items file has. `titles` is `count_titles`."""
+    keys, report = event_items, ItemsReport()
     places = np.full(len(keys), -1)  # each item's row in the items file
     attributes: dict[str, Attribute] = {}
     if source is not None:
@@ -49,18 +46,18 @@ def build_catalog(
         listed = key_column(table, report.columns[ID_ROLE])
         both = encode(pl.concat([keys, listed]))
         keys, places = both.keys, np.full(len(both.keys), -1)
-        places[both.codes[len(met.keys) :]] = np.arange(len(listed))
+        places[both.codes[len(event_items) :]] = np.arange(len(listed))
         attributes = {name: take(attribute, places) for name, attribute in _attributes(table, report).items()}
         if len(unlisted := np.flatnonzero(places < 0)):
             report.notes.append(
-                f"{table.name} lacks {len(unlisted):,} of the {len(met.keys):,} items in the events, "
+                f"{table.name} lacks {len(unlisted):,} of the {len(event_items):,} items in the events, "
                 f"such as {keys[int(unlisted[0])]!r}. Nothing but their events is known about those."
             )
     if "title" in rows.roles:
         if "title" in attributes or rows.table.frame[rows.roles["title"]].dtype.is_nested():
             del rows.roles["title"]
         else:
-            attributes["title"] = _commonest_titles(rows.table.text(rows.roles["title"]), met.codes, events, len(keys))
+            attributes["title"] = _commonest_titles(titles(), len(keys))
     ids = Ids(keys.to_list(), dtype_name(rows.table, rows.roles["item_id"], keys))
     return Catalog(ids, places >= 0, attributes), report
 
@@ -111,13 +108,15 @@ def _attributes(table: Table, report: ItemsReport) -> dict[str, Attribute]:
     return attributes
 
 
-def _commonest_titles(titles: pl.Series, items: np.ndarray, events: np.ndarray | None, count: int) -> Texts:
+def count_titles(rows: Rows, items: np.ndarray, *earlier: pl.DataFrame) -> pl.DataFrame:
+    """How many events give each item each title, added to any `earlier` counts."""
+    lines = pl.DataFrame({"item": items, "title": rows.table.text(rows.roles["title"])}).drop_nulls()
+    lines = pl.concat([*earlier, lines.with_columns(events=pl.lit(1, pl.Int64))])
+    return lines.group_by("item", "title", maintain_order=True).sum()
+
+
+def _commonest_titles(counts: pl.DataFrame, size: int) -> Texts:
     """Invoice lines also carry remarks such as "damaged" where the title should be."""
-    lines = (
-        pl.DataFrame({"item": items, "title": titles}).with_columns(len=1 if events is None else events).drop_nulls()
-    )
-    counts = (
-        lines.group_by("item", "title", maintain_order=True).sum().sort("len", descending=True, maintain_order=True)
-    )
+    counts = counts.sort("events", descending=True, maintain_order=True)
     commonest = dict(counts.unique("item", keep="first").select("item", "title").iter_rows())
-    return Texts([commonest.get(item) for item in range(count)])
+    return Texts([commonest.get(item) for item in range(size)])

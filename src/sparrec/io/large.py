@@ -7,7 +7,6 @@
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -18,7 +17,8 @@ from sparrec.data.memory import require_memory
 from sparrec.data.ragged import offsets_of, row_blocks
 from sparrec.io.assemble import check_rows, checked_roles, event_arrays, finished
 from sparrec.io.files import File
-from sparrec.io.keys import Coded, encode, group_column
+from sparrec.io.items import count_titles
+from sparrec.io.keys import encode, group_column
 from sparrec.io.kinds import Names, resolve
 from sparrec.io.pieces import joined
 from sparrec.io.rows import GROUP_ROLES, Rows
@@ -50,7 +50,7 @@ def read_large(
                     for number, rows in enumerate(stash.parsed(roles, like)):
                         gathered.add(rows)
                         advance(number / len(stash), f"piece {number + 1:,} of {len(stash):,}")
-            rows = gathered.summary()
+            rows = gathered.summary
             check_rows(rows, int(gathered.lengths.sum()))
             offsets = offsets_of(gathered.lengths)
             blocks = _deal(parsed, len(stash), offsets, dealt)
@@ -60,9 +60,8 @@ def read_large(
             types, kinds = resolve(joined(gathered.examples), roles.get("event", ""), names, options, None)
             return types, _arrange(dealt, blocks, types, kinds, options.visit_gap)
 
-        titled, counts = gathered.titles()
-        met = Coded(gathered.items.keys, titled)
-        return finished(rows, stash.rows, gathered.users.keys, offsets, met, items, arrays, options, like, counts)
+        users, met = gathered.users.keys, gathered.items.keys
+        return finished(rows, users, offsets, met, lambda: gathered.titles, items, arrays, options, like)
 
 
 class _Gathered:
@@ -74,7 +73,7 @@ class _Gathered:
         self.names: dict[str, int] = {}
         self.examples: list[Table] = []  # the first row with each name, for a message to point at
         self._pieces = 0
-        self._titles = pl.DataFrame(schema={"item": pl.Int32, "title": pl.String, "len": pl.Int64})
+        self.titles = pl.DataFrame(schema={"item": pl.Int32, "title": pl.String, "events": pl.Int64})
 
     def add(self, rows: Rows) -> None:
         users, items = self.users.number(rows.users), self.items.number(rows.items)
@@ -92,27 +91,12 @@ class _Gathered:
         self.shelf.put(self._pieces, pl.DataFrame(columns | ({} if rows.times is None else {"time": rows.times})))
         header = rows.roles.get("title")
         if header and not rows.table.frame[header].dtype.is_nested():
-            lines = pl.DataFrame({"item": items, "title": rows.table.text(header)}).drop_nulls()
-            lines = pl.concat([self._titles, lines.with_columns(len=pl.lit(1, pl.Int64))])
-            self._titles = lines.group_by("item", "title", maintain_order=True).sum()
+            self.titles = count_titles(rows, items, self.titles)
         if not self._pieces:
-            self._summary = rows.without_rows()
+            self.summary = rows.without_rows()  # the notes and counts of all pieces
         else:
-            self._summary.take_note_of(rows)
+            self.summary.take_note_of(rows)
         self._pieces += 1
-
-    def summary(self) -> Rows:
-        """What is to be said of all pieces. Its table has each title of each item once."""
-        rows = self._summary
-        if len(self._titles):
-            frame = rows.table.frame.clear(len(self._titles))
-            titles = self._titles["title"].alias(rows.roles["title"])
-            rows.table = replace(rows.table, frame=frame.with_columns(titles))
-        return rows
-
-    def titles(self) -> tuple[np.ndarray, np.ndarray]:
-        """The item of each row of that table, and how many events it stands for."""
-        return self._titles["item"].to_numpy(), self._titles["len"].to_numpy()
 
     def _name(self, rows: Rows) -> np.ndarray:
         numbers = np.zeros(len(rows.names.names), dtype=np.int32)

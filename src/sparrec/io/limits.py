@@ -3,8 +3,6 @@
 import re
 import sys
 import zipfile
-from collections.abc import Callable, Iterator
-from io import BufferedIOBase
 from typing import IO, Any
 
 import numpy as np
@@ -20,8 +18,8 @@ UNPACKED_RATIO, UNPACKED_FREE = 250, 128_000_000
 PARQUET_FREE_VALUES = 500_000_000
 SHEET_CELLS = 50_000_000
 CELLS_PER_VALUE = 100  # of records that make a table larger than a sheet
+READ_BYTES = 2**20  # unpacked between two checks
 
-_CHUNK = 2**20
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"\n'))
 
 
@@ -87,15 +85,6 @@ def check_unpacked(name: str, unpacked: int, packed: int) -> None:
         )
 
 
-def unpacking(name: str, stream: IO[bytes] | BufferedIOBase, packed: Callable[[], int]) -> Iterator[bytes]:
-    """The stream's chunks, while they keep in proportion to the `packed` bytes that they came from."""
-    unpacked = 0
-    while chunk := stream.read(_CHUNK):
-        unpacked += len(chunk)
-        check_unpacked(name, unpacked, packed())
-        yield chunk
-
-
 def check_parquet(name: str, file: Any, size: int) -> None:
     """Reads only the footer of a file of `size` bytes."""
     import pyarrow.parquet as pq
@@ -125,7 +114,7 @@ def check_workbook(name: str, file: IO[bytes], size: int) -> None:
             member.file_size = sys.maxsize  # the sheet's reader goes on past the declared size, so this must too
             rows, columns, tail = 1, 1, b""
             with book.open(member) as content:
-                while chunk := content.read(_CHUNK):
+                while chunk := content.read(READ_BYTES):
                     check_unpacked(name, unpacked := unpacked + len(chunk), size)
                     if places := re.findall(rb"""c r=["']([A-Z]{1,7})(\d{1,10})""", tail + chunk):
                         letters, numbers = map(set, zip(*places, strict=True))

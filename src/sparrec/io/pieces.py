@@ -24,6 +24,7 @@ from sparrec.io.files import File, files_of
 from sparrec.io.keys import key_column
 from sparrec.io.table import Table
 from sparrec.io.tables import (
+    DAMAGED_PARQUET,
     GZIP,
     PARQUET,
     WORKBOOKS,
@@ -40,7 +41,6 @@ from sparrec.io.tables import (
 PIECE_ROWS, PIECE_CELLS = 500_000, 20_000_000
 ROW_BYTES, PACKED_ROW_BYTES = 32, 8  # usual for text, and for text in gzip
 HEAD_BYTES = 2**22  # enough for the rows in which a header is looked for, and for the longest row
-_DAMAGED = "Parquet. It may be cut short or damaged"
 _TIMES = {"date", "time", "timestamp", "datetime", "ts", "eventdate"}
 
 
@@ -70,7 +70,7 @@ def whole_table(source: Source, what: str, known: Collection[str], encoding: str
     tables = [_of_folder(read_table(file.path, what, known, encoding), file, name) for file in files]
     if len(tables) == 1:
         return tables[0]
-    shape = common_shape([(file, shape_of(table)) for file, table in zip(files, tables, strict=True)])
+    shape = common_shape(list(zip(files, tables, strict=True)))
     return joined([conformed(table, shape) for table in tables])
 
 
@@ -83,11 +83,6 @@ def pieces(
         for number, piece in enumerate(read()):
             piece = replace(piece, locate=partial(_place, read, number), origins=None)
             yield file, _of_folder(piece, file, name)
-
-
-def shape_of(table: Table) -> Table:
-    """Its columns, without any row."""
-    return replace(table, frame=pl.DataFrame(schema=table.frame.schema), origins=None)
 
 
 def common_shape(shapes: Sequence[tuple[File, Table]]) -> Table:
@@ -202,7 +197,7 @@ def _slices(name: str, known: Collection[str], encoding: str | None) -> Iterator
 def _parquet_pieces(name: str) -> Iterator[Table]:
     import pyarrow.parquet as pq
 
-    with refusing(name, _DAMAGED), Path(name).expanduser().open("rb") as file:
+    with refusing(name, DAMAGED_PARQUET), Path(name).expanduser().open("rb") as file:
         limits.check_parquet(name, file, os.fstat(file.fileno()).st_size)
         parquet, first = pq.ParquetFile(file, pre_buffer=False, buffer_size=2**20), 0
         rows = min(PIECE_ROWS, PIECE_CELLS // max(1, parquet.metadata.num_columns))

@@ -63,9 +63,8 @@ class Rows:
         self.times = None if self.times is None else self.times.filter(keep)
 
     def without_rows(self) -> "Rows":
-        table = replace(self.table, frame=pl.DataFrame(schema=self.table.frame.schema), origins=None)
         none, times = pl.Series(dtype=pl.String), None if self.times is None else pl.Series(dtype=pl.Int64)
-        return replace(self, table=table, users=none, items=none, numbers={}, times=times)
+        return replace(self, table=self.table.without_rows(), users=none, items=none, numbers={}, times=times)
 
     def take_note_of(self, later: "Rows") -> None:
         """Adds what is to be said of a later piece of the same log."""
@@ -75,9 +74,6 @@ class Rows:
         self.unmet_events = [name for name in self.unmet_events if name in later.unmet_events]
         if later.time_format and (not self.time_format or (self.time_notes and not later.time_notes)):
             self.time_format, self.time_notes = later.time_format, later.time_notes
-
-    def groups(self, role: str) -> np.ndarray:
-        return self.numbers[role] if role in self.numbers else np.full(len(self.table), -1, dtype=np.int32)
 
 
 def parse_rows(
@@ -99,7 +95,8 @@ def parse_rows(
     _parse_numbers(rows)
     _find_top_rating(rows, options, like)
 
-    complete_names(rows.names, rows.numbers, rows.groups("order_id") >= 0, options.liked, rows.top_rating)
+    ordered = rows.numbers.get("order_id", np.full(len(rows.table), -1)) >= 0
+    complete_names(rows.names, rows.numbers, ordered, options.liked, rows.top_rating)
     rows.leave_out("ignored event", rows.names.among(ignored))
     words = {word_of(name) for name in rows.names.names}
     if like is None:

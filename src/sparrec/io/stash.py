@@ -10,7 +10,7 @@ from sparrec.io.assemble import users_of, with_time
 from sparrec.io.files import File
 from sparrec.io.keys import has_words, key_column
 from sparrec.io.numbers import mark_of, point_lead
-from sparrec.io.pieces import common_shape, conformed, joined, shape_of
+from sparrec.io.pieces import common_shape, conformed, joined
 from sparrec.io.rows import GROUP_ROLES, NUMBER_ROLES, Rows, parse_rows
 from sparrec.io.shelf import Shelf
 from sparrec.io.table import Habits, Table
@@ -27,7 +27,7 @@ class Stash:
         self._starts, shapes = [0], []
         with showing("Reading") as advance:
             for file, piece in pieces:
-                shapes.append((file, shape_of(piece)))
+                shapes.append((file, piece.without_rows()))
                 if len(piece):
                     shelf.put(len(self), piece.frame)
                     self._pieces.append(shapes[-1][1])
@@ -36,7 +36,7 @@ class Stash:
                     raise InputError(f"{piece.name} has more than {MOST_ROWS:,} rows. Name fewer files.")
                 advance(0, f"{self.rows:,} rows")
         self._written = common_shape(shapes)
-        self.shape = shape_of(self._read(0)) if self.rows else with_time(self._written, options)
+        self.shape = self._read(0).without_rows() if self.rows else with_time(self._written, options)
 
     def __len__(self) -> int:
         return len(self._pieces)

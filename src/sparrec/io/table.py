@@ -48,6 +48,9 @@ class Table:
         origins = np.flatnonzero(keep) if self.origins is None else self.origins[keep]
         return replace(self, frame=self.frame.filter(keep), origins=origins)
 
+    def without_rows(self) -> Self:
+        return replace(self, frame=pl.DataFrame(schema=self.frame.schema), origins=None)
+
     def row(self, row: int) -> Self:
         """That row alone, as a copy that keeps no other alive."""
         frame = pl.DataFrame.deserialize(BytesIO(self.frame[row].serialize()))

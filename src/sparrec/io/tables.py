@@ -36,6 +36,7 @@ class ArrowStream(Protocol):
 Source = str | os.PathLike[str] | ArrowStream | pl.LazyFrame | Sequence[Mapping[str, Any]]
 
 PARQUET, GZIP, WORKBOOKS = b"PAR1", b"\x1f\x8b", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+DAMAGED_PARQUET = "Parquet. It may be cut short or damaged"
 
 
 def read_table(source: Source, what: str, known: Collection[str], encoding: str | None = None) -> Table:
@@ -47,7 +48,7 @@ def read_table(source: Source, what: str, known: Collection[str], encoding: str 
             return typed_table(name, _frame_of(source, what))
     name, content = os.fspath(source), _read_bytes(source)
     if content.startswith(PARQUET):
-        with refusing(name, "Parquet. It may be cut short or damaged"):
+        with refusing(name, DAMAGED_PARQUET):
             limits.check_parquet(name, BytesIO(content), len(content))
             return typed_table(name, pl.read_parquet(BytesIO(content)))
     if content.startswith(WORKBOOKS):
@@ -69,8 +70,10 @@ def _read_bytes(path: str | os.PathLike[str]) -> bytes:
         content = Path(name).expanduser().read_bytes()
         if not content.startswith(GZIP):
             return content
-        packed = BytesIO(content)
-        return b"".join(limits.unpacking(name, gzip.GzipFile(fileobj=packed), packed.tell))
+        file, unpacked = gzip.GzipFile(fileobj=(packed := BytesIO(content))), BytesIO()
+        while unpacked.write(file.read(limits.READ_BYTES)):
+            limits.check_unpacked(name, unpacked.tell(), packed.tell())
+        return unpacked.getvalue()
 
 
 @contextmanager
