@@ -21,7 +21,7 @@ from sparrec.training.team import Place, T, Team, launched
 _ABSENT, _DENSE = -2, -1  # a gradient that is neither is sparse, and is described by its number of rows
 
 
-class PartnerLostError(TrainingError):
+class PeerLostError(TrainingError):
     """What the others see when one process fails."""
 
 
@@ -47,7 +47,7 @@ def joined(device: str) -> "Cluster":
         strategy=DDPStrategy(process_group_backend="cpu:gloo,cuda:nccl" if device == "cuda" else "gloo"),
         plugins=TorchElasticEnvironment() if elastic else SLURMEnvironment(),
     )
-    with _in_touch():
+    with _peer_errors():
         fabric.launch()
     return Cluster(fabric)
 
@@ -63,7 +63,7 @@ class Cluster(Team):
         return self._fabric
 
     def agreed(self, value: T) -> T:
-        with _in_touch():
+        with _peer_errors():
             return self._fabric.broadcast(value)
 
     def led(self, work: Callable[[], T]) -> T:
@@ -79,14 +79,14 @@ class Cluster(Team):
 
     def gathered(self, value: T) -> list[T]:
         values = [value] * self.place.size
-        with _in_touch():
+        with _peer_errors():
             distributed.all_gather_object(values, value)
         return values
 
     def copy_from_leader(self, tensors: Iterable[Tensor]) -> None:
         for tensor in tensors:
             sent = tensor.contiguous()
-            with _in_touch():
+            with _peer_errors():
                 distributed.broadcast(sent, 0)
             tensor.copy_(sent)
 
@@ -96,7 +96,7 @@ class Cluster(Team):
         for weights in parameters:
             if weights.grad is not None and weights.grad.is_sparse:
                 weights.grad = weights.grad.coalesce()
-        kinds = self._stacked(torch.tensor([_kind(weights.grad) for weights in parameters]))
+        kinds = self._all_gather(torch.tensor([_kind(weights.grad) for weights in parameters]))
         for weights, counts in zip(parameters, kinds.T.tolist(), strict=True):
             if _DENSE in counts:
                 weights.grad = torch.zeros_like(weights) if weights.grad is None else weights.grad.to_dense()
@@ -105,7 +105,7 @@ class Cluster(Team):
                 weights.grad = self._sparse_mean(weights, counts)
         if dense:
             sums = torch.cat([gradient.flatten() for gradient in dense])
-            with _in_touch():
+            with _peer_errors():
                 distributed.all_reduce(sums)
             for gradient, mean in zip(dense, sums.div_(self.place.size).split([*map(torch.numel, dense)]), strict=True):
                 gradient.copy_(mean.view_as(gradient))
@@ -117,14 +117,14 @@ class Cluster(Team):
         if table.grad is not None:
             own = counts[self.place.rank]
             rows[:own], values[:own] = table.grad.indices()[0], table.grad.values()
-        rows, values = self._stacked(rows), self._stacked(values)
+        rows, values = self._all_gather(rows), self._all_gather(values)
         used = rows >= 0
         means = values[used] / self.place.size
         return torch.sparse_coo_tensor(rows[used][None], means, table.shape, check_invariants=False).coalesce()
 
-    def _stacked(self, tensor: Tensor) -> Tensor:
+    def _all_gather(self, tensor: Tensor) -> Tensor:
         parts = tensor.new_empty(self.place.size, *tensor.shape)
-        with _in_touch():
+        with _peer_errors():
             distributed.all_gather(list(parts), tensor)
         return parts
 
@@ -134,10 +134,10 @@ def _kind(gradient: Tensor | None) -> int:
 
 
 @contextmanager
-def _in_touch() -> Iterator[None]:
+def _peer_errors() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        raise PartnerLostError(
+        raise PeerLostError(
             f"Another process of this job failed or cannot be reached, so training stopped. {how_to_resume()} ({error})"
         ) from error

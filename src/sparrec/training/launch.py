@@ -1,4 +1,8 @@
-"""Runs a job in several processes on this machine, as torchrun would, but with one plain message if it fails."""
+"""Runs a job in several processes on this machine, as torchrun would, but with one plain message if it fails.
+
+PyTorch's `elastic_launch` would save little: the loopback store, the ranks' errors and their end with a killed launcher
+would still be done here, and it logs failures by itself and keeps the caller's signal handlers replaced.
+"""
 
 import multiprocessing
 import os
@@ -17,7 +21,7 @@ from torch.distributed import TCPStore
 
 from sparrec.errors import InputError, SparrecError, TrainingError
 from sparrec.spelling import option
-from sparrec.training.cluster import PartnerLostError, how_to_resume
+from sparrec.training.cluster import PeerLostError, how_to_resume
 
 LOOPBACK = "127.0.0.1"
 GRACE_SECONDS = 5  # for the process that failed first to be heard from
@@ -33,7 +37,7 @@ def processes() -> Any:
 
 
 def launch(job: Callable[[], None], count: int) -> None:
-    """Each process calls `job`, in which `fit` finds the others. None outlives this call, or this process."""
+    """Each rank calls `job`, in which `fit` finds the others. None outlives this call, or this process."""
     if sys.platform == "win32":  # its PyTorch has no NCCL, and its store takes over no socket
         raise InputError(f"Several devices need Linux, which may be WSL, or macOS. Leave out {option('devices')}.")
     listener = socket.create_server((LOOPBACK, 0))  # PyTorch's own would listen on every interface
@@ -52,45 +56,45 @@ def launch(job: Callable[[], None], count: int) -> None:
         "TORCHELASTIC_USE_AGENT_STORE": "True",
     }
     context = processes()
-    members: dict[Connection, BaseProcess] = {}
+    workers: dict[Connection, BaseProcess] = {}
     try:
         for rank in map(str, range(count)):
             reports, sender = context.Pipe(duplex=False)
             environment = shared | {"RANK": rank, "LOCAL_RANK": rank}
-            process = context.Process(target=_member, args=(job, environment, sender), name=f"rank {rank}")
+            process = context.Process(target=_worker, args=(job, environment, sender), name=f"rank {rank}")
             process.start()
-            members[reports] = process
+            workers[reports] = process
             sender.close()
-        _watch(members)
+        _monitor(workers)
     finally:
-        for process in members.values():
+        for process in workers.values():
             process.kill()
-        for reports, process in members.items():
+        for reports, process in workers.items():
             process.join()
             reports.close()
 
 
-def _watch(members: dict[Connection, BaseProcess]) -> None:
+def _monitor(workers: dict[Connection, BaseProcess]) -> None:
     """Raises the error that began a failure, rather than those that it caused in the other processes."""
-    running, caused = dict(members), None
+    running, caused = dict(workers), None
     while running and (ready := wait(running, GRACE_SECONDS if caused else None)):
         for reports in [reports for reports in running if reports in ready]:
             process = running.pop(reports)
             try:
                 error = reports.recv()
             except EOFError:
-                error = _death(process)
-            if isinstance(error, PartnerLostError):
+                error = _exit_error(process)
+            if isinstance(error, PeerLostError):
                 caused = error
             elif error:
                 raise error
     if caused:
         raise caused
-    for process in members.values():
+    for process in workers.values():
         process.join(GRACE_SECONDS)
 
 
-def _death(process: BaseProcess) -> TrainingError:
+def _exit_error(process: BaseProcess) -> TrainingError:
     process.join()
     code = process.exitcode or 0
     how = f"was ended by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"ended with status {code}"
@@ -98,9 +102,9 @@ def _death(process: BaseProcess) -> TrainingError:
     return TrainingError(f"The process of {process.name} {how}, so training stopped.{hint} {how_to_resume()}")
 
 
-def _member(job: Callable[[], None], environment: dict[str, str], reports: Connection) -> None:
+def _worker(job: Callable[[], None], environment: dict[str, str], reports: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the launcher, which then ends all
-    threading.Thread(target=_end_with_launcher, daemon=True).start()
+    threading.Thread(target=_exit_with_launcher, daemon=True).start()
     os.environ.update(environment)
     torch.set_num_threads(int(environment["OMP_NUM_THREADS"].partition(",")[0]))
     error = None
@@ -114,7 +118,7 @@ def _member(job: Callable[[], None], environment: dict[str, str], reports: Conne
     reports.send(error)
 
 
-def _end_with_launcher() -> None:
+def _exit_with_launcher() -> None:
     if launcher := multiprocessing.parent_process():
         launcher.join()
         os._exit(1)
