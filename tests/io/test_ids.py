@@ -8,7 +8,8 @@ import pytest
 
 from sparrec.errors import InputError
 from sparrec.io.events import read
-from sparrec.io.ids import as_series, keys_of, read_ids
+from sparrec.io.id_files import read_ids
+from sparrec.io.ids import as_series, keys_of
 
 
 def handed_back(ids):

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import sparrec
-from sparrec.io import large
+from sparrec.io import out_of_core
 
 EVENTS = pl.DataFrame({"user_id": [1, 1, 2], "item_id": [1, 2, 3]})
 
@@ -32,9 +32,9 @@ def test_a_table_that_keeps_its_removed_files_is_refused(mark, kind, named, tmp_
     assert len(sparrec.read(path)) == 3
 
 
-@pytest.mark.parametrize("in_pieces", [False, True])
-def test_uuids_in_parquet_are_ids(in_pieces, tmp_path, monkeypatch):
-    monkeypatch.setattr(large, "LARGE_FROM", 1 if in_pieces else 100)
+@pytest.mark.parametrize("in_chunks", [False, True])
+def test_uuids_in_parquet_are_ids(in_chunks, tmp_path, monkeypatch):
+    monkeypatch.setattr(out_of_core, "LARGE_FROM", 1 if in_chunks else 100)
     users = [uuid.UUID(int=1), uuid.UUID("f47ac10b-58cc-4372-a567-0e02b2c3d479")]
     columns = {"user_id": pa.array([user.bytes for user in users], pa.uuid()), "item_id": [b"sixteen letters!"] * 2}
     pq.write_table(pa.table(columns), tmp_path / "events.parquet")

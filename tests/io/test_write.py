@@ -7,7 +7,7 @@ from disk import files_of_at_most
 
 from sparrec.errors import InputError
 from sparrec.io.events import read
-from sparrec.io.ids import read_ids
+from sparrec.io.id_files import read_ids
 from sparrec.io.write import check_table_path, csv_text, write_table
 
 RESULTS = pl.DataFrame({"user_id": ["anna", "björn"], "item_id": [-1, 2], "score": [-0.5, 0.25]})

@@ -19,7 +19,7 @@ from sparrec import InputError
 from sparrec.cli.lists import filters_of
 from sparrec.cli.options import pairs
 from sparrec.io.archive import read_archive, write_archive
-from sparrec.io.ids import read_ids
+from sparrec.io.id_files import read_ids
 from sparrec.io.items import read_items
 from sparrec.io.numbers import read_numbers
 from sparrec.io.table import Table

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from seeded import examples
 
 import sparrec
-from sparrec.io.ids import read_ids
+from sparrec.io.id_files import read_ids
 from sparrec.io.write import write_table
 
 # What a file cannot tell from padding, a line end or a missing value is no id; see docs/your-data.md.

@@ -14,7 +14,8 @@ from typer.testing import CliRunner
 
 import sparrec
 from sparrec.cli.app import app
-from sparrec.io.archive import read_archive, replacing, write_archive
+from sparrec.io.archive import read_archive, write_archive
+from sparrec.io.atomic import atomic_write
 from sparrec.progress import watching
 from sparrec.training import checkpoint
 from sparrec.training.launch import processes
@@ -127,7 +128,7 @@ def test_deaths_in_the_middle_of_a_write_leave_no_pile_of_files(trained, tmp_pat
 
 
 def test_a_write_under_way_is_not_taken_for_an_abandoned_one(tmp_path):
-    with replacing(tmp_path / "slow") as temporary:
+    with atomic_write(tmp_path / "slow") as temporary:
         temporary.write_text("whole")
         write_archive(tmp_path / "quick", "model", {})
     assert (tmp_path / "slow").read_text() == "whole"

@@ -46,7 +46,7 @@ def add_items(
     images: Images = None,
 ) -> None:
     """Add new items to a trained model, so that it recommends them. Nothing is trained."""
-    from sparrec.io.archive import check_writable
+    from sparrec.io.atomic import check_writable
 
     refuse_overwriting(out, model, items, images)
     check_writable(out)

@@ -59,7 +59,7 @@ def compare(
     from sparrec import evaluation
     from sparrec.evaluation.budget import Budget
     from sparrec.evaluation.field import with_yardsticks
-    from sparrec.io.archive import check_writable
+    from sparrec.io.atomic import check_writable
     from sparrec.io.events import read
     from sparrec.io.write import check_table_path, write_table
     from sparrec.report.comparison import write_report

@@ -26,7 +26,7 @@ def demo(
 ) -> None:
     """Try it all on a generated shop, in about a minute."""
     from sparrec.evaluation import fit_and_compare
-    from sparrec.io.archive import check_writable
+    from sparrec.io.atomic import check_writable
     from sparrec.io.events import read
     from sparrec.simulation.shop import demo_shop
 

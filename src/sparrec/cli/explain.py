@@ -37,7 +37,7 @@ def explain(
 
     With no user and no history, it gives each factor's share of all steps in the model's log.
     """
-    from sparrec.io.archive import check_writable
+    from sparrec.io.atomic import check_writable
     from sparrec.io.events import read_like
     from sparrec.io.write import check_table_path
     from sparrec.models.abilities import Explains

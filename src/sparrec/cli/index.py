@@ -17,7 +17,7 @@ def index(
     recall: Annotated[float, Option(metavar="SHARE", help="How much of the exact top 10 it must find.")] = 0.98,
 ) -> None:
     """Add an approximate index to a model, so that it answers quickly from a very large catalogue."""
-    from sparrec.io.archive import check_writable
+    from sparrec.io.atomic import check_writable
 
     check_writable(out)
     indexed = load(model).with_index(recall=recall, progress=True)

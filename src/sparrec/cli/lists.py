@@ -41,7 +41,7 @@ def check_out(out: Path | None, as_json: bool, *inputs: Path | None) -> None:
 
 
 def named_users(user: list[str] | None, users: Path | None, history: Path | None, reading: Reading) -> list[str] | None:
-    from sparrec.io.ids import read_ids
+    from sparrec.io.id_files import read_ids
 
     if history is None and set(reading) - {"encoding"}:
         raise InputError("The options for reading events apply only to --history. Add that, or leave them out.")

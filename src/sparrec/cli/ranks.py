@@ -1,4 +1,4 @@
-"""A command that runs in several processes, of which only the first is heard."""
+"""A command that runs in several processes, of which only rank 0 prints."""
 
 import io
 import warnings
@@ -25,7 +25,7 @@ def _run(command: Any, arguments: dict[str, Any]) -> None:
 
 
 @contextmanager
-def heard_at_rank_zero() -> Iterator[None]:
+def rank_zero_output() -> Iterator[None]:
     """An error leaves this block, and is therefore still reported by whichever process met it."""
     from sparrec.training.team import launched
 

@@ -102,7 +102,7 @@ def rerank(
 
 
 def _named(item: list[str] | None, items: Path | None, encoding: str | None = None) -> list[str] | None:
-    from sparrec.io.ids import read_ids
+    from sparrec.io.id_files import read_ids
 
     return (item or []) + (read_ids(items, "item_id", encoding) if items else []) or None
 

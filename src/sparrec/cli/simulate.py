@@ -52,7 +52,7 @@ def simulate(
 ) -> None:
     """Fit a simulator to a log, check it on held-out lists, and play models in it."""
     from sparrec.evaluation.play import MOST_ADAPTING, check_size, play
-    from sparrec.io.archive import check_writable
+    from sparrec.io.atomic import check_writable
     from sparrec.io.events import read
     from sparrec.models.baselines.popular import Popular
     from sparrec.report.calibration import write_simulation

@@ -26,7 +26,7 @@ from sparrec.cli.options import (
     refuse_overwriting,
 )
 from sparrec.cli.output import tell, tell_reading
-from sparrec.cli.ranks import heard_at_rank_zero, in_processes
+from sparrec.cli.ranks import in_processes, rank_zero_output
 from sparrec.cli.scores import report
 from sparrec.errors import InputError
 from sparrec.io.urls import shown
@@ -41,7 +41,7 @@ CLOSING_SHARE = 0.2  # the most of auto's limit that is kept for the rules of th
 
 
 @reads_events
-@heard_at_rank_zero()
+@rank_zero_output()
 def train(
     events: Events,
     *,
@@ -87,7 +87,7 @@ def train(
     began = time.monotonic()
     from sparrec.evaluation import fit_and_compare
     from sparrec.features.graph import with_graph
-    from sparrec.io.archive import check_writable
+    from sparrec.io.atomic import check_writable
     from sparrec.io.events import read, read_after
     from sparrec.io.settings_file import read_settings
     from sparrec.models.auto.model import TIME_LIMIT, Auto

@@ -55,7 +55,7 @@ def tune(
     What --set or --preset names is not searched. The same command goes on with an interrupted search.
     """
     from sparrec.evaluation import tuning
-    from sparrec.io.archive import check_writable
+    from sparrec.io.atomic import check_writable
     from sparrec.io.events import read
     from sparrec.io.settings_file import Chosen
 

@@ -12,7 +12,7 @@ from sparrec.data.clock import SECOND as SECOND
 from sparrec.data.clock import present, short_life
 from sparrec.data.event_types import EventType
 from sparrec.data.ids import Ids
-from sparrec.data.mapped import selected
+from sparrec.data.memmap import selected
 from sparrec.data.ragged import marks_before, offsets_of, row_blocks, run_starts
 from sparrec.data.reading import ReadOptions, ReadReport
 

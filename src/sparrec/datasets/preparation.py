@@ -52,14 +52,14 @@ def prepare(
     _check_origin(dataset, origin, mirror)
 
     from sparrec.datasets.output import making
-    from sparrec.io.archive import replacing
+    from sparrec.io.atomic import atomic_write
 
     folder = Path(out).expanduser()
     events, items = folder / "events.parquet", folder / "items.parquet"
     with (
         making(folder),
-        replacing(items) as new_items,
-        replacing(events) as new_events,
+        atomic_write(items) as new_items,
+        atomic_write(events) as new_events,
         # Not in the system's temporary folder, which is often too small for these sets.
         TemporaryDirectory(prefix=".sparrec-", dir=folder) as scratch,
         showing(dataset.name, progress) as advance,

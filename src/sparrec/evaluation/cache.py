@@ -15,7 +15,8 @@ from sparrec.data.new_items import NewItems
 from sparrec.errors import InputError
 from sparrec.evaluation.comparison import Attempt
 from sparrec.evaluation.exam import Exam
-from sparrec.io.archive import check_writable, read_archive, write_archive
+from sparrec.io.archive import read_archive, write_archive
+from sparrec.io.atomic import check_writable
 from sparrec.io.stored_log import log_to_tree
 from sparrec.models.base import Recommender
 from sparrec.training.run import PhaseRecord

@@ -16,7 +16,7 @@ from sparrec.arguments import checked
 from sparrec.data import EventLog
 from sparrec.errors import InputError, SparrecError, require_extra
 from sparrec.evaluation.tuning_task import task_for
-from sparrec.io.archive import check_writable
+from sparrec.io.atomic import check_writable
 from sparrec.io.settings_file import Chosen, write_settings
 from sparrec.models.base import Recommender
 from sparrec.models.filters import check_count

@@ -9,7 +9,7 @@ import polars as pl
 from sparrec.data import Catalog, Labels, Numbers, Vectors
 from sparrec.errors import InputError
 from sparrec.io.columns import plain
-from sparrec.io.keys import key_of
+from sparrec.io.ids import key_of
 from sparrec.io.numbers import each_with_point
 
 Row = Mapping[str, Any]  # an item's id and columns

@@ -3,8 +3,6 @@
 import json
 import os
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,41 +11,11 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from sparrec.errors import InputError
-from sparrec.io.scratch import scratch_in
+from sparrec.io.atomic import atomic_write
 
 FORMAT_VERSION = 1
 _TREE = "tree"  # kept as an array of bytes, as safetensors limits the size of its header
 _ARRAY = "\0array"  # no header or id holds a NUL, so none is mistaken for this key
-
-
-def check_writable(path: str | os.PathLike[str]) -> None:
-    """Refuses a place that cannot take a file, before any long work is done for it."""
-    path = Path(path)
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Give the name of a file to write.")
-    if not path.parent.is_dir():
-        raise InputError(f"Cannot write {path}: the folder {path.parent} does not exist. Create it first.")
-    if not os.access(path.parent, os.W_OK):
-        raise InputError(f"Cannot write {path}: you may not write in {path.parent}. Choose another folder.")
-
-
-@contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """A temporary path to write to. It replaces `path` in one step, and only if all went well."""
-    check_writable(path)
-    target = Path(path).resolve()
-    try:
-        with scratch_in(target.parent) as scratch:
-            temporary = scratch / f"new{target.suffix}"
-            temporary.touch()
-            mode = (target if target.exists() else temporary).stat().st_mode
-            yield temporary
-            with temporary.open("r+b") as written:
-                os.fsync(written.fileno())
-            temporary.chmod(mode)
-            temporary.replace(target)
-    except (OSError, SafetensorError) as error:
-        raise InputError(f"Cannot write {path}: {error}. Any earlier file is unchanged.") from error
 
 
 def _checksum(arrays: dict[str, np.ndarray]) -> str:
@@ -71,7 +39,7 @@ def write_archive(path: str | os.PathLike[str], kind: str, tree: dict[str, Any])
 
     text = json.dumps(tree, default=set_aside)
     arrays[_TREE] = np.frombuffer(text.encode(), dtype=np.uint8)
-    with replacing(path) as temporary:
+    with atomic_write(path) as temporary:
         save_file(arrays, temporary, metadata={"sparrec": f"{kind} {FORMAT_VERSION}", "crc32": _checksum(arrays)})
 
 

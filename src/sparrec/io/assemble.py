@@ -1,4 +1,4 @@
-"""The steps from a table to an `EventLog`, which are the same whether it is read whole or in pieces."""
+"""The steps from a table to an `EventLog`, which are the same whether it is read whole or in chunks."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
@@ -10,15 +10,15 @@ import polars as pl
 from sparrec.data import Catalog, EventLog, EventType, Ids, ReadOptions, ReadReport
 from sparrec.data.ragged import tally
 from sparrec.errors import InputError
-from sparrec.io.arrange import arrange, number_lists
 from sparrec.io.attributes import take
 from sparrec.io.columns import EVENT_ROLES, assign_roles, column_option, matching, missing_column
+from sparrec.io.event_types import resolve
 from sparrec.io.from_store import StoreTable
+from sparrec.io.ids import dtype_name, group_column, id_warnings
 from sparrec.io.items import build_catalog
-from sparrec.io.keys import doubts_about, dtype_name, group_column
-from sparrec.io.kinds import resolve
 from sparrec.io.new_items import with_added
 from sparrec.io.rows import ANONYMOUS, Rows
+from sparrec.io.sessionize import number_lists, sessionize
 from sparrec.io.table import Table
 from sparrec.io.tables import Source
 from sparrec.io.times import join_date_and_time
@@ -26,7 +26,7 @@ from sparrec.spelling import option
 
 _FLOAT_FIELDS = {"rating": "ratings", "quantity": "quantities", "price": "prices", "propensity": "propensities"}
 
-Arranged = tuple[list[EventType], dict[str, np.ndarray]]
+EventArrays = tuple[list[EventType], dict[str, np.ndarray]]
 
 
 def with_time(table: Table, options: ReadOptions) -> Table:
@@ -93,14 +93,14 @@ def event_arrays(
     returned = np.array([kind.stage == "return" for kind in types], dtype=bool)[kinds]
     orders = numbers.get("order_id", none)
     orders = np.where(orders < 0, -1, 2 * orders + returned)
-    placed = arrange(users, times, orders, numbers.get("session_id", none), visit_gap)
+    ordered = sessionize(users, times, orders, numbers.get("session_id", none), visit_gap)
 
-    rows = placed.rows
+    rows = ordered.rows
     arrays = {"items": items[rows].astype(np.int32), "kinds": kinds[rows]}
-    arrays |= {"visits": placed.visits, "baskets": placed.baskets}
+    arrays |= {"visits": ordered.visits, "baskets": ordered.baskets}
     arrays |= {name: numbers[role][rows].astype(np.float32) for role, name in _FLOAT_FIELDS.items() if role in numbers}
-    if placed.times is not None:
-        arrays["times"] = placed.times
+    if ordered.times is not None:
+        arrays["times"] = ordered.times
     if "position" in numbers:
         arrays["positions"] = np.nan_to_num(numbers["position"][rows], nan=-1).astype(np.int32)
     if "list_id" in numbers:
@@ -112,7 +112,7 @@ def event_arrays(
 
 def whole_arrays(
     rows: Rows, users: np.ndarray, items: np.ndarray, options: ReadOptions, like: EventLog | None
-) -> Arranged:
+) -> EventArrays:
     """The event types and arrays of a table that was read whole."""
     types, kinds = resolve(rows.table, rows.roles.get("event", ""), rows.names, options, like)
     times, numbers = None if rows.times is None else rows.times.to_numpy(), dict(rows.numbers)
@@ -122,28 +122,28 @@ def whole_arrays(
 
 
 def log_of(
-    rows: Rows, users: pl.Series, offsets: np.ndarray, catalog: Catalog, arranged: Arranged, options: ReadOptions
+    rows: Rows, users: pl.Series, offsets: np.ndarray, catalog: Catalog, arrays: EventArrays, options: ReadOptions
 ) -> EventLog:
     header = rows.roles.get("user_id")
-    extras: dict[str, Any] = arranged[1] | ({"erased": rows.table.erased} if isinstance(rows.table, StoreTable) else {})
+    extras: dict[str, Any] = arrays[1] | ({"erased": rows.table.erased} if isinstance(rows.table, StoreTable) else {})
     return EventLog(
         users=Ids(users.to_list(), dtype_name(rows.table, header, users) if header else "String"),
         catalog=catalog,
-        event_types=arranged[0],
+        event_types=arrays[0],
         offsets=offsets,
         options=options,
         **extras,
     )
 
 
-def finished(
+def build_log(
     rows: Rows,
     users: pl.Series,
     offsets: np.ndarray,
     event_items: pl.Series,
     titles: Callable[[], pl.DataFrame],
     items: Source | None,
-    arranged: Callable[[], Arranged],
+    arrays: Callable[[], EventArrays],
     options: ReadOptions,
     like: EventLog | None,
 ) -> EventLog:
@@ -167,8 +167,8 @@ def finished(
     if added and items is None and like is not None:  # so that their columns are read as the model's were
         blank = np.full(len(catalog), -1)
         catalog = replace(catalog, attributes={name: take(a, blank) for name, a in like.catalog.attributes.items()})
-    log = log_of(rows, users, offsets, with_added(catalog, added) if added else catalog, arranged(), options)
-    notes += about_items.notes + doubts_about(log.users, "users") + doubts_about(catalog.ids, "items")
+    log = log_of(rows, users, offsets, with_added(catalog, added) if added else catalog, arrays(), options)
+    notes += about_items.notes + id_warnings(log.users, "users") + id_warnings(catalog.ids, "items")
     report = report_of(rows, log, notes)
     report = replace(report, columns=report.columns | about_items.columns, unused=report.unused + about_items.unused)
     return replace(log, report=report)
@@ -180,9 +180,9 @@ def report_of(rows: Rows, log: EventLog, more_notes: Iterable[str] = ()) -> Read
     if returns := int(counts[[kind.stage == "return" for kind in log.event_types]].sum()) if len(log) else 0:
         counted = "1 row is a return" if returns == 1 else f"{returns:,} rows are returns"
         notes.append(f"{counted}, by name or by a negative quantity. A return never counts as a purchase.")
-    if log.times is not None and (strays := int(np.count_nonzero(log.times > log.now))):
+    if log.times is not None and (outliers := int(np.count_nonzero(log.times > log.now))):
         now, last = (np.datetime64(int(time), "us").astype("datetime64[m]") for time in (log.now, log.times.max()))
-        counted = "1 event is" if strays == 1 else f"{strays:,} events are"
+        counted = "1 event is" if outliers == 1 else f"{outliers:,} events are"
         notes.append(
             f"{counted} dated far beyond the rest, up to {last}. What is recent is counted back from {now}, where "
             "the others end. Check those dates."

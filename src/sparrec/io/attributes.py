@@ -9,7 +9,7 @@ import polars as pl
 from sparrec.data import Attribute, Labels, Numbers, Texts, Vectors
 from sparrec.data.ragged import offsets_of, spans
 from sparrec.io.columns import plain
-from sparrec.io.keys import encode, fold, key_column
+from sparrec.io.ids import encode, fold, key_column
 from sparrec.io.numbers import try_numbers
 from sparrec.io.table import Table
 
@@ -160,13 +160,13 @@ def _labels(lists: pl.Series) -> Labels:
 def _numbers(table: Table, header: str, text: pl.Series) -> Numbers | None:
     """A few cells that hold something else do not turn a column of numbers into labels."""
     numbers, wrong = try_numbers(table, header)
-    strays, count = int(wrong.sum()), int(np.isfinite(numbers).sum())
-    if (strays > max(1, count // 20)) or count <= 2 * strays or text.str.contains(r"^0\d+$").any():  # 007 is a code
+    bad, count = int(wrong.sum()), int(np.isfinite(numbers).sum())
+    if (bad > max(1, count // 20)) or count <= 2 * bad or text.str.contains(r"^0\d+$").any():  # 007 is a code
         return None
     return _numbers_only(table, header, numbers, wrong)
 
 
 def _numbers_only(table: Table, header: str, numbers: np.ndarray, wrong: np.ndarray) -> Numbers:
-    if strays := int(wrong.sum()):
-        table.notes.append(str(table.error(header, wrong, f"is not a number. Such cells ({strays:,}) count as empty.")))
+    if bad := int(wrong.sum()):
+        table.notes.append(str(table.error(header, wrong, f"is not a number. Such cells ({bad:,}) count as empty.")))
     return Numbers(np.where(wrong, np.nan, numbers))

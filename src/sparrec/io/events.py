@@ -13,11 +13,11 @@ from sparrec.arguments import checked
 from sparrec.data import EventLog, ReadOptions
 from sparrec.data.ragged import offsets_of
 from sparrec.errors import InputError
-from sparrec.io import large
+from sparrec.io import out_of_core
 from sparrec.io.assemble import (
+    build_log,
     check_rows,
     checked_roles,
-    finished,
     is_impressions,
     log_of,
     report_of,
@@ -26,14 +26,14 @@ from sparrec.io.assemble import (
     whole_arrays,
     with_time,
 )
+from sparrec.io.chunks import chunks, estimate_rows, whole_table
 from sparrec.io.columns import EVENT_ROLES, known_headers, matching, missing_column
 from sparrec.io.files import files_of
-from sparrec.io.forks import require_threads
+from sparrec.io.fork_safety import check_fork_safety
 from sparrec.io.from_store import StoreTable, read_store
+from sparrec.io.ids import Encoded, encode, group_column
 from sparrec.io.items import count_titles
-from sparrec.io.keys import Coded, encode, group_column
 from sparrec.io.options import check_options
-from sparrec.io.pieces import pieces, rough_rows, whole_table
 from sparrec.io.rows import ANONYMOUS, parse_rows
 from sparrec.io.table import Table
 from sparrec.io.tables import Source
@@ -113,23 +113,23 @@ def _read(
     columns_of: ColumnsOf,
     like: EventLog | None,
 ) -> EventLog:
-    require_threads()
+    check_fork_safety()
     if isinstance(events, str | os.PathLike) and query is None and not is_url(events):
         files = files_of(events)
-        if rough_rows(files) >= large.LARGE_FROM:
-            parts = pieces(os.fspath(events), files, known_headers(EVENT_ROLES, options.columns), options.encoding)
-            return large.read_large(parts, items, options, columns_of, like)
+        if estimate_rows(files) >= out_of_core.LARGE_FROM:
+            parts = chunks(os.fspath(events), files, known_headers(EVENT_ROLES, options.columns), options.encoding)
+            return out_of_core.read_large(parts, items, options, columns_of, like)
     table = _events_table(events, options, query, impressions)
     roles = checked_roles(table, columns_of(table), len(table))
     rows = parse_rows(table, roles, users_of(table, roles), options, like)
     check_rows(rows, len(rows.table))
-    users, met = encode(rows.users), encode(rows.items)
-    titles = partial(count_titles, rows, met.codes)
-    arranged = partial(whole_arrays, rows, users.codes, met.codes, options, None)
-    return finished(rows, users.keys, _offsets(users), met.keys, titles, items, arranged, options, like)
+    users, event_items = encode(rows.users), encode(rows.items)
+    titles = partial(count_titles, rows, event_items.codes)
+    arrays = partial(whole_arrays, rows, users.codes, event_items.codes, options, None)
+    return build_log(rows, users.keys, _offsets(users), event_items.keys, titles, items, arrays, options, like)
 
 
-def _offsets(users: Coded) -> np.ndarray:
+def _offsets(users: Encoded) -> np.ndarray:
     return offsets_of(np.bincount(users.codes, minlength=len(users.keys)))
 
 
@@ -159,12 +159,12 @@ def read_like(events: Source, like: EventLog, query: str | None = None, **overri
     if everyone is None:  # also those with no event left
         everyone = users.drop_nulls().unique(maintain_order=True)
 
-    met = encode(rows.items)
-    codes = like.catalog.ids.find(met.keys.to_list())
+    event_items = encode(rows.items)
+    codes = like.catalog.ids.find(event_items.keys.to_list())
     codes[codes < 0] = len(like.catalog) + np.arange((codes < 0).sum())
     coded = encode(rows.users, everyone)
-    arranged = whole_arrays(rows, coded.codes, codes[met.codes], options, like)
-    log = log_of(rows, coded.keys, _offsets(coded), like.catalog, arranged, options)
+    arrays = whole_arrays(rows, coded.codes, codes[event_items.codes], options, like)
+    log = log_of(rows, coded.keys, _offsets(coded), like.catalog, arrays, options)
     return replace(log, report=report_of(rows, log))
 
 

@@ -1,4 +1,4 @@
-"""Keeping text in a CSV file from running as a spreadsheet formula, in a way that reading undoes."""
+"""Against CSV injection: text is kept from running as a spreadsheet formula, in a way that reading undoes."""
 
 import polars as pl
 

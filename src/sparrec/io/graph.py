@@ -9,7 +9,7 @@ import polars as pl
 from sparrec.data import Ids
 from sparrec.errors import InputError
 from sparrec.io.columns import ITEM_ROLES, known_headers, listing, plain
-from sparrec.io.keys import encode, key_column
+from sparrec.io.ids import encode, key_column
 from sparrec.io.tables import Source, read_table
 from sparrec.spelling import option
 

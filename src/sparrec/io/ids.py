@@ -1,24 +1,97 @@
-"""Ids on their way in from a request or a file, and on their way back out."""
+"""Ids of any type as keys, the text by which they are matched; keys as integer codes; and the way back."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
+from decimal import Decimal
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import polars as pl
 
 from sparrec.data import Ids
-from sparrec.errors import InputError
-from sparrec.io.columns import assign_roles, known_headers, listing, plain
-from sparrec.io.formulas import unescape
-from sparrec.io.keys import key_column, key_of
-from sparrec.io.tables import Source, read_table
+from sparrec.io.table import Table, blank_out
+from sparrec.spelling import option
 
+NULLS = ["null", "NULL", "Null", "\\N", "#N/A", "(not set)"]
+_NULLS_AMONG_NUMBERS = ["NA", "N/A", "n/a", "NaN", "nan", "None", "<NA>", "undefined", "-"]
 _SERIES: WeakKeyDictionary[Ids, pl.Series] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True, eq=False)
+class Encoded:
+    """A column of ids: the distinct ones in order of first appearance, and each row's number among them or -1."""
+
+    keys: pl.Series
+    codes: np.ndarray
+
+
+def key_of(value: object) -> str:
+    if isinstance(value, float | np.floating | Decimal) and float(value).is_integer() and value == int(value):
+        return str(int(value))
+    return str(value)
 
 
 def keys_of(values: Iterable[object]) -> list[str]:
     """The text by which each id is matched: 42, 42.0 and "42" are all "42"."""
     return [key_of(value) for value in values]
+
+
+def key_column(table: Table, header: str) -> pl.Series:
+    """Each row's id as text, or null where there is none."""
+    column = table.frame[header]
+    if column.dtype.is_integer():
+        return column.cast(pl.String)
+    if column.dtype.is_numeric():
+        column = column.fill_nan(None) if column.dtype.is_float() else column
+        whole = column.cast(pl.Int128, strict=False)
+        return whole.cast(pl.String).zip_with((whole == column).fill_null(False), column.cast(pl.String))
+    keys = table.text(header)
+    return blank_out(keys, keys.is_in(NULLS))
+
+
+def group_column(table: Table, header: str) -> pl.Series:
+    """Likewise for users, orders and sessions. Among numbers `NA` is none, or all guests would be one person."""
+    keys = key_column(table, header)
+    if table.frame[header].dtype.is_numeric() or not (unsure := keys.is_in(_NULLS_AMONG_NUMBERS)).any():
+        return keys
+    return keys if header in table.hints.non_numeric or has_non_numeric(keys) else blank_out(keys, unsure)
+
+
+def has_non_numeric(keys: pl.Series) -> bool:
+    """Whether any id is neither a number nor a way to write none."""
+    return not (keys.str.contains(r"^(0|[1-9]\d*)(\.0)?$") | keys.is_in(_NULLS_AMONG_NUMBERS)).all()
+
+
+def encode(keys: pl.Series, distinct: pl.Series | None = None) -> Encoded:
+    if distinct is None:
+        distinct = keys.drop_nulls().unique(maintain_order=True)
+    return Encoded(distinct, keys.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32).fill_null(-1).to_numpy())
+
+
+class IncrementalEncoder:
+    """Gives the codes that `encode` would give a whole column, a chunk at a time."""
+
+    def __init__(self) -> None:
+        self._type = pl.Categorical(pl.Categories.random())
+        self._seen = pl.Series(dtype=self._type)  # Polars keeps its table of ids for as long as this lives
+        self._codes = np.zeros(0, dtype=np.int32)  # by Polars' own, which follow no order
+
+    def __len__(self) -> int:
+        return len(self._seen)
+
+    @property
+    def keys(self) -> pl.Series:
+        return self._seen.cast(pl.String).rechunk()
+
+    def encode(self, keys: pl.Series) -> np.ndarray:
+        coded = keys.cast(self._type)
+        own = coded.to_physical().to_numpy()
+        if (needed := int(own.max(initial=0)) + 1) > len(self._codes):
+            self._codes = np.pad(self._codes, (0, 2 * needed - len(self._codes)), constant_values=-1)
+        new = coded.filter(self._codes[own] < 0).unique(maintain_order=True)
+        self._codes[new.to_physical().to_numpy()] = len(self) + np.arange(len(new))
+        self._seen = pl.concat([self._seen, new.alias("")])
+        return self._codes[own]
 
 
 def as_series(name: str, ids: Ids, rows: np.ndarray) -> pl.Series:
@@ -28,22 +101,40 @@ def as_series(name: str, ids: Ids, rows: np.ndarray) -> pl.Series:
     return _SERIES[ids][np.asarray(rows, dtype=np.int64)].alias(name)  # `gather` would start the query engine
 
 
-def read_ids(source: Source, role: str = "user_id", encoding: str | None = None) -> list[str]:
-    """The ids in a table's `role` column, or in a list with one on each line, with or without a header."""
-    known = known_headers([role], {}) | {"id", "ids"}
-    known |= {f"{name}s" for name in known}
-    table = read_table(source, "ids", known, encoding)
-    headers = table.frame.columns
-    header = assign_roles(table.name, headers, [role], {}).get(role)
-    header = header or next((header for header in headers if plain(header) in known), None)
-    if header is None and len(headers) != 1:
-        raise InputError(
-            f"{table.name} has no {role} column. Its columns are {listing(headers)}. "
-            f"Name one of them {role}, or list one id on each line."
+def dtype_name(table: Table, header: str, keys: pl.Series) -> str:
+    """The type in which these ids are handed back: the column's own, if that gives each of them unchanged."""
+    dtype = table.frame[header].dtype
+    if isinstance(dtype, pl.Categorical | pl.Enum):
+        return "Categorical"
+    if not table.typed or dtype.is_decimal():
+        dtype = pl.Int64()
+    if not dtype.is_numeric():
+        return "String"
+    back = Table(table.name, keys.cast(dtype, strict=False).to_frame(header))
+    return str(dtype) if key_column(back, header).equals(keys) else "String"
+
+
+def fold(text: pl.Series) -> pl.Series:
+    """What spellings have in common that a reader would take for one word."""
+    return text.str.normalize("NFKC").str.to_lowercase().str.strip_chars_start().str.strip_chars_end(" .")
+
+
+def id_warnings(ids: Ids, what: str) -> list[str]:
+    """Ids are taken as typed. These notes point at signs that a spreadsheet or a typist has changed them."""
+    if ids.dtype != "String":
+        return []
+    keys, notes = pl.Series(ids.keys, dtype=pl.String), []
+    if len(numeric := keys.filter(keys.str.contains(r"^\d+[.,](0+|\d+E\+\d+)$"))):
+        notes.append(
+            f"Ids of {what} such as {numeric[0]!r} look like numbers that an export has rewritten. "
+            "They are taken as typed; export the column as text to get the original ids."
         )
-    keys = key_column(table, header or headers[0]).drop_nulls().to_list()
-    if header is None and not table.typed:  # what was taken for a header is the first id
-        keys.insert(0, pl.select(unescape(pl.lit(headers[0]))).item())
-    if not keys:
-        raise InputError(f"{table.name} has no ids in it.")
-    return keys
+    if len(garbled := keys.filter(keys.str.contains("[ÂÃ][\x80-\xbfŸ–œ„]"))):
+        notes.append(
+            f"Ids of {what} such as {garbled[0]!r} look garbled. Check that {option('encoding')} is that of the file."
+        )
+    folded = fold(keys)
+    if len(alike := folded.filter(folded.is_duplicated())):
+        first, second = keys.filter(folded == alike[0])[:2]
+        notes.append(f"The {what} {first!r} and {second!r} look alike, but count as two, as their ids differ.")
+    return notes

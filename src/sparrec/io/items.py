@@ -9,9 +9,9 @@ import polars as pl
 from sparrec.data import Attribute, Catalog, Ids, ReadOptions, Texts
 from sparrec.errors import InputError
 from sparrec.io.attributes import attribute_name, read_attribute, take
+from sparrec.io.chunks import whole_table
 from sparrec.io.columns import ITEM_ROLES, assign_roles, check_roles, known_headers, matching, missing_column, plain
-from sparrec.io.keys import dtype_name, encode, key_column
-from sparrec.io.pieces import whole_table
+from sparrec.io.ids import dtype_name, encode, key_column
 from sparrec.io.rows import Rows
 from sparrec.io.table import Table
 from sparrec.io.tables import Source

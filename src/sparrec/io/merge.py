@@ -11,10 +11,10 @@ from sparrec.data.log import REPEATS_MATTER_FROM, SECOND
 from sparrec.data.ragged import offsets_of, run_starts, spans
 from sparrec.data.reading import fingerprint
 from sparrec.errors import InputError, notify
-from sparrec.io.arrange import number_lists
 from sparrec.io.attributes import take
 from sparrec.io.event_names import event_type, word_of
 from sparrec.io.new_items import fitting_dtype, stacked
+from sparrec.io.sessionize import number_lists
 from sparrec.spelling import option
 
 

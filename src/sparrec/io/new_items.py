@@ -11,8 +11,8 @@ from sparrec.errors import InputError, notify
 from sparrec.io.added_items import added_table
 from sparrec.io.attributes import attribute_name, read_attribute_like, take
 from sparrec.io.columns import listing, plain
+from sparrec.io.ids import dtype_name, encode, fold, key_column
 from sparrec.io.items import ID_ROLE, items_table
-from sparrec.io.keys import dtype_name, encode, fold, key_column
 from sparrec.io.table import Table
 from sparrec.io.tables import Source
 

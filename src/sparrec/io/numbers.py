@@ -44,7 +44,7 @@ def try_numbers(table: Table, header: str) -> tuple[np.ndarray, np.ndarray]:
         return numbers, np.isinf(numbers)
     text = present_text(table, header)
     parsed = text.cast(pl.Float64, strict=False)
-    unusual = parsed.null_count() > text.null_count() or table.habits.marks.get(header) == ","
+    unusual = parsed.null_count() > text.null_count() or table.hints.decimal_marks.get(header) == ","
     if unusual or text.str.contains(_MAYBE_THOUSANDS).any():
         parsed = _parse_written(table, header, text)
     numbers = parsed.to_numpy()
@@ -54,7 +54,7 @@ def try_numbers(table: Table, header: str) -> tuple[np.ndarray, np.ndarray]:
 def _parse_written(table: Table, header: str, text: pl.Series) -> pl.Series:
     bare = _undecorated(text)
     point, comma = bare.str.contains(_WITH_POINT), bare.str.contains(_WITH_COMMA)
-    mark = table.habits.marks.get(header) or mark_of(_lead(bare)) or mark_of(_lead(_other_cells(table)))
+    mark = table.hints.decimal_marks.get(header) or mark_of(_votes(bare)) or mark_of(_votes(_other_cells(table)))
     if mark is None and (point | comma).all() and (unsure := bare.str.contains(",", literal=True)).any():
         raise table.error(
             header, unsure, "may have a decimal comma or a thousands separator. Write it as 1234 or as 1.234 instead."
@@ -90,17 +90,17 @@ def _undecorated(text: pl.Series) -> pl.Series:
     return bare.str.replace(r"^\((.+)\)$|^([^-]+)-$", "-${1}${2}")  # accountants' ways to write a minus
 
 
-def point_lead(table: Table, header: str) -> int:
+def decimal_point_votes(table: Table, header: str) -> int:
     """How many more of a column's numbers can be read with a decimal point than with a comma."""
     counted = present_text(table, header).alias("text").value_counts()
-    return _lead(_undecorated(counted["text"]), counted["count"].cast(pl.Int64))
+    return _votes(_undecorated(counted["text"]), counted["count"].cast(pl.Int64))
 
 
-def mark_of(lead: int) -> str | None:
-    return None if lead == 0 else "." if lead > 0 else ","
+def mark_of(votes: int) -> str | None:
+    return None if votes == 0 else "." if votes > 0 else ","
 
 
-def _lead(bare: pl.Series, counts: pl.Series | int = 1) -> int:
+def _votes(bare: pl.Series, counts: pl.Series | int = 1) -> int:
     point, comma = (bare.str.contains(mark).cast(pl.Int64) for mark in (_WITH_POINT, _WITH_COMMA))
     return int(((point - comma) * counts).sum())
 

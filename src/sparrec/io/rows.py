@@ -8,8 +8,8 @@ import polars as pl
 from sparrec.data import EventLog, ReadOptions
 from sparrec.io.columns import listing
 from sparrec.io.event_names import word_of
-from sparrec.io.keys import encode, group_column, key_column
-from sparrec.io.kinds import Names, complete_names, written_names
+from sparrec.io.event_types import Names, complete_names, written_names
+from sparrec.io.ids import encode, group_column, key_column
 from sparrec.io.numbers import read_numbers
 from sparrec.io.table import Table
 from sparrec.io.times import read_times
@@ -37,12 +37,12 @@ class Rows:
     left_out: dict[str, int] = field(default_factory=dict)
     time_notes: list[str] = field(default_factory=list)
     rating_notes: list[str] = field(default_factory=list)
-    unmet_items: list[str] = field(default_factory=list)  # of those that are to be ignored, as are the next
-    unmet_events: list[str] = field(default_factory=list)
+    unmatched_items: list[str] = field(default_factory=list)  # of those that are to be ignored, as are the next
+    unmatched_events: list[str] = field(default_factory=list)
 
     @property
     def notes(self) -> list[str]:
-        items, events = self.unmet_items, self.unmet_events
+        items, events = self.unmatched_items, self.unmatched_events
         return [
             *self.table.notes,
             *([f"No event is on {listing(items)}, which {option('ignore_items')} names."] if items else []),
@@ -66,12 +66,12 @@ class Rows:
         none, times = pl.Series(dtype=pl.String), None if self.times is None else pl.Series(dtype=pl.Int64)
         return replace(self, table=self.table.without_rows(), users=none, items=none, numbers={}, times=times)
 
-    def take_note_of(self, later: "Rows") -> None:
-        """Adds what is to be said of a later piece of the same log."""
+    def add_notes_of(self, later: "Rows") -> None:
+        """Adds what is to be said of a later chunk of the same log."""
         for reason, count in later.left_out.items():
             self.left_out[reason] = self.left_out.get(reason, 0) + count
-        self.unmet_items = [key for key in self.unmet_items if key in later.unmet_items]
-        self.unmet_events = [name for name in self.unmet_events if name in later.unmet_events]
+        self.unmatched_items = [key for key in self.unmatched_items if key in later.unmatched_items]
+        self.unmatched_events = [name for name in self.unmatched_events if name in later.unmatched_events]
         if later.time_format and (not self.time_format or (self.time_notes and not later.time_notes)):
             self.time_format, self.time_notes = later.time_format, later.time_notes
 
@@ -89,7 +89,7 @@ def parse_rows(
     if options.ignore_items:
         rows.leave_out("ignored item", rows.items.is_in(options.ignore_items))
         if like is None:
-            rows.unmet_items = [key for key in options.ignore_items if key not in items]
+            rows.unmatched_items = [key for key in options.ignore_items if key not in items]
     if "timestamp" in roles:
         _parse_times(rows, options, like)
     _parse_numbers(rows)
@@ -100,16 +100,16 @@ def parse_rows(
     rows.leave_out("ignored event", rows.names.among(ignored))
     words = {word_of(name) for name in rows.names.names}
     if like is None:
-        rows.unmet_events = [name for name in options.ignore_events if word_of(name) not in words]
+        rows.unmatched_events = [name for name in options.ignore_events if word_of(name) not in words]
     return rows
 
 
 def _parse_times(rows: Rows, options: ReadOptions, like: EventLog | None) -> None:
     earlier = None if like is None else like.options.time_format or like.report.time_format
     times = read_times(
-        rows.table, rows.roles["timestamp"], options.time_format, rows.table.habits.time_format or earlier
+        rows.table, rows.roles["timestamp"], options.time_format, rows.table.hints.time_format or earlier
     )
-    if not times.values.count() and not rows.table.habits.timed:
+    if not times.values.count() and not rows.table.hints.has_times:
         return
     rows.times, rows.time_format, rows.time_notes = times.values, times.format, times.notes
     if like is not None and rows.times.has_nulls():  # a history may be told partly with times, and all of it counts
@@ -143,7 +143,7 @@ def _find_top_rating(rows: Rows, options: ReadOptions, like: EventLog | None) ->
     if like is not None:
         rows.top_rating = top_rating_like(like, options)
         return
-    top = rows.table.habits.top_rating
+    top = rows.table.hints.top_rating
     if top is None and "rating" in rows.numbers and not np.isnan(rows.numbers["rating"]).all():
         top = float(np.nanmax(rows.numbers["rating"]))
     rows.top_rating = top

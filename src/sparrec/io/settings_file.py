@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sparrec.errors import InputError, unknown
-from sparrec.io.archive import replacing
+from sparrec.io.atomic import atomic_write
 
 MAX_BYTES = 2**16
 EXAMPLE = '{"model": "cog4rec", "settings": {"dim": 64}}'
@@ -19,7 +19,7 @@ class Chosen(NamedTuple):
 
 
 def write_settings(path: str | os.PathLike[str], chosen: Chosen) -> None:
-    with replacing(path) as temporary:
+    with atomic_write(path) as temporary:
         temporary.write_text(json.dumps(chosen._asdict(), indent=2) + "\n", encoding="utf-8")
 
 
@@ -34,7 +34,7 @@ def read_settings(path: str | os.PathLike[str]) -> Chosen:
         raise InputError(wrong) from None
     match tree:
         case {"model": str(model), "settings": dict(settings)} if isinstance(tree.get("preset"), str | None):
-            if strays := [key for key in tree if key not in Chosen._fields]:
-                raise unknown(f"key in {path},", strays[0], Chosen._fields)
+            if extra := [key for key in tree if key not in Chosen._fields]:
+                raise unknown(f"key in {path},", extra[0], Chosen._fields)
             return Chosen(model, tree.get("preset"), settings)
     raise InputError(wrong)

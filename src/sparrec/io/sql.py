@@ -8,7 +8,7 @@ from sqlalchemy import NullPool
 from sqlalchemy.exc import SQLAlchemyError
 
 from sparrec.errors import InputError
-from sparrec.io.keys import key_of
+from sparrec.io.ids import key_of
 from sparrec.io.table import Table, distinct_headers
 from sparrec.io.tables import column_of
 from sparrec.spelling import option

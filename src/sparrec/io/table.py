@@ -18,13 +18,13 @@ HEAD_ROWS = 100  # how far down a header is looked for
 
 
 @dataclass
-class Habits:
-    """What a piece of a large log is told about the others, so that it is parsed as they are."""
+class ParseHints:
+    """What a chunk of a large log is told about the others, so that it is parsed as they are."""
 
-    worded: set[str] = field(default_factory=set)  # headers of ids that are not all numbers
-    marks: dict[str, str] = field(default_factory=dict)  # header → decimal mark
+    non_numeric: set[str] = field(default_factory=set)  # headers of ids that are not all numbers
+    decimal_marks: dict[str, str] = field(default_factory=dict)  # by header
     spellings: dict[str, str] = field(default_factory=dict)  # event word → how it was first written
-    timed: bool = False
+    has_times: bool = False
     time_format: str | None = None
     top_rating: float | None = None
 
@@ -37,7 +37,7 @@ class Table:
     locate: Callable[[int], str] = lambda row: f"row {row + 1}"
     origins: np.ndarray | None = None  # the row in the source of each row here, once some are gone
     notes: list[str] = field(default_factory=list)
-    habits: Habits = field(default_factory=Habits)
+    hints: ParseHints = field(default_factory=ParseHints)
 
     def __len__(self) -> int:
         return self.frame.height

@@ -21,8 +21,8 @@ from sparrec.errors import InputError
 from sparrec.io import limits
 from sparrec.io.columns import listing
 from sparrec.io.delimited import movielens_layout, read_delimited
-from sparrec.io.forks import require_threads
-from sparrec.io.keys import key_of
+from sparrec.io.fork_safety import check_fork_safety
+from sparrec.io.ids import key_of
 from sparrec.io.table import HEAD_ROWS, Table, distinct_headers, find_header, text_table
 from sparrec.spelling import option
 
@@ -41,14 +41,14 @@ DAMAGED_PARQUET = "Parquet. It may be cut short or damaged"
 
 def read_table(source: Source, what: str, known: Collection[str], encoding: str | None = None) -> Table:
     """`what` names a table that has no path. A row with `known` names is the header, whatever stands above it."""
-    require_threads()
+    check_fork_safety()
     if not isinstance(source, str | os.PathLike):
         name = f"the {what} table"
-        with refusing(name, "a table"):
+        with parse_errors(name, "a table"):
             return typed_table(name, _frame_of(source, what))
     name, content = os.fspath(source), _read_bytes(source)
     if content.startswith(PARQUET):
-        with refusing(name, DAMAGED_PARQUET):
+        with parse_errors(name, DAMAGED_PARQUET):
             limits.check_parquet(name, BytesIO(content), len(content))
             return typed_table(name, pl.read_parquet(BytesIO(content)))
     if content.startswith(WORKBOOKS):
@@ -66,7 +66,7 @@ def is_json(name: str, text: str) -> bool:
 
 def _read_bytes(path: str | os.PathLike[str]) -> bytes:
     name = os.fspath(path)
-    with opening(name):
+    with file_errors(name):
         content = Path(name).expanduser().read_bytes()
         if not content.startswith(GZIP):
             return content
@@ -77,7 +77,7 @@ def _read_bytes(path: str | os.PathLike[str]) -> bytes:
 
 
 @contextmanager
-def opening(name: str) -> Iterator[None]:
+def file_errors(name: str) -> Iterator[None]:
     """Says in plain words why a file could not be read."""
     if re.match(r"[\w+]{2,}:/.*(:.*@|password=)", name):  # no message may repeat it
         raise InputError("A file is needed here, not a URL.")
@@ -117,7 +117,7 @@ def decode(name: str, content: bytes, encoding: str, first_line: int = 1) -> str
 
 
 @contextmanager
-def refusing(name: str, kind: str) -> Iterator[None]:
+def parse_errors(name: str, kind: str) -> Iterator[None]:
     """Libraries raise all sorts of errors for a damaged file, and their native code may panic."""
     try:
         yield
@@ -217,11 +217,11 @@ def read_json(name: str, text: str, first_line: int = 1) -> Table:
         raise InputError(f"{name} is empty.")
     limits.check_json(name, text.encode())
     if text.lstrip().startswith("["):
-        with refusing(name, "JSON"):
+        with parse_errors(name, "JSON"):
             return typed_table(name, _frame_of(json.loads(text), f"content of {name}"))
     limits.check_lines(name, text, first_line)
     limits.check_json_fields(name, text)
-    with refusing(name, "JSON Lines"):
+    with parse_errors(name, "JSON Lines"):
         frame = _read_ndjson_exactly(name, text)
         if frame is None:  # Python's parser is slower, but it names the line, and takes NaN and mixed types
             frame = _frame_of_records([_json_record(name, number, line) for number, line in lines()])
@@ -261,7 +261,7 @@ def _read_workbook(name: str, content: bytes, known: Collection[str]) -> Table:
     """The first sheet whose header has the most known names."""
     import fastexcel
 
-    with refusing(name, "an Excel workbook. If it is a zip archive, unpack it first"):
+    with parse_errors(name, "an Excel workbook. If it is a zip archive, unpack it first"):
         if content.startswith(WORKBOOKS[0]):
             limits.check_workbook(name, BytesIO(content), len(content))
         book = fastexcel.read_excel(content)

@@ -8,7 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from sparrec.errors import InputError
-from sparrec.io.archive import check_writable, replacing
+from sparrec.io.atomic import atomic_write, check_writable
 from sparrec.io.formulas import escape
 
 _ENDINGS = (".csv", ".parquet", ".jsonl", ".ndjson")
@@ -32,7 +32,7 @@ def write_batches(frames: Iterable[pl.DataFrame], path: str | os.PathLike[str]) 
     """
     check_table_path(path)
     ending, rows, parts = Path(path).suffix.lower(), 0, []
-    with replacing(path) as temporary, temporary.open("wb") as file:
+    with atomic_write(path) as temporary, temporary.open("wb") as file:
         for number, frame in enumerate(frames):
             rows += len(frame)
             if ending == ".parquet":  # Polars cannot add to such a file, but it can stream several into one

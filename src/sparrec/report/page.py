@@ -3,7 +3,7 @@
 import os
 from html import escape
 
-from sparrec.io.archive import replacing
+from sparrec.io.atomic import atomic_write
 
 _STYLE = """
 :root { color-scheme: light dark; --up: 217 72 15; --down: 28 126 214; --faint: #8884; }
@@ -36,5 +36,5 @@ def write_page(path: str | os.PathLike[str], title: str, body: str) -> None:
 
 
 def write_html(path: str | os.PathLike[str], html: str) -> None:
-    with replacing(path) as temporary:
+    with atomic_write(path) as temporary:
         temporary.write_text(html, encoding="utf-8", errors="replace")

@@ -15,10 +15,10 @@ from sparrec.data import EventLog, EventType, Ids, Queries
 from sparrec.data.ids import UNKNOWN
 from sparrec.data.log import SECOND
 from sparrec.data.ragged import offsets_of, run_starts, spans
-from sparrec.io.arrange import arrange
 from sparrec.io.event_names import RATING_WORDS, UNTYPED, type_like, word_of
-from sparrec.io.kinds import Names, complete_names
+from sparrec.io.event_types import Names, complete_names
 from sparrec.io.rows import top_rating_like
+from sparrec.io.sessionize import sessionize
 from sparrec.store import Event, now
 
 NEW_GROUPS = 2**31  # new orders and sessions are numbered from here, after the log's own
@@ -86,7 +86,7 @@ class Histories:
             event.order_id and (event.order_id, kind and kind.stage == "return")
             for event, kind in zip(new, kinds, strict=True)
         ]
-        placed = arrange(
+        placed = sessionize(
             users,
             column(log.times, [event.timestamp for event in new], np.int64) if pasts[0].timed else None,
             column(log.baskets, _numbered(orders), np.int64),

@@ -10,7 +10,7 @@ import polars as pl
 from sparrec.data import Labels
 from sparrec.errors import InputError, Notice
 from sparrec.evaluation.ab import ab
-from sparrec.io.keys import key_of
+from sparrec.io.ids import key_of
 from sparrec.models.abilities import ExplainsLists, FindsAudience
 from sparrec.models.related import Kind, related
 from sparrec.ranking.lists import EMPTY

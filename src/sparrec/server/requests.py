@@ -19,7 +19,7 @@ from pydantic_core import PydanticCustomError
 
 from sparrec.data.clock import SECOND
 from sparrec.errors import unknown
-from sparrec.io.keys import NULLS, key_of
+from sparrec.io.ids import NULLS, key_of
 from sparrec.server import limits
 from sparrec.store import LONGEST_TEXT, Event, now, storable
 from sparrec.store.records import microseconds

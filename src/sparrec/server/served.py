@@ -11,7 +11,7 @@ import polars as pl
 
 from sparrec.data import Ids
 from sparrec.io.added_items import Row, added_table
-from sparrec.io.keys import key_of
+from sparrec.io.ids import key_of
 from sparrec.models.base import Recommender
 from sparrec.models.diversity import Limits
 from sparrec.models.filters import allowed_items

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from sparrec.errors import InputError
-from sparrec.io.archive import check_writable, read_archive, write_archive
+from sparrec.io.archive import read_archive, write_archive
+from sparrec.io.atomic import check_writable
 from sparrec.spelling import option
 from sparrec.training.run import Run
 

@@ -1,4 +1,4 @@
-"""Folders, patterns and logs that are read in pieces. Small limits make a small log take every step of a large one."""
+"""Folders, patterns and logs that are read in chunks. Small limits make a small log take every step of a large one."""
 
 import gzip
 import json
@@ -11,10 +11,10 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import sparrec
-from sparrec.data import mapped, ragged
+from sparrec.data import memmap, ragged
 from sparrec.data.holdout import hold_out
 from sparrec.errors import InputError
-from sparrec.io import large, limits, pieces
+from sparrec.io import chunks, limits, out_of_core
 
 ROWS = 400
 
@@ -22,10 +22,10 @@ ROWS = 400
 @contextmanager
 def as_large():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(large, "LARGE_FROM", 0)
-        patch.setattr(pieces, "PIECE_ROWS", 130)
+        patch.setattr(out_of_core, "LARGE_FROM", 0)
+        patch.setattr(chunks, "CHUNK_ROWS", 130)
         patch.setattr(ragged, "BLOCK", 70)
-        patch.setattr(mapped, "MAPPED_FROM", 50)
+        patch.setattr(memmap, "MAPPED_FROM", 50)
         yield
 
 
@@ -79,7 +79,7 @@ def shop(*more):
         ("json", ("timestamp",)),
     ],
 )
-def test_a_log_in_pieces_equals_the_whole(tmp_path, ending, columns):
+def test_a_log_in_chunks_equals_the_whole(tmp_path, ending, columns):
     getattr(shop(*columns), f"write_{ending}")(path := tmp_path / f"events.{ending}")
     assert 0 < len(read_both_ways(path, ignore_items=["i3", "nowhere"])) < ROWS
 
@@ -110,12 +110,12 @@ def test_a_field_of_json_lines_may_first_come_late(file):
     ],
     ids=["value", "width", "length"],
 )
-def test_a_mistake_in_a_later_piece_is_named_by_its_line(file, last, message):
+def test_a_mistake_in_a_later_chunk_is_named_by_its_line(file, last, message):
     with as_large(), pytest.raises(InputError, match=message):
         sparrec.read(file(b"user_id,item_id,price\n" + b"1,2,3\n" * 2000 + last))
 
 
-def test_the_limit_on_unpacking_holds_for_pieces(file, monkeypatch):
+def test_the_limit_on_unpacking_holds_for_chunks(file, monkeypatch):
     monkeypatch.setattr(limits, "UNPACKED_FREE", 1000)
     monkeypatch.setattr(limits, "UNPACKED_RATIO", 5)
     with as_large(), pytest.raises(InputError, match="unpacks to more than"):

@@ -1,4 +1,4 @@
-"""Putting events in order, and finding their baskets and visits."""
+"""Sessionization: sorting events, and finding their baskets and visits."""
 
 from dataclasses import dataclass
 
@@ -9,33 +9,33 @@ from sparrec.data.ragged import run_starts
 
 
 @dataclass(frozen=True, eq=False)
-class Arrangement:
+class Sessionized:
     rows: np.ndarray  # the table's row for each event; the other arrays are in this order already
     times: np.ndarray | None
     baskets: np.ndarray
     visits: np.ndarray
 
 
-def arrange(
+def sessionize(
     users: np.ndarray, times: np.ndarray | None, orders: np.ndarray, sessions: np.ndarray, visit_gap: float
-) -> Arrangement:
+) -> Sessionized:
     """By user, then time, then row. `orders` and `sessions` are numbers, with -1 for none."""
     rows = np.argsort(users, kind="stable") if times is None else np.lexsort((times, users))
 
     # Every row of an order moves up to the order's first row, and takes its time and session.
-    leaders = np.arange(len(rows))
+    anchors = np.arange(len(rows))
     ordered = np.flatnonzero(orders[rows] >= 0)
     _, firsts, groups = np.unique(_pairs(users, orders)[rows[ordered]], return_index=True, return_inverse=True)
-    leaders[ordered] = ordered[firsts][groups]
-    moved = np.argsort(leaders, kind="stable")
-    rows, leaders = rows[moved], rows[leaders[moved]]
+    anchors[ordered] = ordered[firsts][groups]
+    moved = np.argsort(anchors, kind="stable")
+    rows, anchors = rows[moved], rows[anchors[moved]]
 
-    sessions = sessions[leaders]
+    sessions = sessions[anchors]
     new_visit = run_starts(users[rows]) | run_starts(sessions)
     if times is not None:
-        times = times[leaders]
+        times = times[anchors]
         new_visit[1:] |= (np.diff(times) > visit_gap * 60 * SECOND) & (sessions[1:] < 0)
-    return Arrangement(rows, times, _numbered(run_starts(leaders)), _numbered(new_visit))
+    return Sessionized(rows, times, _numbered(run_starts(anchors)), _numbered(new_visit))
 
 
 def number_lists(users: np.ndarray, lists: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Arrays that lie on disk. The system keeps in memory what there is room for."""
+"""Memory-mapped arrays. The system keeps in memory what there is room for."""
 
 import mmap
 import sys
@@ -14,17 +14,17 @@ from sparrec.errors import InputError
 MAPPED_FROM = 2_000_000  # entries
 
 
-class Spool:
+class MemmapWriter:
     """An array that is written in parts. Its file has no name, so it goes with the array, even after a crash."""
 
     def __init__(self, dtype: np.dtype) -> None:
         self.dtype = dtype
-        with temporary_space():
+        with temporary_file_errors():
             self._file = TemporaryFile(prefix="sparrec-", buffering=0)  # noqa: SIM115 (closed by `array`)
 
     def add(self, part: np.ndarray) -> None:
         rest = np.ascontiguousarray(part, self.dtype).view(np.uint8)
-        with temporary_space():
+        with temporary_file_errors():
             while len(rest):
                 rest = rest[self._file.write(rest.data) :]
 
@@ -41,22 +41,22 @@ def selected(array: np.ndarray, keep: np.ndarray) -> np.ndarray:
     """`array[keep]`, on disk if it is long."""
     if len(array) < MAPPED_FROM or np.count_nonzero(keep) < MAPPED_FROM:
         return array[keep]
-    spool = Spool(array.dtype)
+    writer = MemmapWriter(array.dtype)
     for block in blocks(len(array)):
-        spool.add(array[block][keep[block]])
+        writer.add(array[block][keep[block]])
     _release(array)
-    return spool.array()
+    return writer.array()
 
 
 def _release(array: np.ndarray) -> None:
-    """Hands a spooled array's pages back to the system, as work goes on with its copy. The file keeps their content."""
-    spooled = isinstance(array.base, np.memmap) and array.base.mode == "r+"
-    if spooled and isinstance(pages := getattr(array.base, "base", None), mmap.mmap) and sys.platform != "win32":
+    """Hands a mapped array's pages back to the system, as work goes on with its copy. The file keeps their content."""
+    is_ours = isinstance(array.base, np.memmap) and array.base.mode == "r+"
+    if is_ours and isinstance(pages := getattr(array.base, "base", None), mmap.mmap) and sys.platform != "win32":
         pages.madvise(mmap.MADV_DONTNEED)
 
 
 @contextmanager
-def temporary_space() -> Iterator[None]:
+def temporary_file_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -7,7 +7,7 @@ import numpy as np
 from sparrec.data import EventLog, EventType, ReadOptions
 from sparrec.io.columns import listing
 from sparrec.io.event_names import LIKED, LOW, RATING_WORDS, TOP, UNTYPED, event_type, type_like, word_of
-from sparrec.io.keys import encode, key_column
+from sparrec.io.ids import encode, key_column
 from sparrec.io.numbers import present_text
 from sparrec.io.table import Table
 from sparrec.spelling import option
@@ -34,7 +34,7 @@ def written_names(table: Table, roles: dict[str, str]) -> Names:
     """The names as the file has them, in lower case and with one spelling for each."""
     if "event" in roles:
         coded = encode(key_column(table, roles["event"]))
-        spellings = table.habits.spellings
+        spellings = table.hints.spellings
         names = [name.strip().lower() for name in coded.keys]
         return Names([UNTYPED, *(spellings.setdefault(word_of(name), name) for name in names)], coded.codes + 1)
     if "click" not in roles:
@@ -75,12 +75,12 @@ def resolve(
         found[code] = (
             event_type(name or "click", options.values) if like is None else type_like(name, options.values, like)
         )
-    if strangers := [code for code, kind in found.items() if kind is None]:
-        unknown = list(dict.fromkeys(names.names[code] for code in strangers))
+    if unknown_codes := [code for code, kind in found.items() if kind is None]:
+        unknown = list(dict.fromkeys(names.names[code] for code in unknown_codes))
         others = f" The unknown names are {listing(unknown)}." if len(unknown) > 1 else ""
         raise table.error(
             header,
-            names.codes == strangers[0],
+            names.codes == unknown_codes[0],
             f"is not a known event.{others} Give each a value or say what it is, as in "
             f"{option('values', {unknown[0]: 2})} or {option('values', {unknown[0]: 'click'})} (also skip, cart, "
             f"purchase, return), or drop it with {option('ignore_events', unknown[:1])}. "

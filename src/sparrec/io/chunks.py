@@ -1,4 +1,4 @@
-"""Files of events, a piece at a time, and pieces as one table."""
+"""Reading files a chunk at a time, and making one table of several files or chunks."""
 
 import gzip
 import os
@@ -21,7 +21,7 @@ from sparrec.io import limits
 from sparrec.io.columns import listing, plain
 from sparrec.io.delimited import Layout, body_of, find_layout, movielens_layout, read_body
 from sparrec.io.files import File, files_of
-from sparrec.io.keys import key_column
+from sparrec.io.ids import key_column
 from sparrec.io.table import Table
 from sparrec.io.tables import (
     DAMAGED_PARQUET,
@@ -30,21 +30,21 @@ from sparrec.io.tables import (
     WORKBOOKS,
     Source,
     decode,
+    file_errors,
     is_json,
-    opening,
+    parse_errors,
     read_json,
     read_table,
-    refusing,
     typed_table,
 )
 
-PIECE_ROWS, PIECE_CELLS = 500_000, 20_000_000
+CHUNK_ROWS, CHUNK_CELLS = 500_000, 20_000_000
 ROW_BYTES, PACKED_ROW_BYTES = 32, 8  # usual for text, and for text in gzip
 HEAD_BYTES = 2**22  # enough for the rows in which a header is looked for, and for the longest row
 _TIMES = {"date", "time", "timestamp", "datetime", "ts", "eventdate"}
 
 
-def rough_rows(files: Sequence[File]) -> int:
+def estimate_rows(files: Sequence[File]) -> int:
     """Without reading them. What cannot be looked at counts as nothing, and gets its message when it is read."""
     import pyarrow.parquet as pq
 
@@ -66,38 +66,38 @@ def whole_table(source: Source, what: str, known: Collection[str], encoding: str
     """`read_table`, which also takes a folder or a pattern."""
     if not isinstance(source, str | os.PathLike):
         return read_table(source, what, known, encoding)
-    name, files = os.fspath(source), _filled(files_of(source))
+    name, files = os.fspath(source), _non_empty(files_of(source))
     tables = [_of_folder(read_table(file.path, what, known, encoding), file, name) for file in files]
     if len(tables) == 1:
         return tables[0]
-    shape = common_shape(list(zip(files, tables, strict=True)))
-    return joined([conformed(table, shape) for table in tables])
+    template = common_schema(list(zip(files, tables, strict=True)))
+    return concat_tables([cast_to_schema(table, template) for table in tables])
 
 
-def pieces(
+def chunks(
     name: str, files: Sequence[File], known: Collection[str], encoding: str | None
 ) -> Iterator[tuple[File, Table]]:
     """At least one for each file. None holds on to its text: to point at a line, the file is read again."""
-    for file in _filled(files):
-        read = partial(_pieces_of, file.path, known, encoding)
-        for number, piece in enumerate(read()):
-            piece = replace(piece, locate=partial(_place, read, number), origins=None)
-            yield file, _of_folder(piece, file, name)
+    for file in _non_empty(files):
+        read = partial(_chunks_of, file.path, known, encoding)
+        for number, chunk in enumerate(read()):
+            chunk = replace(chunk, locate=partial(_place, read, number), origins=None)
+            yield file, _of_folder(chunk, file, name)
 
 
-def common_shape(shapes: Sequence[tuple[File, Table]]) -> Table:
-    """The columns that all files have. One whose type differs among them becomes text, unless a wider type holds it."""
-    (first_file, first), types = shapes[0], {}
-    headers: dict[File, dict[str, None]] = {}  # a piece of JSON Lines may lack a field that its file has
-    for file, shape in shapes:
-        headers.setdefault(file, {}).update(dict.fromkeys(shape.frame.columns))
+def common_schema(templates: Sequence[tuple[File, Table]]) -> Table:
+    """A table of no rows with the files' columns. One whose type differs becomes text, unless a wider type holds it."""
+    (first_file, first), types = templates[0], {}
+    headers: dict[File, dict[str, None]] = {}  # a chunk of JSON Lines may lack a field that its file has
+    for file, template in templates:
+        headers.setdefault(file, {}).update(dict.fromkeys(template.frame.columns))
     for file, own in headers.items():
         if own != headers[first_file]:
             raise InputError(
                 f"{first.name}: {file.label} has the columns {listing(list(own))}, but {first_file.label} "
                 f"has {listing(list(headers[first_file]))}. Move one away, or name the files with a pattern: 'part-*'."
             )
-    schemas = [shape.frame.schema for _, shape in shapes]
+    schemas = [template.frame.schema for _, template in templates]
     for header in headers[first_file]:
         found = list(dict.fromkeys(schema.get(header, pl.Null()) for schema in schemas))
         found = [dtype for dtype in found if dtype != pl.Null] or found
@@ -109,38 +109,38 @@ def common_shape(shapes: Sequence[tuple[File, Table]]) -> Table:
             types[header] = pl.Datetime("us")
         else:
             types[header] = pl.String()
-    notes = list(dict.fromkeys(note for _, shape in shapes for note in shape.notes))
-    return Table(first.name, pl.DataFrame(schema=types), all(shape.typed for _, shape in shapes), notes=notes)
+    notes = list(dict.fromkeys(note for _, template in templates for note in template.notes))
+    return Table(first.name, pl.DataFrame(schema=types), all(template.typed for _, template in templates), notes=notes)
 
 
-def conformed(table: Table, shape: Table) -> Table:
+def cast_to_schema(table: Table, template: Table) -> Table:
     def column(header: str, dtype: pl.DataType) -> pl.Series:
         if header not in table.frame.columns:
             return pl.Series(header, dtype=dtype).clear(len(table))
         own = table.frame[header]
         if dtype == pl.String and own.dtype.is_numeric():
             return key_column(table, header)
-        if dtype == pl.String and table.typed and not shape.typed:
+        if dtype == pl.String and table.typed and not template.typed:
             return table.text(header)
         return own.cast(dtype, strict=False)
 
-    with refusing(table.name, "one table"):
-        frame = pl.DataFrame([column(header, dtype) for header, dtype in shape.frame.schema.items()])
-    return replace(table, frame=frame, typed=shape.typed, notes=shape.notes)
+    with parse_errors(table.name, "one table"):
+        frame = pl.DataFrame([column(header, dtype) for header, dtype in template.frame.schema.items()])
+    return replace(table, frame=frame, typed=template.typed, notes=template.notes)
 
 
-def joined(tables: Sequence[Table]) -> Table:
-    """Tables of one shape, one below the other."""
-    starts, shapes = [0, *accumulate(map(len, tables))], [replace(t, frame=pl.DataFrame()) for t in tables]
+def concat_tables(tables: Sequence[Table]) -> Table:
+    """Tables of one schema, one below the other."""
+    starts, templates = [0, *accumulate(map(len, tables))], [replace(t, frame=pl.DataFrame()) for t in tables]
 
     def locate(row: int) -> str:
         at = bisect_right(starts, row) - 1
-        return shapes[at].place(row - starts[at])
+        return templates[at].place(row - starts[at])
 
     return replace(tables[0], frame=pl.concat([table.frame for table in tables]), locate=locate, origins=None)
 
 
-def _filled(files: Sequence[File]) -> Sequence[File]:
+def _non_empty(files: Sequence[File]) -> Sequence[File]:
     """Spark writes a file of no bytes for a part without rows."""
     paths = [Path(file.path) for file in files]
     return [
@@ -165,11 +165,11 @@ def _place(read: Callable[[], Iterator[Table]], number: int, row: int) -> str:
     return next(islice(read(), number, None)).place(row)
 
 
-def _pieces_of(name: str, known: Collection[str], encoding: str | None) -> Iterator[Table]:
+def _chunks_of(name: str, known: Collection[str], encoding: str | None) -> Iterator[Table]:
     with _unpacked(name) as (file, raw):
         head, packed = file.read(HEAD_BYTES), file is not raw
     if head.startswith(PARQUET) and not packed:
-        return _parquet_pieces(name)
+        return _parquet_chunks(name)
     head = head if len(head) < HEAD_BYTES else head[: head.rfind(b"\n") + 1]
     # In UTF-16, or with carriage returns alone, the byte of a line feed does not end each line.
     if head.startswith((PARQUET, *WORKBOOKS)) or b"\0" in head or b"\n" not in head:
@@ -177,7 +177,7 @@ def _pieces_of(name: str, known: Collection[str], encoding: str | None) -> Itera
     layout = movielens_layout(head)
     code = encoding or ("latin-1" if layout else "utf-8")
     if not is_json(name, text := decode(name, head, code)):
-        return _text_pieces(name, layout or find_layout(name, text, known), code)
+        return _text_chunks(name, layout or find_layout(name, text, known), code)
     if not text.lstrip().startswith("{"):
         return _slices(name, known, encoding)
     return (read_json(name, text, line) for line, text in _blocks(name, code) if text.strip())
@@ -188,19 +188,19 @@ def _slices(name: str, known: Collection[str], encoding: str | None) -> Iterator
     remedy = "Save it as Parquet, or as CSV or JSON Lines in UTF-8, which are read in pieces."
     require_memory(2 * Path(name).expanduser().stat().st_size, f"Reading {name} whole", remedy)
     table = read_table(name, "events", known, encoding)
-    for first in range(0, max(1, len(table)), PIECE_ROWS):
-        rows = np.arange(first, min(first + PIECE_ROWS, len(table)))
+    for first in range(0, max(1, len(table)), CHUNK_ROWS):
+        rows = np.arange(first, min(first + CHUNK_ROWS, len(table)))
         origins = rows if table.origins is None else table.origins[rows]
-        yield replace(table, frame=table.frame.slice(first, PIECE_ROWS), origins=origins)
+        yield replace(table, frame=table.frame.slice(first, CHUNK_ROWS), origins=origins)
 
 
-def _parquet_pieces(name: str) -> Iterator[Table]:
+def _parquet_chunks(name: str) -> Iterator[Table]:
     import pyarrow.parquet as pq
 
-    with refusing(name, DAMAGED_PARQUET), Path(name).expanduser().open("rb") as file:
+    with parse_errors(name, DAMAGED_PARQUET), Path(name).expanduser().open("rb") as file:
         limits.check_parquet(name, file, os.fstat(file.fileno()).st_size)
         parquet, first = pq.ParquetFile(file, pre_buffer=False, buffer_size=2**20), 0
-        rows = min(PIECE_ROWS, PIECE_CELLS // max(1, parquet.metadata.num_columns))
+        rows = min(CHUNK_ROWS, CHUNK_CELLS // max(1, parquet.metadata.num_columns))
         for batch in parquet.iter_batches(rows, use_threads=False):
             yield replace(typed_table(name, pl.DataFrame(batch)), origins=first + np.arange(len(batch)))
             first += len(batch)
@@ -208,7 +208,7 @@ def _parquet_pieces(name: str) -> Iterator[Table]:
             yield typed_table(name, pl.DataFrame(parquet.schema_arrow.empty_table()))
 
 
-def _text_pieces(name: str, layout: Layout, encoding: str) -> Iterator[Table]:
+def _text_chunks(name: str, layout: Layout, encoding: str) -> Iterator[Table]:
     """Cut between rows, and so never within a quoted value of several lines."""
     mark = re.escape(layout.separator[-1])
     opens = rf"(?:(?<![^{mark}\n])|(?<=[{mark}\n] ))"  # elsewhere, a quotation mark is a character like any other
@@ -226,10 +226,10 @@ def _text_pieces(name: str, layout: Layout, encoding: str) -> Iterator[Table]:
 
 
 def _blocks(name: str, encoding: str) -> Iterator[tuple[int, str]]:
-    """Whole lines, about a piece of them at a time, after the number of the first."""
+    """Whole lines, about a chunk of them at a time, after the number of the first."""
     line = 1
     with _unpacked(name) as (file, raw):
-        while block := file.read(PIECE_ROWS * ROW_BYTES):
+        while block := file.read(CHUNK_ROWS * ROW_BYTES):
             if len(rest := file.readline(limits.LINE_BYTES + 1)) > limits.LINE_BYTES:
                 raise limits.long_line(name, line + block.count(b"\n"))
             limits.check_unpacked(name, file.tell(), raw.tell())
@@ -241,5 +241,5 @@ def _blocks(name: str, encoding: str) -> Iterator[tuple[int, str]]:
 @contextmanager
 def _unpacked(name: str) -> Iterator[tuple[BufferedIOBase, BufferedIOBase]]:
     """A file's content, and the file itself, which is the same unless it is gzipped."""
-    with opening(name), Path(name).expanduser().open("rb") as raw:
+    with file_errors(name), Path(name).expanduser().open("rb") as raw:
         yield gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(GZIP) else raw, raw

@@ -1,0 +1,106 @@
+"""The chunks of a large log, parsed one by one as if they were one table."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from sparrec.data import EventLog, ReadOptions
+from sparrec.errors import InputError
+from sparrec.io.assemble import users_of, with_time
+from sparrec.io.chunks import cast_to_schema, common_schema, concat_tables
+from sparrec.io.files import File
+from sparrec.io.ids import has_non_numeric, key_column
+from sparrec.io.numbers import decimal_point_votes, mark_of
+from sparrec.io.rows import GROUP_ROLES, NUMBER_ROLES, Rows, parse_rows
+from sparrec.io.spill import SpillFile
+from sparrec.io.table import ParseHints, Table
+from sparrec.progress import showing
+from sparrec.spelling import option
+
+MAX_ROWS = 2**31 - 1  # visits and baskets are numbered in 32 bits
+
+
+class ChunkParser:
+    def __init__(self, spill: SpillFile, chunks: Iterable[tuple[File, Table]], options: ReadOptions) -> None:
+        self._spill, self._options, self._hints = spill, options, ParseHints()
+        self._chunks: list[Table] = []  # without their rows, which are in the spill file
+        self._starts, templates = [0], []
+        with showing("Reading") as advance:
+            for file, chunk in chunks:
+                templates.append((file, chunk.without_rows()))
+                if len(chunk):
+                    spill.put(len(self), chunk.frame)
+                    self._chunks.append(templates[-1][1])
+                    self._starts.append(self.rows + len(chunk))
+                if self.rows > MAX_ROWS:
+                    raise InputError(f"{chunk.name} has more than {MAX_ROWS:,} rows. Name fewer files.")
+                advance(0, f"{self.rows:,} rows")
+        self._written = common_schema(templates)
+        self.template = self._read(0).without_rows() if self.rows else with_time(self._written, options)
+
+    def __len__(self) -> int:
+        return len(self._chunks)
+
+    @property
+    def rows(self) -> int:
+        return self._starts[-1]
+
+    def parsed(self, roles: dict[str, str], like: EventLog | None) -> Iterator[Rows]:
+        def parse(*numbers: int) -> Rows:
+            table = concat_tables([self._chunk(number) for number in numbers])
+            return parse_rows(table, roles, users_of(table, roles, self._starts[numbers[0]]), self._options, like)
+
+        hints = self._hints
+        self._scan_text_columns(roles)
+        if "timestamp" in roles:
+            for number in range(len(self)):
+                try:
+                    rows = parse(number)
+                except InputError:  # a later chunk may say whether the day comes first; other mistakes come again
+                    continue
+                if rows.times is not None:
+                    hints.has_times = True
+                    if not rows.time_notes:  # it was no guess
+                        hints.time_format = rows.time_format
+                        break
+            hints.spellings.clear()
+        if "rating" in roles and like is None:
+            tops = [parse(number).top_rating for number in range(len(self))]
+            hints.top_rating = max((top for top in tops if top is not None), default=None)
+
+        formats: dict[str, int] = {}  # a chunk for each format of times
+        for number in range(len(self)):
+            rows = parse(number)
+            if rows.time_format and rows.time_format not in formats:
+                for other in formats.values():  # formats that cannot stand in one column get their usual message
+                    parse(other, number)
+                formats[rows.time_format] = number
+            yield rows
+
+    def _scan_text_columns(self, roles: dict[str, str]) -> None:
+        """Finds the columns of ids that are not all numbers, and each column's decimal mark."""
+        schema = self.template.frame.schema
+        texts = {role: header for role, header in roles.items() if not schema[header].is_numeric()}
+        ids = {header for role, header in texts.items() if role in ("user_id", *GROUP_ROLES)}
+        numbers = {header for role, header in texts.items() if role in NUMBER_ROLES}
+        votes: Counter[str] = Counter()
+        for number in range(len(self)):
+            if not (undecided := ids - self._hints.non_numeric) and not numbers:
+                break
+            chunk = self._chunk(number)
+            self._hints.non_numeric |= {header for header in undecided if has_non_numeric(key_column(chunk, header))}
+            votes.update({header: decimal_point_votes(chunk, header) for header in numbers})
+        self._hints.decimal_marks = {header: mark for header, net in votes.items() if (mark := mark_of(net))}
+
+    def _read(self, number: int) -> Table:
+        chunk = replace(self._chunks[number], frame=self._spill.get(number), hints=self._hints)
+        return with_time(cast_to_schema(chunk, self._written), self._options)
+
+    def _chunk(self, number: int) -> Table:
+        chunk = self._read(number)
+        if chunk.frame.columns != self.template.frame.columns:
+            raise InputError(
+                f"{chunk.name}: only some rows have a clock time beside their date; see those from {chunk.place(0)} "
+                f"on. Write them all alike, or name one column with {option('columns', {'timestamp': 'HEADER'})}."
+            )
+        return chunk

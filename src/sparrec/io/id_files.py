@@ -1,0 +1,30 @@
+"""A file or table that lists ids, such as the users to recommend for."""
+
+import polars as pl
+
+from sparrec.errors import InputError
+from sparrec.io.columns import assign_roles, known_headers, listing, plain
+from sparrec.io.formulas import unescape
+from sparrec.io.ids import key_column
+from sparrec.io.tables import Source, read_table
+
+
+def read_ids(source: Source, role: str = "user_id", encoding: str | None = None) -> list[str]:
+    """The ids in a table's `role` column, or in a list with one on each line, with or without a header."""
+    known = known_headers([role], {}) | {"id", "ids"}
+    known |= {f"{name}s" for name in known}
+    table = read_table(source, "ids", known, encoding)
+    headers = table.frame.columns
+    header = assign_roles(table.name, headers, [role], {}).get(role)
+    header = header or next((header for header in headers if plain(header) in known), None)
+    if header is None and len(headers) != 1:
+        raise InputError(
+            f"{table.name} has no {role} column. Its columns are {listing(headers)}. "
+            f"Name one of them {role}, or list one id on each line."
+        )
+    keys = key_column(table, header or headers[0]).drop_nulls().to_list()
+    if header is None and not table.typed:  # what was taken for a header is the first id
+        keys.insert(0, pl.select(unescape(pl.lit(headers[0]))).item())
+    if not keys:
+        raise InputError(f"{table.name} has no ids in it.")
+    return keys
