@@ -10,7 +10,7 @@ from sparrec.cli import options
 from sparrec.cli.comparison_tables import report
 from sparrec.cli.options import check_setting_names, content_adder, pairs, reads_events, refuse_overwriting
 from sparrec.cli.output import tell, tell_reading
-from sparrec.cli.ranks import heard_at_rank_zero, in_processes
+from sparrec.cli.ranks import in_processes, rank_zero_output
 from sparrec.errors import InputError
 from sparrec.io.urls import shown
 from sparrec.models.registry import MODELS, load, model_class
@@ -24,7 +24,7 @@ CLOSING_SHARE = 0.2  # the most of auto's limit that is kept for the baselines a
 
 
 @reads_events
-@heard_at_rank_zero()
+@rank_zero_output()
 def train(
     events: options.Events,
     *,
@@ -71,7 +71,7 @@ def train(
     from sparrec.evaluation import fit_and_compare
     from sparrec.features.graph import with_graph
     from sparrec.fitting import warm_start
-    from sparrec.io.archive import check_writable
+    from sparrec.io.atomic import check_writable
     from sparrec.io.events import read, read_after
     from sparrec.io.settings_file import read_settings
     from sparrec.models.auto.model import TIME_LIMIT, Auto

@@ -17,7 +17,7 @@ from sparrec.data import EventLog
 from sparrec.errors import InputError, SparrecError, require_extra
 from sparrec.evaluation.tuning_objective import objective_for
 from sparrec.inference.filters import check_count
-from sparrec.io.archive import check_writable
+from sparrec.io.atomic import check_writable
 from sparrec.io.settings_file import Chosen, write_settings
 from sparrec.models.registry import MODELS, model_class
 from sparrec.nn.item_features import item_features

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from sparrec.data.log import SECOND
+from sparrec.data.clock import SECOND
 from sparrec.errors import InputError
 from sparrec.io.table import Table
 

@@ -7,7 +7,7 @@ from datetime import date
 import numpy as np
 import polars as pl
 
-from sparrec.data.log import SECOND
+from sparrec.data.clock import SECOND
 from sparrec.errors import InputError
 from sparrec.io.columns import plain
 from sparrec.io.date_formats import ORDERS, format_of, order_of

@@ -13,7 +13,7 @@ from sparrec.evaluation.ab import ab
 from sparrec.inference.explain import Explainer
 from sparrec.inference.lists import top_items
 from sparrec.inference.similar import Kind, related
-from sparrec.io.keys import key_of
+from sparrec.io.ids import key_of
 from sparrec.ranking.lists import EMPTY
 from sparrec.scorer.abilities import FindsAudience, ScoresFactors
 from sparrec.server.errors import FieldError, about

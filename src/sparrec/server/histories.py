@@ -16,10 +16,10 @@ from sparrec.data.append import Arrays, append_arrays
 from sparrec.data.clock import SECOND
 from sparrec.data.ids import UNKNOWN
 from sparrec.data.ragged import offsets_of, spans
-from sparrec.io.arrange import arrange
 from sparrec.io.event_names import RATING_WORDS, UNTYPED, type_like, word_of
-from sparrec.io.kinds import Names, complete_names
+from sparrec.io.event_types import Names, complete_names
 from sparrec.io.rows import top_rating_like
+from sparrec.io.sessionize import sessionize
 from sparrec.store import Event, now
 
 
@@ -99,7 +99,7 @@ class Histories:
         ]
         times = np.array([event.timestamp for event in new], np.int64) if timed else None
         sessions = _numbered(event.session_id for event in new)
-        placed = arrange(users, times, _numbered(orders), sessions, log.options.visit_gap)
+        placed = sessionize(users, times, _numbered(orders), sessions, log.options.visit_gap)
         arrays = {
             "items": np.where(items < 0, len(log.catalog), items).astype(np.int32)[placed.rows],
             "kinds": np.array([types.index(kind) for kind in kinds if kind], np.int16)[placed.rows],

@@ -13,7 +13,7 @@ from sparrec.data import Ids
 from sparrec.inference.diversity import Limits
 from sparrec.inference.filters import allowed_items
 from sparrec.io.added_items import Row, added_table
-from sparrec.io.keys import key_of
+from sparrec.io.ids import key_of
 from sparrec.recommender import Recommender
 from sparrec.server.errors import about
 from sparrec.server.histories import Histories
