@@ -10,8 +10,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import sparrec
-from sparrec import InputError
-from sparrec import spark as door
+from sparrec import InputError, spark as door
 from sparrec.simulation.shop import demo_shop
 
 pytestmark = [

@@ -8,22 +8,18 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 from sparrec.errors import InputError, Notice, SparrecError, TrainingError
-from sparrec.models.registry import MODELS as _MODELS
-from sparrec.models.registry import load
+from sparrec.models.registry import MODELS as _MODELS, load
 
 if TYPE_CHECKING:
     from sparrec.data import EventLog as EventLog
-    from sparrec.evaluation import Comparison as Comparison
-    from sparrec.evaluation import compare as compare
-    from sparrec.evaluation import evaluate as evaluate
+    from sparrec.evaluation import Comparison as Comparison, compare as compare, evaluate as evaluate
     from sparrec.evaluation.ab import ab as ab
     from sparrec.evaluation.audiences import compare_audiences as compare_audiences
     from sparrec.evaluation.off_policy import estimate as estimate
     from sparrec.evaluation.rollouts import play as play
     from sparrec.evaluation.tuning import tune as tune
     from sparrec.export.folder import export_model as export_model
-    from sparrec.features.content import with_images as with_images
-    from sparrec.features.content import with_text as with_text
+    from sparrec.features.content import with_images as with_images, with_text as with_text
     from sparrec.features.graph import with_graph as with_graph
     from sparrec.io.events import read as read
     from sparrec.models.auto.model import Auto as Auto
@@ -31,28 +27,16 @@ if TYPE_CHECKING:
     from sparrec.models.baselines.bprknn import BPRkNN as BPRkNN
     from sparrec.models.baselines.dqn import DQN as DQN
     from sparrec.models.baselines.ease import EASE as EASE
-    from sparrec.models.baselines.factorisation import BPR as BPR
-    from sparrec.models.baselines.factorisation import PRFM as PRFM
-    from sparrec.models.baselines.factorisation import LambdaFM as LambdaFM
+    from sparrec.models.baselines.factorisation import BPR as BPR, PRFM as PRFM, LambdaFM as LambdaFM
     from sparrec.models.baselines.habit import Habit as Habit
     from sparrec.models.baselines.irgan import IRGAN as IRGAN
     from sparrec.models.baselines.itemknn import ItemKNN as ItemKNN
     from sparrec.models.baselines.lce import LCE as LCE
-    from sparrec.models.baselines.next_item import FPMC as FPMC
-    from sparrec.models.baselines.next_item import Caser as Caser
-    from sparrec.models.baselines.next_item import GRU4Rec as GRU4Rec
-    from sparrec.models.baselines.next_item import SASRec as SASRec
-    from sparrec.models.baselines.nfm import NFM as NFM
-    from sparrec.models.baselines.nfm import AttributeDNN as AttributeDNN
-    from sparrec.models.baselines.popularity import Popular as Popular
-    from sparrec.models.baselines.popularity import UserPop as UserPop
-    from sparrec.models.baselines.q_learning import CQL as CQL
-    from sparrec.models.baselines.q_learning import SAC as SAC
-    from sparrec.models.baselines.q_learning import SQN as SQN
-    from sparrec.models.baselines.q_learning import UWAC as UWAC
-    from sparrec.models.baselines.q_learning import VPQ as VPQ
-    from sparrec.models.baselines.reactions import DNN as DNN
-    from sparrec.models.baselines.reactions import FM as FM
+    from sparrec.models.baselines.next_item import FPMC as FPMC, Caser as Caser, GRU4Rec as GRU4Rec, SASRec as SASRec
+    from sparrec.models.baselines.nfm import NFM as NFM, AttributeDNN as AttributeDNN
+    from sparrec.models.baselines.popularity import Popular as Popular, UserPop as UserPop
+    from sparrec.models.baselines.q_learning import CQL as CQL, SAC as SAC, SQN as SQN, UWAC as UWAC, VPQ as VPQ
+    from sparrec.models.baselines.reactions import DNN as DNN, FM as FM
     from sparrec.models.baselines.repeat import Repeat as Repeat
     from sparrec.models.baselines.ridge import Ridge as Ridge
     from sparrec.models.baselines.rrn import RRN as RRN

@@ -17,12 +17,10 @@ from sparrec.inference.audience import top_users
 from sparrec.inference.lists import lists_for
 from sparrec.io.merge import merged
 from sparrec.nn.item_features import item_features
-from sparrec.ranking.lists import Pairs
-from sparrec.ranking.metrics import Hits, ndcg
-from sparrec.scorer.base import Scorer, Validate
-from sparrec.scorer.training_data import TrainingData
+from sparrec.ranking import Hits, Pairs, ndcg
+from sparrec.scorer import Scorer, TrainingData, Validate
 from sparrec.spelling import either, option
-from sparrec.training.run import Run
+from sparrec.training import Run
 from sparrec.training.warm_start import carried
 
 MIN_VALIDATION_ITEMS, MAX_VALIDATION_ITEMS = 200, 2000
@@ -77,7 +75,7 @@ def fit(
 def learn(scorer: Scorer[Any], data: TrainingData, run: Run, validate: Validate | None = None) -> None:
     scorer.data = data
     # All processes must choose alike, so the score of rank 0 counts.
-    scorer.learn(run, validate and (lambda: run.team.agreed(validate())))
+    scorer.learn(run, validate and (lambda: run.process_group.broadcast(validate())))
 
 
 def refit(scorer: Scorer[Any], data: TrainingData, run: Run, holdout: Holdout) -> None:

@@ -16,11 +16,9 @@ from sparrec.inference.lists import top_items
 from sparrec.io.archive import write_archive
 from sparrec.io.stored_log import log_from_tree, log_to_tree
 from sparrec.ranking.index import Index
-from sparrec.scorer.abilities import HasEmbeddings
-from sparrec.scorer.base import Scorer
-from sparrec.scorer.training_data import TrainingData
+from sparrec.scorer import HasEmbeddings, Scorer, TrainingData
 from sparrec.torch_defaults import in_float32
-from sparrec.training.run import PhaseRecord
+from sparrec.training import PhaseRecord
 
 NUMBERS_PER_BYTE, FREE_NUMBERS = 1, 2**24  # a stored weight takes four bytes, so there is room to spare
 _ALLOCATING = (torch.empty, torch.randn)  # what layers make their weights with

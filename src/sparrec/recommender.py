@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import date
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, Self, runtime_checkable
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, Self, get_args, runtime_checkable
 
 import numpy as np
 import polars as pl
@@ -32,23 +32,23 @@ from sparrec.io.ids import as_series, keys_of
 from sparrec.io.tables import Source
 from sparrec.model_file import write_model
 from sparrec.progress import showing
-from sparrec.ranking.lists import EMPTY
-from sparrec.scorer.abilities import FindsAudience
-from sparrec.scorer.base import Scorer, SettingsT
+from sparrec.ranking import EMPTY
+from sparrec.scorer import FindsAudience, Scorer, SettingsT
 from sparrec.scorer.legacy import RENAMED, scorer_from_hooks
 from sparrec.settings import Settings
 from sparrec.spelling import option
 from sparrec.torch_defaults import learning
+from sparrec.training import PhaseRecord, Run
 from sparrec.training.devices import choose_device
-from sparrec.training.run import PhaseRecord, Run
-from sparrec.training.team import ALONE, launched, team_at
+from sparrec.training.process_group import ALONE, launched
+from sparrec.training.run import process_group_of
 
 BATCH_USERS, BATCH_ROWS = 2**13, 2**20
 ROW_BYTES = 48  # of an answer, while its frame is made
 
 
 class Recommender(Generic[SettingsT]):
-    """What every model offers. A method's public class only names its settings and its scorer."""
+    """What every model offers. A method's public class only gives its name, its settings and its scorer."""
 
     name: ClassVar[str]
     settings_type: ClassVar[type[Settings]]
@@ -60,6 +60,9 @@ class Recommender(Generic[SettingsT]):
         super().__init_subclass__()
         if issubclass(cls, Scorer):  # made by `scorer_from_hooks`
             return
+        for given in (kind for base in vars(cls).get("__orig_bases__", ()) for kind in get_args(base)):
+            if isinstance(given, type(Settings)) and "settings_type" not in vars(cls):  # `Recommender[ALSSettings]`
+                cls.settings_type = given
         if "scorer_type" not in vars(cls):
             cls.scorer_type = scorer_from_hooks(cls, Recommender)
         if issubclass(cls.scorer_type, FindsAudience):
@@ -148,15 +151,15 @@ class Recommender(Generic[SettingsT]):
             )
         if not isinstance(start_from, Recommender | None):
             raise InputError(f"start_from needs a model, not a {type(start_from).__name__}. Get one with sparrec.load.")
-        path, place = None if checkpoint is None else Path(checkpoint), launched(devices)
+        path, worker = None if checkpoint is None else Path(checkpoint), launched(devices)
         run = Run(seed, choose_device(device), precision, time_limit, path, resume, progress, on_epoch=on_epoch)
-        run.team = team_at(place if self.scorer.has_weights else ALONE, run.device)
-        if place.rank:
+        run.process_group = process_group_of(worker if self.scorer.has_weights else ALONE, run.device)
+        if worker.rank:
             run.progress, run.checkpoint = False, path if self.scorer.has_weights else None
             run.resume = False  # rank 0 decides that
         before, previous = (self.scorer, self._rank), None if start_from is None else start_from.scorer
         # The new scorer is held at once, as the callbacks may ask this model.
-        self.scorer, self._rank = self.scorer_type(self.name, self.requested), place.rank
+        self.scorer, self._rank = self.scorer_type(self.name, self.requested), worker.rank
         try:
             fit(self.scorer, log, run, previous, validation, on_trial and partial(on_trial, self))
         except BaseException:
@@ -200,7 +203,7 @@ class Recommender(Generic[SettingsT]):
         if preferences is not None:
             check_count("k", k)
             if users is not None or history is not None:
-                raise InputError("Preferences stand in for a newcomer's history. Leave out the users and the history.")
+                raise InputError("Preferences stand in for a new user's history. Leave out the users and the history.")
             ranked, matches = preferred(self.scorer, preferences, int(k), allowed, at_most)
             nobody = as_series("user_id", self.log.users, np.arange(0)).clear(1)
             lists = lists_frame(nobody, ranked, np.zeros(1, dtype=bool), self.log.catalog.ids)

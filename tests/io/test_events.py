@@ -4,8 +4,7 @@ from dataclasses import asdict
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from sparrec.data import EventType
 from sparrec.errors import InputError

@@ -1,9 +1,7 @@
 import pytest
 import torch
 
-from sparrec.nn.convolutional import HEIGHTS, SPAN, Convolutional
-from sparrec.nn.markov import Markov
-from sparrec.nn.recurrent import Recurrent
+from sparrec.nn.encoders import HEIGHTS, SPAN, Convolutional, Markov, Recurrent
 from sparrec.nn.transformer import Transformer
 
 DIM = 6

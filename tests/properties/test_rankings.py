@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 import pytrec_eval
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from hypothesis.extra.numpy import arrays
 from seeded import examples
 

@@ -2,8 +2,7 @@
 
 import polars as pl
 import pytest
-from hypothesis import example, given
-from hypothesis import strategies as st
+from hypothesis import example, given, strategies as st
 from seeded import examples
 
 import sparrec

@@ -3,11 +3,10 @@
 import numpy as np
 import pytest
 import torch
-from scipy import sparse
 
 from sparrec.errors import InputError
 from sparrec.ranking import audiences
-from sparrec.ranking.audiences import Products, best_people, share_people
+from sparrec.ranking.audiences import best_people, products, share_people
 from sparrec.ranking.lists import EMPTY, Mask, Pairs
 
 ITEMS, USERS, K = 23, 150, 3
@@ -18,16 +17,15 @@ def quietly(done, status):
     pass
 
 
-@pytest.fixture(params=[0.02, 0.5], ids=["sparse", "dense"])
-def scored(request, monkeypatch):
+@pytest.fixture
+def scored(monkeypatch):
     """A scorer, and all its scores. Some people score high for every item."""
     monkeypatch.setattr(audiences, "SCORES_AT_ONCE", 200)
     rng = np.random.default_rng(0)
     items, users = (torch.from_numpy(rng.random((count, 2), dtype=np.float32)) for count in (ITEMS, USERS))
-    left, right = (rng.random(shape) * (rng.random(shape) < request.param) for shape in ((ITEMS, 9), (9, USERS)))
-    scores = (items @ users.T).numpy() + left @ right
+    scores = (items @ users.T).numpy()
     scores[HIDDEN.rows, HIDDEN.items] = -np.inf
-    return lambda rows: Products(items[rows], users, sparse.csr_array(left[rows]), sparse.csc_array(right)), scores
+    return lambda rows: products(items[rows], users), scores
 
 
 def test_blocks_give_the_top_of_the_whole_product(scored):

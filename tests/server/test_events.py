@@ -7,8 +7,7 @@ import pytest
 from serving import serving, until
 
 import sparrec
-from sparrec.server import limits
-from sparrec.server import service as service_module
+from sparrec.server import limits, service as service_module
 from sparrec.store import Store
 
 USER = "visitor-1"

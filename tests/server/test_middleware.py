@@ -7,8 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import schemathesis
-from hypothesis import HealthCheck, Phase, given, seed, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, Phase, given, seed, settings, strategies as st
 from schemathesis import GenerationMode
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import response_schema_conformance, status_code_conformance
@@ -16,8 +15,7 @@ from serving import serving, until
 
 from sparrec import InputError
 from sparrec.cli import main
-from sparrec.server import limits
-from sparrec.server import process as server_process
+from sparrec.server import limits, process as server_process
 from sparrec.server.middleware import Access
 
 WRITE, READ = "write-0123456789abcdef", "read-0123456789abcdef"

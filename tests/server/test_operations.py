@@ -17,9 +17,7 @@ from typer.testing import CliRunner
 
 import sparrec
 from sparrec.cli.app import app
-from sparrec.server import handlers
-from sparrec.server import process as server_process
-from sparrec.server import service as service_module
+from sparrec.server import handlers, process as server_process, service as service_module
 from sparrec.store import Store, schema
 
 USER = "visitor-1"

@@ -24,7 +24,7 @@ from sparrec.errors import SparrecError
 from sparrec.models.registry import model_class
 from sparrec.progress import watching
 from sparrec.training import checkpoint, loop
-from sparrec.training.cluster import joined
+from sparrec.training.distributed import joined
 from sparrec.training.launch import LOOPBACK, launch
 from sparrec.training.phase import Phase
 from sparrec.training.run import Run
@@ -125,10 +125,10 @@ def under_slurm(rank, port, arguments):
 
 def together(folder):
     """Everything that two ranks are asked, in one launch. Each writes down what it saw."""
-    team = joined("cpu")
-    rank, seen = team.place.rank, {}
-    seen["gradients"] = _gradients(team)
-    seen["decisions"] = _decisions(team)
+    process_group = joined("cpu")
+    rank, seen = process_group.worker.rank, {}
+    seen["gradients"] = _gradients(process_group)
+    seen["decisions"] = _decisions(process_group)
     seen["strangers"] = _message(lambda: tiny("lara", seed=rank))
     seen["unwritable"] = _message(lambda: tiny("lara", checkpoint=folder / str(rank) / "absent" / "run"))
     seen["resumed"] = _resumed(folder / f"run{rank}")
@@ -144,7 +144,7 @@ def _method(name, path):
     epochs, end_epoch = [], loop._PhaseLoop._end_epoch
 
     def noting(self):
-        """Before the leader's weights are copied to the others, which would hide a drift."""
+        """Before rank 0's weights are copied to the others, which would hide a drift."""
         epochs.append([self.phase.name, digest([weights.detach().numpy() for weights in self.parameters])])
         end_epoch(self)
 
@@ -155,15 +155,15 @@ def _method(name, path):
     return {"epochs": epochs, "course": course(model), "hits": hit_rate(model, following)}
 
 
-def _gradients(team):
-    rank = team.place.rank
+def _gradients(process_group):
+    rank = process_group.worker.rank
     shared, lone, unused, table, rare = (nn.Parameter(torch.zeros(4, 1)) for _ in range(5))
     loss = (1 + 2 * rank) * shared.sum()
     loss += nn.functional.embedding(torch.tensor([[0, 1, 1], [1]][rank]), table, sparse=True).sum()
     if rank:
         loss += lone.sum() + nn.functional.embedding(torch.tensor([3]), rare, sparse=True).sum()
     loss.backward()
-    team.average_gradients([shared, lone, unused, table, rare])
+    process_group.average_gradients([shared, lone, unused, table, rare])
     means = [weights.grad.to_dense().flatten().tolist() for weights in (shared, lone, table, rare)]
     return {"means": means, "unused": unused.grad, "rows": table.grad.indices().tolist()}
 
@@ -173,14 +173,14 @@ class _Scaled(nn.Linear):
         return {"loss": self.weight.sum() * scale}
 
 
-def _decisions(team):
+def _decisions(process_group):
     """Rank 1 would decide otherwise each time, if it decided alone."""
-    rank = team.place.rank
+    rank = process_group.worker.rank
 
     def train(scales=(1, 1), validate=None, **options):
         line = _Scaled(1, 1)
         phase = Phase("p", line, lambda: [torch.optim.SGD(line.parameters())], lambda _: scales, 4, validate, 1)
-        record = loop.Trainer(Run(device="cpu", progress=False, team=team, **options)).train(phase)
+        record = loop.Trainer(Run(device="cpu", progress=False, process_group=process_group, **options)).train(phase)
         return [record.stopped_by, record.steps]
 
     return [

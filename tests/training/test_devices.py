@@ -20,7 +20,7 @@ from sparrec.cli.app import app
 from sparrec.io.archive import read_archive
 from sparrec.training.batches import Shuffled
 from sparrec.training.launch import LOOPBACK, launch, processes
-from sparrec.training.team import Place, launched
+from sparrec.training.process_group import Worker, launched
 
 PHASES = {
     "cog4rec": {"training", "training on all events"},
@@ -191,7 +191,7 @@ def test_only_srun_s_own_tasks_wait_for_each_other(monkeypatch):
 @pytest.mark.parametrize(("rows", "parts"), [(7, [[0, 1], [2, 3], [4, 5, 6]]), (2, [[0], [0], [1]])])
 def test_ranks_share_out_a_batch_and_none_goes_empty(rows, parts):
     batches = Shuffled(rows, 10, lambda rows, _: rows, np.random.default_rng(0))
-    assert [batches.part(0, Place(rank, 3)).tolist() for rank in range(3)] == [batches[0][p].tolist() for p in parts]
+    assert [batches.part(0, Worker(rank, 3)).tolist() for rank in range(3)] == [batches[0][p].tolist() for p in parts]
 
 
 def test_ranks_share_out_the_events_of_a_sequential_batch():
@@ -200,5 +200,5 @@ def test_ranks_share_out_the_events_of_a_sequential_batch():
     def targets(batch):
         return batch.items[batch.targets].tolist()
 
-    halves = [targets(batches.part(1, Place(rank, 2))) for rank in range(2)]
+    halves = [targets(batches.part(1, Worker(rank, 2))) for rank in range(2)]
     assert halves[0] + halves[1] == targets(batches[1])

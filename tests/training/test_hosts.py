@@ -20,7 +20,7 @@ from sparrec.models.registry import MODELS, model_class
 from sparrec.scorer.abilities import FindsAudience
 from sparrec.simulation.shop import demo_shop
 from sparrec.training import devices, launch, loop
-from sparrec.training.team import launched
+from sparrec.training.process_group import launched
 
 SMALL = {"dim": 16, "layers": 1, "max_length": 10, "epochs": 1}
 NETWORKS = [name for name in MODELS if model_class(name).scorer_type.has_weights]

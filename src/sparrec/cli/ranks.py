@@ -27,7 +27,7 @@ def _run(command: Any, arguments: dict[str, Any]) -> None:
 @contextmanager
 def rank_zero_output() -> Iterator[None]:
     """An error leaves this block, and is therefore still reported by whichever process met it."""
-    from sparrec.training.team import launched
+    from sparrec.training.process_group import launched
 
     if launched().rank == 0:
         yield

@@ -75,9 +75,9 @@ def train(
     from sparrec.io.events import read, read_after
     from sparrec.io.settings_file import read_settings
     from sparrec.models.auto.model import TIME_LIMIT, Auto
+    from sparrec.training import Run
     from sparrec.training.devices import check_count, choose_device, choose_precision
-    from sparrec.training.run import Run
-    from sparrec.training.team import launched
+    from sparrec.training.process_group import launched
 
     # Every mistake that can be found without the events is found before they are read.
     check_writable(out)

@@ -8,8 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from sparrec.data.catalog import Catalog, Numbers
-from sparrec.data.clock import SECOND as SECOND
-from sparrec.data.clock import present, short_life
+from sparrec.data.clock import SECOND as SECOND, present, short_life
 from sparrec.data.event_types import EventType
 from sparrec.data.ids import Ids
 from sparrec.data.memmap import selected

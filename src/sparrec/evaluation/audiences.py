@@ -23,9 +23,9 @@ from sparrec.evaluation.results import RunResult
 from sparrec.evaluation.runner import seeds_of
 from sparrec.inference.audience import no_audience, top_users
 from sparrec.inference.new_items import with_data
-from sparrec.ranking.lists import Pairs
+from sparrec.ranking import Pairs
 from sparrec.ranking.metrics import METRICS, Hits
-from sparrec.scorer.abilities import FindsAudience
+from sparrec.scorer import FindsAudience
 
 MEASURES = ("precision", "map", "ndcg")
 _SCHEMA = {"model": pl.String, "metric": pl.String, "k": pl.Int64} | dict.fromkeys(COLUMNS, pl.Float64)

@@ -19,7 +19,7 @@ from sparrec.io.archive import read_archive, write_archive
 from sparrec.io.atomic import check_writable
 from sparrec.io.stored_log import log_to_tree
 from sparrec.recommender import Recommender
-from sparrec.training.run import PhaseRecord
+from sparrec.training import PhaseRecord
 
 
 class Cache:

@@ -15,7 +15,7 @@ from sparrec.data.splits import Cases, Split, by_last_event, by_time, by_user
 from sparrec.errors import InputError, unknown
 from sparrec.evaluation.negatives import with_negatives
 from sparrec.inference.lists import lists_for
-from sparrec.ranking.lists import EMPTY, Pairs
+from sparrec.ranking import EMPTY, Pairs
 from sparrec.ranking.metrics import METRICS, Hits, coverage
 from sparrec.recommender import Recommender
 from sparrec.scorer.training_data import SEEN_MODES, TrainingData

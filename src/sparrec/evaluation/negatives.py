@@ -5,8 +5,8 @@ from itertools import groupby
 import numpy as np
 
 from sparrec.data.splits import Cases
-from sparrec.ranking.lists import Pairs
-from sparrec.scorer.training_data import TrainingData
+from sparrec.ranking import Pairs
+from sparrec.scorer import TrainingData
 
 LONG_HISTORY = 2500  # events, from which they are taken out of the pool once, and not out of each draw
 

@@ -12,7 +12,7 @@ from sparrec.evaluation.bootstrap import COLUMNS, MIN_USERS, paired_difference, 
 from sparrec.evaluation.evaluator import ALL, VALUED, Evaluator, Figure
 from sparrec.evaluation.segments import segments_of
 from sparrec.ranking.metrics import NEAR_ZERO
-from sparrec.training.run import PhaseRecord
+from sparrec.training import PhaseRecord
 
 _SCHEMA = (
     {"model": pl.String, "events": pl.String, "metric": pl.String, "k": pl.Int64}

@@ -18,7 +18,7 @@ from sparrec.inference.lists import top_items
 from sparrec.models.lird.model import LIRD
 from sparrec.models.lird.networks import Transitions
 from sparrec.progress import showing
-from sparrec.ranking.lists import Pairs
+from sparrec.ranking import Pairs
 from sparrec.simulation.simulator import Simulator
 from sparrec.simulation.visits import Policy, Step, Visits, World, at_random
 from sparrec.torch_defaults import learning

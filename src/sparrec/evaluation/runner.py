@@ -25,9 +25,9 @@ from sparrec.evaluation.protocols import evaluator_for
 from sparrec.evaluation.results import RunResult
 from sparrec.models.baselines.popularity import PopularScorer
 from sparrec.progress import watching
+from sparrec.training import Run
 from sparrec.training.devices import choose_device, choose_precision
 from sparrec.training.memory import release_freed_memory
-from sparrec.training.run import Run
 
 
 @checked

@@ -25,8 +25,8 @@ from sparrec.progress import showing
 from sparrec.recommender import Recommender
 from sparrec.settings import Among, Between
 from sparrec.spelling import option
+from sparrec.training import Run
 from sparrec.training.devices import choose_device
-from sparrec.training.run import Run
 
 if TYPE_CHECKING:
     from optuna import Study, Trial

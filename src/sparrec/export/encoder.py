@@ -16,9 +16,8 @@ from sparrec.data.clock import SECOND
 from sparrec.data.ragged import spans
 from sparrec.models.sequential.model import SequentialScorer
 from sparrec.models.sequential.neighbours import FADING, KEPT, LATEST, Neighbours
-from sparrec.nn.encoder import Encoder
+from sparrec.nn.encoders import Encoder, Recurrent
 from sparrec.nn.policy import Policy, next_item_log_probs
-from sparrec.nn.recurrent import Recurrent
 from sparrec.nn.windows import Windows
 
 INPUTS = ("items", "kinds", "visits", "microseconds")

@@ -22,11 +22,9 @@ from sparrec.io.ids import as_series
 from sparrec.models.registry import MODELS, model_class
 from sparrec.models.sequential.model import SequentialScorer
 from sparrec.progress import showing
-from sparrec.ranking.lists import EMPTY, Mask
-from sparrec.ranking.top import top_k
+from sparrec.ranking import EMPTY, Mask, top_k
 from sparrec.recommender import Recommender
-from sparrec.scorer.abilities import HasEmbeddings
-from sparrec.scorer.base import SCORES_AT_ONCE, Scorer
+from sparrec.scorer import SCORES_AT_ONCE, HasEmbeddings, Scorer
 from sparrec.spelling import either
 from sparrec.torch_defaults import in_float32
 

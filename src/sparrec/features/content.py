@@ -73,7 +73,7 @@ def with_text(
     cache: Place | None = None,
     progress: bool = False,
 ) -> EventLog:
-    """The log with one more item column, by default `{column}_meaning`: an embedding for each item's text in `column`."""
+    """The log with one more item column, by default `{column}_meaning`: embeddings of the texts in `column`."""
     name = name or f"{column}_meaning"
     check_free(log, name)
     worded = [header for header, values in log.catalog.attributes.items() if isinstance(values, Texts | Labels)]

@@ -70,6 +70,6 @@ def entity_vectors(triples: Tensor, seed: int, progress: bool = False) -> Tensor
 
 
 def translation_loss(guesses: Tensor, truths: Tensor) -> Tensor:
-    """A softmax over each guess's own truth and the batch's first few. For unit embeddings, nearer is a larger product."""
+    """A softmax over each guess's own truth and the batch's first few. At length 1, nearer is a larger product."""
     logits = SHARPNESS * torch.cat([(guesses * truths).sum(1, keepdim=True), guesses @ truths[:RIVALS].T], dim=1)
     return (logits.logsumexp(1) - logits[:, 0]).mean()

@@ -11,12 +11,9 @@ from sparrec.data.ragged import spans
 from sparrec.errors import InputError
 from sparrec.inference.lists import check_rows
 from sparrec.progress import showing
-from sparrec.ranking.audiences import SCORES_AT_ONCE, Products, best_people, share_people
-from sparrec.ranking.lists import Mask, Pairs, Ranked
-from sparrec.scorer.abilities import FindsAudience
-from sparrec.scorer.base import Scorer
-from sparrec.scorer.cold_start import ColdStart
-from sparrec.scorer.training_data import TrainingData
+from sparrec.ranking import Mask, Pairs, Ranked
+from sparrec.ranking.audiences import SCORES_AT_ONCE, ScoreUsers, best_people, products, share_people
+from sparrec.scorer import ColdStart, FindsAudience, Scorer, TrainingData
 from sparrec.torch_defaults import in_float32
 
 MOST_MATCHED = 5  # values named as the reason for one person
@@ -49,8 +46,8 @@ def top_users(
     by_model = finder.audience_scorer()
     activity = torch.from_numpy(data.activity / max(1, data.activity.sum()))
 
-    def by_activity(rows: np.ndarray) -> Products:
-        return Products(torch.ones(len(rows), 1), activity[:, None].float())
+    def by_activity(rows: np.ndarray) -> ScoreUsers:
+        return products(torch.ones(len(rows), 1), activity[:, None].float())
 
     present, owners = data.state.lengths > 0, data.owners(items, seen)
     ranked, room = Ranked.empty(len(items), k), present * min(cap or 1, len(items))

@@ -10,7 +10,7 @@ import numpy as np
 from sparrec.data import Catalog
 from sparrec.data.ragged import spans
 from sparrec.inference.filters import Column, check_count
-from sparrec.ranking.lists import EMPTY, Ranked
+from sparrec.ranking import EMPTY, Ranked
 
 Lists = Callable[[np.ndarray, int], Ranked]  # for some of the queries, in rising order, to this depth
 

@@ -9,7 +9,7 @@ from sparrec.data import Catalog, Labels, Numbers, Queries
 from sparrec.io.ids import as_series
 from sparrec.nn.item_features import item_features
 from sparrec.progress import showing
-from sparrec.ranking.lists import EMPTY
+from sparrec.ranking import EMPTY
 from sparrec.scorer.abilities import ITEM_ID, Factors
 
 STANDS_OUT = 0.6

@@ -12,7 +12,7 @@ from sparrec.inference.filters import check_count
 from sparrec.io.events import read_like
 from sparrec.io.ids import as_series, keys_of
 from sparrec.io.tables import Source
-from sparrec.ranking.lists import EMPTY, Ranked
+from sparrec.ranking import EMPTY, Ranked
 
 
 def queries_for(

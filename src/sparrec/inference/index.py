@@ -8,11 +8,11 @@ import numpy as np
 from sparrec.data import Queries
 from sparrec.errors import InputError, notify, require_extra
 from sparrec.progress import showing
+from sparrec.ranking import Mask, Pairs
 from sparrec.ranking.graph import Graph
 from sparrec.ranking.index import Index, index_tables
-from sparrec.ranking.lists import Mask, Pairs
 from sparrec.ranking.search import CHECKED_PLACES, Search
-from sparrec.scorer.base import Scorer
+from sparrec.scorer import Scorer
 from sparrec.torch_defaults import in_float32
 
 RECALL = 0.98  # on the sample, so that other users safely get 0.95

@@ -10,9 +10,8 @@ from sparrec.data.splits import Cases
 from sparrec.errors import InputError
 from sparrec.inference.diversity import Limits, Lists
 from sparrec.progress import showing
-from sparrec.ranking.lists import Mask, Pairs, Ranked
-from sparrec.scorer.base import Scorer
-from sparrec.scorer.training_data import TrainingData
+from sparrec.ranking import Mask, Pairs, Ranked
+from sparrec.scorer import Scorer, TrainingData
 from sparrec.torch_defaults import in_float32
 
 QUERIES_AT_ONCE = 2**13

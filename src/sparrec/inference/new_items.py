@@ -10,9 +10,7 @@ from sparrec.features.content import encoded_like
 from sparrec.features.pictures import Place
 from sparrec.io.new_items import joined, read_items_like, tell_unseen
 from sparrec.io.tables import Source
-from sparrec.scorer.base import Scorer
-from sparrec.scorer.cold_start import ColdStart
-from sparrec.scorer.training_data import TrainingData
+from sparrec.scorer import ColdStart, Scorer, TrainingData
 from sparrec.torch_defaults import in_float32
 
 

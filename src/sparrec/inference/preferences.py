@@ -12,8 +12,8 @@ from sparrec.errors import InputError
 from sparrec.inference.diversity import Limits
 from sparrec.inference.filters import Column
 from sparrec.inference.lists import top_items
-from sparrec.ranking.lists import EMPTY, Ranked
-from sparrec.scorer.base import Scorer
+from sparrec.ranking import EMPTY, Ranked
+from sparrec.scorer import Scorer
 from sparrec.spelling import option
 
 STAND_INS = 10  # items, for two histories

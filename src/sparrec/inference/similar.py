@@ -14,13 +14,9 @@ from sparrec.data import EventLog
 from sparrec.inference.diversity import Limits, Lists
 from sparrec.inference.lists import check_rows
 from sparrec.progress import showing
+from sparrec.ranking import Search, top_k
 from sparrec.ranking.lists import Mask, Pairs, Ranked, Within
-from sparrec.ranking.search import Search
-from sparrec.ranking.top import top_k
-from sparrec.scorer.abilities import HasEmbeddings
-from sparrec.scorer.base import SCORES_AT_ONCE, Scorer
-from sparrec.scorer.cold_start import ColdStart
-from sparrec.scorer.training_data import TrainingData
+from sparrec.scorer import SCORES_AT_ONCE, ColdStart, HasEmbeddings, Scorer, TrainingData
 from sparrec.torch_defaults import in_float32
 
 Kind = Literal["similar", "together"]

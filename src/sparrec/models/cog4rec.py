@@ -279,6 +279,5 @@ class COG4Rec(Recommender[COG4RecSettings]):
     """The next item, with purchases worth more than clicks."""
 
     name = "cog4rec"
-    settings_type = COG4RecSettings
     scorer_type = COG4RecScorer
     presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": PAPER}

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from sparrec.nn.tower import ItemFeatures
-from sparrec.scorer.base import SCORES_AT_ONCE
+from sparrec.scorer import SCORES_AT_ONCE
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,15 +17,10 @@ from sparrec.data.holdout import Holdout
 from sparrec.errors import InputError
 from sparrec.nn.item_features import item_features
 from sparrec.nn.tower import ItemFeatures
-from sparrec.scorer.base import Scorer, SettingsT, Validate
-from sparrec.scorer.cold_start import ColdStart
+from sparrec.scorer import ColdStart, Scorer, SettingsT, Validate
 from sparrec.settings import Among, Between, Open, Settings, left_open
 from sparrec.spelling import option
-from sparrec.training.phase import Batches, Phase
-from sparrec.training.randomness import own_randomness
-from sparrec.training.run import Run
-from sparrec.training.warm_start import inherit
-from sparrec.training.weights import load_weights, weights_of
+from sparrec.training import Batches, Phase, Run, inherit, load_weights, own_randomness, weights_of
 
 UNGUIDED_EPOCHS = 20  # for a log too small to hold anything out
 WEIGHT_BYTES = 12  # a weight and Adam's two moments
@@ -133,7 +128,7 @@ class NeuralScorer(Scorer[SettingsT]):
 
         fingerprint = self._fingerprint(run)
         requested = self.requested.model_dump()
-        tasks = run.team.gathered((fingerprint, requested, run.time_limit is None, run.checkpoint is None))
+        tasks = run.process_group.all_gather((fingerprint, requested, run.time_limit is None, run.checkpoint is None))
         if strays := [rank for rank, task in enumerate(tasks) if task != tasks[0]]:
             raise InputError(
                 f"The process of rank {strays[0]} has other events, settings or seed than rank 0. Give all the same "

@@ -12,7 +12,7 @@ from sparrec.nn.windows import Batch
 def likelihood_loss(output: PolicyOutput, batch: Batch, weights: Tensor | None = None) -> Tensor:
     """The mean of −weight · log π(target | state).
 
-    A target in the state's window has its slot's probability. Any other has the probability of a new item, times its softmax
+    A target in the state's window has its slot's probability. Any other has that of a new item, times its softmax
     among such items. A sampled softmax is corrected by each item's probability of being in the sample.
     """
     states, table, repeats = output

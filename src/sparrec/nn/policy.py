@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sparrec.nn.dropout import dropout
-from sparrec.nn.encoder import Encoder
+from sparrec.nn.encoders import Encoder
 from sparrec.nn.products import compute_type, full_precision
 from sparrec.nn.repeats import RepeatHead, Repeats
 from sparrec.nn.tower import ItemTower
@@ -124,7 +124,7 @@ class Policy(nn.Module):
         return self._output(windows, places, states, vectors, outputs)
 
     def tables(self) -> tuple[Tensor, Tensor]:
-        """All items' embeddings, as inputs and as outputs. They are kept, so that a request does not make them again."""
+        """All items' embeddings, as inputs and as outputs. They are kept, so that no request makes them again."""
         if self._tables is None:
             self._tables = (table := self.tower(), self.similarity.items(table))
         return self._tables

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from sparrec.nn.attention import attend
 from sparrec.nn.dropout import dropout
-from sparrec.nn.encoder import Encoder
+from sparrec.nn.encoders import Encoder
 from sparrec.nn.products import product
 from sparrec.nn.windows import visible
 

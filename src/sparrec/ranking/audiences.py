@@ -1,11 +1,9 @@
 """The best k people for each item, worked out in blocks. In these lists a query is an item, and an entry a person."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor
 
 from sparrec.errors import InputError
@@ -14,26 +12,13 @@ from sparrec.ranking.lists import EMPTY, Mask, Met, Pairs, Ranked
 
 SCORES_AT_ONCE, ITEMS_AT_ONCE = 2**22, 256
 MOST_ROUNDS = 256  # of scoring everybody, under a cap
-SPARSE_UNDER = 0.03  # a sparse term that touches a smaller share of the scores is not worth making dense
 
 ScoreUsers = Callable[[slice], Tensor]  # a new items × users tensor, for a run of users
 AudienceScorer = Callable[[np.ndarray], ScoreUsers]  # readies the scoring of these items
 
 
-@dataclass(frozen=True, eq=False)
-class Products:
-    """Scores `items @ users.T`, plus `item_values @ value_users` where those are given."""
-
-    items: Tensor
-    users: Tensor
-    item_values: sparse.csr_array | None = None
-    value_users: sparse.csc_array | None = None
-
-    def __call__(self, users: slice) -> Tensor:
-        scores = self.items @ self.users[users].T
-        if self.item_values is not None and self.value_users is not None:
-            _add_product(scores.numpy(), self.item_values, self.value_users[:, users])
-        return scores
+def products(items: Tensor, users: Tensor) -> ScoreUsers:
+    return lambda some: items @ users[some].T
 
 
 def best_people(scorer: AudienceScorer, items: np.ndarray, mask: Mask, k: int, advance: Advance) -> Ranked:
@@ -109,13 +94,3 @@ def _with_granted(hidden: Pairs | None, ranked: Ranked) -> Pairs:
 def _within(pairs: Met, users: slice) -> Pairs:
     inside = (pairs.items >= users.start) & (pairs.items < users.stop)
     return Pairs(pairs.rows[inside], pairs.items[inside] - users.start)
-
-
-def _add_product(scores: np.ndarray, left: sparse.csr_array, right: sparse.csc_array) -> None:
-    used = np.unique(left.indices)
-    left, right = left[:, used].astype(np.float32), right[used].tocsr().astype(np.float32)
-    if np.diff(right.indptr)[left.indices].sum() < SPARSE_UNDER * scores.size:
-        product = (left @ right).tocoo()
-        scores[product.row, product.col] += product.data
-    else:
-        scores += left @ right.toarray()

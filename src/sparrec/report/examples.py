@@ -9,7 +9,7 @@ import numpy as np
 from sparrec.data import Catalog
 from sparrec.evaluation.results import Results
 from sparrec.features.pictures import Pictures
-from sparrec.ranking.lists import EMPTY
+from sparrec.ranking import EMPTY
 from sparrec.report.charts import noted, section
 
 USERS, LENGTH = 4, 5

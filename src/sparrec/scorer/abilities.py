@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from sparrec.data import Attribute, Queries
-from sparrec.ranking.audiences import AudienceScorer
+from sparrec.ranking import AudienceScorer
 
 ITEM_ID = "item_id"
 Factors = dict[str, Attribute | None]  # the sides of an item, by name. None stands for its id.

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from sparrec.data import Queries
 from sparrec.nn.lists import Critic, every_pair
-from sparrec.ranking.audiences import SCORES_AT_ONCE, AudienceScorer, Products
+from sparrec.ranking.audiences import SCORES_AT_ONCE, AudienceScorer, products
 from sparrec.scorer.base import Scorer
 from sparrec.scorer.training_data import TrainingData
 
@@ -33,7 +33,7 @@ def by_embeddings(scorer: Any, relative: bool = True) -> AudienceScorer:
 
     users = user_embeddings(data, comparable if relative else scorer.query_embeddings)
     padded = functional.pad(items, (0, int(relative)), value=1.0)
-    return lambda rows: Products(padded[rows], users)
+    return lambda rows: products(padded[rows], users)
 
 
 def by_candidate_scores(scorer: Scorer[Any]) -> AudienceScorer:

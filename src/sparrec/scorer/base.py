@@ -12,15 +12,13 @@ from torch import Tensor
 from sparrec.data import EventLog, Queries
 from sparrec.data.holdout import Holdout
 from sparrec.errors import InputError
+from sparrec.ranking import FixedRanking, Mask, Ranked, Search, top_k
 from sparrec.ranking.index import Index
-from sparrec.ranking.lists import Mask, Ranked
-from sparrec.ranking.search import Search
-from sparrec.ranking.top import FixedRanking, top_k
 from sparrec.scorer.abilities import HasEmbeddings
 from sparrec.scorer.cold_start import ColdStart
 from sparrec.scorer.training_data import TrainingData
 from sparrec.settings import Settings
-from sparrec.training.run import PhaseRecord, Run
+from sparrec.training import PhaseRecord, Run
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
 Validate = Callable[[], float]

@@ -11,7 +11,7 @@ from sparrec.data import Attribute, Catalog
 from sparrec.nn.item_features import item_features
 from sparrec.nn.tower import ItemFeatures, ItemTower
 from sparrec.scorer.training_data import TrainingData
-from sparrec.training.weights import weights_of
+from sparrec.training import weights_of
 
 PENALTY, STEPS = 5.0, 50  # of the ridge regression from attributes to learned embeddings
 

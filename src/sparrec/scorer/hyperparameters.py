@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from sparrec.scorer.base import Scorer, SettingsT, Validate
-from sparrec.training.run import PhaseRecord, Run
+from sparrec.training import PhaseRecord, Run
 
 
 def choose(

@@ -14,9 +14,9 @@ from sparrec.data.log import REPEATS_MATTER_FROM
 from sparrec.data.matrices import liked_matrix
 from sparrec.data.ragged import looked_up, marks_before, tally
 from sparrec.errors import unknown
+from sparrec.ranking import FixedRanking
 from sparrec.ranking.lists import Met, Pairs, Within
 from sparrec.ranking.prefixes import Prefixes
-from sparrec.ranking.top import FixedRanking
 
 SEEN_MODES = ("auto", "hide", "keep")
 T = TypeVar("T")

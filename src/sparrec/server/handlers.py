@@ -14,8 +14,8 @@ from sparrec.inference.explain import Explainer
 from sparrec.inference.lists import top_items
 from sparrec.inference.similar import Kind, related
 from sparrec.io.ids import key_of
-from sparrec.ranking.lists import EMPTY
-from sparrec.scorer.abilities import FindsAudience, ScoresFactors
+from sparrec.ranking import EMPTY
+from sparrec.scorer import FindsAudience, ScoresFactors
 from sparrec.server.errors import FieldError, about
 from sparrec.server.histories import UserHistory
 from sparrec.server.recommendations import Answer

@@ -13,7 +13,7 @@ from sparrec.data.ids import UNKNOWN
 from sparrec.errors import InputError
 from sparrec.inference.lists import top_items
 from sparrec.io.ids import keys_of
-from sparrec.ranking.lists import EMPTY
+from sparrec.ranking import EMPTY
 from sparrec.server.errors import FieldError, about
 from sparrec.server.exploration import explored
 from sparrec.server.histories import UserHistory

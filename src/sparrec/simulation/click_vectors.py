@@ -10,8 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sparrec.data import EventLog
-from sparrec.training.batches import Shuffled
-from sparrec.training.phase import Phase
+from sparrec.training import Phase, Shuffled
 
 WINDOW, NEGATIVES, SHARED_NEGATIVES = 5, 5, 64
 BATCH, EPOCHS, LEAST_STEPS, LEARNING_RATE = 1024, 5, 100, 0.03

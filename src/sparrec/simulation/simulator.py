@@ -22,10 +22,7 @@ from sparrec.simulation.response import Logged, Response
 from sparrec.simulation.settings import PAPER, SimulatorSettings
 from sparrec.simulation.visits import Responder, World
 from sparrec.torch_defaults import learning
-from sparrec.training.batches import Shuffled
-from sparrec.training.phase import Phase
-from sparrec.training.randomness import own_randomness
-from sparrec.training.run import Run
+from sparrec.training import Phase, Run, Shuffled, own_randomness
 
 if TYPE_CHECKING:
     from sparrec.simulation.environment import ListEnv, VectorListEnv

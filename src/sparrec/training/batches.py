@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sparrec.training.team import ALONE, Place
+from sparrec.training.process_group import ALONE, Worker
 
 
 class Shuffled:
@@ -23,6 +23,6 @@ class Shuffled:
     def __getitem__(self, step: int) -> Any:
         return self.part(step, ALONE)
 
-    def part(self, step: int, place: Place) -> Any:
+    def part(self, step: int, worker: Worker) -> Any:
         rows = self.parts[step]
-        return self.build(rows[place.rows(len(rows))], place.rng(self.seed, step))
+        return self.build(rows[worker.rows(len(rows))], worker.rng(self.seed, step))

@@ -16,17 +16,17 @@ COST_SHARE = 0.03  # of the training time, at most, goes into checkpoints
 class Checkpoint:
     """Holds each finished phase's result, then the whole state of the phase that was under way.
 
-    Only the team's leader touches the file, so several machines need share no disk.
+    Only rank 0 touches the file, so several machines need share no disk.
     """
 
     def __init__(self, run: Run, fingerprint: str) -> None:
-        self.path, self.team = run.checkpoint, run.team
+        self.path, self.group = run.checkpoint, run.process_group
         self.fingerprint = fingerprint
         self.finished: list[dict[str, Any]] = []
         self._saved: list[dict[str, Any]] = []
         self._next_save = 0.0
         if (path := self.path) is not None:
-            self._saved = self.team.led(lambda: self._read(path, run.resume))
+            self._saved = self.group.on_rank_zero(lambda: self._read(path, run.resume))
 
     def _read(self, path: Path, resume: bool) -> list[dict[str, Any]]:
         check_writable(path)
@@ -53,14 +53,14 @@ class Checkpoint:
 
     @property
     def due(self) -> bool:
-        return self.path is not None and self.team.agreed(time.monotonic() >= self._next_save)
+        return self.path is not None and self.group.broadcast(time.monotonic() >= self._next_save)
 
     def save(self, *under_way: dict[str, Any]) -> None:
         if (path := self.path) is None:
             return
         began, tree = time.monotonic(), {"fingerprint": self.fingerprint, "phases": [*self.finished, *under_way]}
         try:
-            self.team.led(lambda: write_archive(path, "checkpoint", tree))
+            self.group.on_rank_zero(lambda: write_archive(path, "checkpoint", tree))
         except InputError as error:
             raise InputError(f"{error} Once that is mended, go on with {option('resume', True)}.") from error
         self._next_save = began + (time.monotonic() - began) / COST_SHARE

@@ -21,7 +21,7 @@ from torch.distributed import TCPStore
 
 from sparrec.errors import InputError, SparrecError, TrainingError
 from sparrec.spelling import option
-from sparrec.training.cluster import PeerLostError, how_to_resume
+from sparrec.training.distributed import PeerLostError, how_to_resume
 
 LOOPBACK = "127.0.0.1"
 GRACE_SECONDS = 5  # for the process that failed first to be heard from

@@ -38,7 +38,7 @@ class Trainer:
         device = choose_device(run.device)
         # Fabric's own mixed precision would also round a batch's values, and search every batch for them.
         self.autocast = torch.autocast(device, torch.bfloat16, choose_precision(run.precision, device) == "bf16")
-        self.fabric = run.team.fabric(device)
+        self.fabric = run.process_group.fabric(device)
         self.checkpoint = Checkpoint(run, fingerprint)
 
     def train(self, phase: Phase) -> PhaseRecord:
@@ -76,9 +76,9 @@ def _restore_randomness(saved: dict[str, Any]) -> None:
 class _PhaseLoop:
     def __init__(self, trainer: Trainer, phase: Phase) -> None:
         self.run, self.fabric, self.checkpoint, self.phase = trainer.run, trainer.fabric, trainer.checkpoint, phase
-        self.autocast, self.team = trainer.autocast, trainer.run.team
+        self.autocast, self.group = trainer.autocast, trainer.run.process_group
         self.objective = self.fabric.to_device(phase.objective)
-        self.team.copy_from_leader(self.objective.state_dict().values())
+        self.group.broadcast_tensors(self.objective.state_dict().values())
         self.parameters = list(self.objective.parameters())
         self.optimizers = phase.optimizers()
         self.rates = [(group, group["lr"]) for optimizer in self.optimizers for group in optimizer.param_groups]
@@ -115,8 +115,8 @@ class _PhaseLoop:
             self.average.swap()
         self._check_weights()
         # From here on the processes are alike again, in what each played and in what each will draw.
-        self.team.copy_from_leader(phase.objective.state_dict().values())
-        _restore_randomness({"random": self.team.agreed(_randomness())})
+        self.group.broadcast_tensors(phase.objective.state_dict().values())
+        _restore_randomness({"random": self.group.broadcast(_randomness())})
         phase.objective.zero_grad()
         phase.objective.eval().cpu()
         return record
@@ -127,9 +127,9 @@ class _PhaseLoop:
         # Every random number follows from the seed and the place in the run, so resuming changes none of them.
         rng = np.random.default_rng([self.run.seed, zlib.crc32(phase.name.encode()), len(record.epochs)])
         batches = phase.batches(rng)
-        place = self.team.place
-        seeds = (rng.integers(2**62, size=len(batches)) + place.rank).tolist()
-        batch = partial(batches.part, place=place) if isinstance(batches, Divisible) else batches.__getitem__
+        worker = self.group.worker
+        seeds = (rng.integers(2**62, size=len(batches)) + worker.rank).tolist()
+        batch = partial(batches.part, worker=worker) if isinstance(batches, Divisible) else batches.__getitem__
         status = self._status()
         phase.objective.train()
         began = saved = time.monotonic()
@@ -140,24 +140,24 @@ class _PhaseLoop:
                 self.average.update(record.steps, self.step == len(batches))
             if len(self.unread) == READ_EVERY:
                 self._read_figures()
-                if self.step < len(batches) and self.team.agreed(time.monotonic() - saved > SAVE_EVERY_SECONDS):
+                if self.step < len(batches) and self.group.broadcast(time.monotonic() - saved > SAVE_EVERY_SECONDS):
                     self._save()
                     saved = time.monotonic()
             advance(self.step / len(batches), status)
         self._read_figures()
-        self.sums["seconds"] = self.sums.get("seconds", 0.0) + self.team.agreed(time.monotonic() - began)
+        self.sums["seconds"] = self.sums.get("seconds", 0.0) + self.group.broadcast(time.monotonic() - began)
         return self.step == len(batches)
 
     def _update(self, batch: Any, done: float) -> None:
         self.step, self.idle = self.step + 1, False
         self.record.steps += 1
         factor = min(1.0, self.record.steps / WARM_UP_STEPS) * (1 - done if self.phase.anneal else 1.0)
-        for group, rate in self.rates:
-            group["lr"] = rate * factor
+        for parameters, rate in self.rates:
+            parameters["lr"] = rate * factor
         with self.autocast:
             figures = self.objective(self.fabric.to_device(batch))
         self.fabric.backward(figures["loss"])
-        self.team.average_gradients(self.parameters)
+        self.group.average_gradients(self.parameters)
         for optimizer in self.optimizers:
             optimizer.step()
             optimizer.zero_grad()
@@ -165,7 +165,7 @@ class _PhaseLoop:
 
     def _read_figures(self) -> None:
         own = [{name: float(figure) for name, figure in figures.items()} for figures in self.unread]
-        for step, parts in enumerate(zip(*self.team.gathered(own), strict=True), self.record.steps - len(own) + 1):
+        for step, parts in enumerate(zip(*self.group.all_gather(own), strict=True), self.record.steps - len(own) + 1):
             for figures in parts:
                 if not math.isfinite(figures["loss"]):
                     raise self._diverged(f"The loss became {figures['loss']}", step)
@@ -174,8 +174,8 @@ class _PhaseLoop:
         self.unread = []
 
     def _validated(self, validate: Callable[[], float]) -> float:
-        """All run it, as it may leave the model ready to answer. The leader's score counts."""
-        return self.team.agreed(validate())
+        """All run it, as it may leave the model ready to answer. Rank 0's score counts."""
+        return self.group.broadcast(validate())
 
     def _end_epoch(self) -> None:
         record = self.record
@@ -239,7 +239,7 @@ class _PhaseLoop:
             "best": self.best,
             "moments": [moments_of(optimizer) for optimizer in self.optimizers],
             "average": [mean.cpu().numpy() for mean in self.average.means] if self.average else [],
-            "ranks": self.team.gathered({} if self.team.leads else buffers_of(self.objective)),
+            "ranks": self.group.all_gather({} if self.group.is_rank_zero else buffers_of(self.objective)),
             "random": _randomness(),
         }
         weights = weights_of(self.phase.objective)
@@ -254,7 +254,7 @@ class _PhaseLoop:
             for epoch in self.record.epochs:
                 epoch.pop("validation", None)
         ranks = state.get("ranks", [{}])  # there may now be more of them, or fewer
-        load_weights(self.phase.objective, saved.pop("weights") | ranks[self.team.place.rank % len(ranks)])
+        load_weights(self.phase.objective, saved.pop("weights") | ranks[self.group.worker.rank % len(ranks)])
         _restore_randomness(state)
         for optimizer, moments in zip(self.optimizers, state["moments"], strict=True):
             load_moments(optimizer, moments)

@@ -8,7 +8,7 @@ import numpy as np
 from torch import nn
 from torch.optim import Optimizer
 
-from sparrec.training.team import Place
+from sparrec.training.process_group import Worker
 
 
 class Batches(Protocol):
@@ -23,7 +23,7 @@ class Batches(Protocol):
 class Divisible(Protocol):
     """Batches that several processes share out. Any others, each takes whole, with random numbers of its own."""
 
-    def part(self, step: int, place: Place) -> Any: ...
+    def part(self, step: int, worker: Worker) -> Any: ...
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Literal
 
 from sparrec.errors import InputError
 from sparrec.spelling import option
-from sparrec.training.team import Team
+from sparrec.training.process_group import ProcessGroup, Worker
 
 
 @dataclass
@@ -33,7 +33,7 @@ class Run:
     progress: bool = True
     started: float = field(default_factory=time.monotonic)
     on_epoch: Callable[[str, float], None] | None = None  # hears the phase and its validation score; may raise to stop
-    team: Team = field(default_factory=Team)
+    process_group: ProcessGroup = field(default_factory=ProcessGroup)
     cases: int = 0  # of validation. A time limit can make them fewer, so a resumed run may have others.
 
     def __post_init__(self) -> None:
@@ -45,7 +45,15 @@ class Run:
             raise InputError("To resume, name the earlier run's file with checkpoint=.")
 
     def seconds_left(self, share: float = 1.0) -> float:
-        """Until this share of the time limit is used up, by the clock of the team's leader."""
+        """Until this share of the time limit is used up, by the clock of rank 0."""
         if self.time_limit is None:
             return math.inf
-        return self.team.agreed(self.started + share * self.time_limit - time.monotonic())
+        return self.process_group.broadcast(self.started + share * self.time_limit - time.monotonic())
+
+
+def process_group_of(worker: Worker, device: str) -> ProcessGroup:
+    if worker.size == 1:
+        return ProcessGroup()
+    from sparrec.training.distributed import joined  # which needs Fabric
+
+    return joined(device)

@@ -5,8 +5,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from sparrec.data.matrices import summed
-from sparrec.ranking.lists import EMPTY, Mask, Pairs, Ranked
-from sparrec.ranking.top import top_of_pairs
+from sparrec.ranking import EMPTY, Mask, Pairs, Ranked, top_of_pairs
 
 DEPTH = 50  # of each list
 OFFSET = 4  # an item at rank r gets weight / (OFFSET + r)

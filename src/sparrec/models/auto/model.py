@@ -21,15 +21,13 @@ from sparrec.models.auto.shortlist import shortlist
 from sparrec.models.auto.summary import TRIAL_COLUMNS, in_words, table_of
 from sparrec.models.auto.trials import Trial, Trials
 from sparrec.models.registry import model_class
-from sparrec.ranking.lists import EMPTY, Mask, Ranked
+from sparrec.ranking import EMPTY, FixedRanking, Mask, Ranked, top_of_pairs
 from sparrec.ranking.metrics import NEAR_ZERO
-from sparrec.ranking.top import FixedRanking, top_of_pairs
 from sparrec.recommender import Recommender
-from sparrec.scorer.base import Scorer, Validate
-from sparrec.scorer.training_data import TrainingData
+from sparrec.scorer import Scorer, TrainingData, Validate
 from sparrec.settings import Open, Settings, left_open
 from sparrec.spelling import option
-from sparrec.training.run import Run
+from sparrec.training import Run
 
 TIME_LIMIT = 600.0
 CASES_A_SECOND, LEAST_CASES = 25, 300  # a short limit cannot afford long validations
@@ -213,7 +211,6 @@ class Auto(Recommender[AutoSettings]):
     """The best of the models that suit a log, or a blend of them."""
 
     name = "auto"
-    settings_type = AutoSettings
     scorer_type = AutoScorer
 
     scorer: AutoScorer

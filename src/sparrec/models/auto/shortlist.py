@@ -7,7 +7,7 @@ import numpy as np
 from sparrec.data import EventLog
 from sparrec.data.log import REPEATS_MATTER_FROM
 from sparrec.models.registry import model_class
-from sparrec.scorer.base import Scorer
+from sparrec.scorer import Scorer
 
 EASE_SHARE = 0.015  # of the time limit, for each of its solutions
 OPERATIONS_A_SECOND, PAIRS_A_SECOND = 2e10, 1e8  # of one modest core: in a dense solution, and in counting pairs

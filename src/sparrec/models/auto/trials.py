@@ -12,12 +12,9 @@ from sparrec.errors import SparrecError
 from sparrec.fitting import check_memory, learn
 from sparrec.inference.lists import lists_for
 from sparrec.models.auto.blend import DEPTH, Weights, fused
-from sparrec.ranking.lists import Mask, Pairs
-from sparrec.ranking.metrics import Hits, ndcg
-from sparrec.ranking.top import top_of_pairs
-from sparrec.scorer.base import Scorer
-from sparrec.scorer.training_data import TrainingData
-from sparrec.training.run import Run
+from sparrec.ranking import Hits, Mask, Pairs, ndcg, top_of_pairs
+from sparrec.scorer import Scorer, TrainingData
+from sparrec.training import Run
 
 K = 10
 CHEAP_SHARE = 0.25  # of the time limit: no further model without a network starts after that

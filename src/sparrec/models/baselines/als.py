@@ -11,14 +11,11 @@ from scipy import sparse
 from sparrec.data import EventLog, Queries
 from sparrec.data.matrices import liked_matrix
 from sparrec.progress import showing
-from sparrec.ranking.audiences import AudienceScorer
+from sparrec.ranking import AudienceScorer
 from sparrec.recommender import Recommender
-from sparrec.scorer.audience import by_embeddings
-from sparrec.scorer.base import SCORES_AT_ONCE, Items, Scorer, Validate
-from sparrec.scorer.cold_start import ColdStart
-from sparrec.scorer.hyperparameters import search
+from sparrec.scorer import SCORES_AT_ONCE, ColdStart, Items, Scorer, Validate, by_embeddings, search
 from sparrec.settings import Among, Between, Open, Settings, left_open
-from sparrec.training.run import PhaseRecord, Run
+from sparrec.training import PhaseRecord, Run
 
 PENALTIES = (10.0, 1.0, 30.0, 100.0)  # for validation to choose from; the first holds without it
 
@@ -95,7 +92,6 @@ class ALS(Recommender[ALSSettings]):
     """Matrix factorisation by alternating least squares."""
 
     name = "als"
-    settings_type = ALSSettings
     scorer_type = ALSScorer
 
 

@@ -4,10 +4,8 @@ from typing import Any
 
 from sparrec.nn.item_features import item_features
 from sparrec.nn.tower import ItemFeatures
-from sparrec.ranking.audiences import AudienceScorer
-from sparrec.scorer.audience import by_candidate_scores
-from sparrec.scorer.base import Scorer, SettingsT
-from sparrec.scorer.cold_start import ColdStart
+from sparrec.ranking import AudienceScorer
+from sparrec.scorer import ColdStart, Scorer, SettingsT, by_candidate_scores
 
 
 class AttributeScorer(Scorer[SettingsT]):

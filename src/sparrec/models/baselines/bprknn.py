@@ -10,9 +10,9 @@ from sparrec.models.baselines.factorisation import Factors, FactorScorer, Factor
 from sparrec.models.design_matrix import DesignMatrix
 from sparrec.nn.item_features import item_features
 from sparrec.nn.tower import ItemFeatures
-from sparrec.ranking.audiences import AudienceScorer
+from sparrec.ranking import AudienceScorer
 from sparrec.recommender import Recommender
-from sparrec.scorer.audience import by_candidate_scores
+from sparrec.scorer import by_candidate_scores
 
 
 class BPRkNNSettings(FactorSettings):
@@ -56,5 +56,4 @@ class BPRkNN(Recommender[BPRkNNSettings]):
     """An item without events has the mean embedding of its nearest items, weighted by their attributes' cosine."""
 
     name = "bprknn"
-    settings_type = BPRkNNSettings
     scorer_type = BPRkNNScorer

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from sparrec.models.lird.model import PAPER, AgentScorer, AgentSettings, Learner
 from sparrec.models.lird.networks import VISITORS, Replay, Transitions, remember, soft_update
 from sparrec.nn.lists import Critic, every_pair, look_up, pooled, slot_by_slot
-from sparrec.ranking.audiences import AudienceScorer
+from sparrec.ranking import AudienceScorer
 from sparrec.recommender import Recommender
-from sparrec.scorer.audience import by_critic, user_embeddings
+from sparrec.scorer import by_critic, user_embeddings
 from sparrec.simulation.visits import Visits, World
 
 
@@ -81,6 +81,5 @@ class DQN(Recommender[AgentSettings]):
     """The items with the highest Q. Each step runs its network on the whole catalogue."""
 
     name = "dqn"
-    settings_type = AgentSettings
     scorer_type = DQNScorer
     presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": {k: v for k, v in PAPER.items() if k != "learner"}}

@@ -11,13 +11,11 @@ from sparrec.data import EventLog, Queries
 from sparrec.data.matrices import liked_matrix
 from sparrec.models.baselines.popularity import popularity, start_of_last
 from sparrec.progress import showing
-from sparrec.ranking.top import FixedRanking
+from sparrec.ranking import FixedRanking
 from sparrec.recommender import Recommender
-from sparrec.scorer.base import ALL, Items, Scorer, Validate
-from sparrec.scorer.cold_start import ColdStart
-from sparrec.scorer.hyperparameters import choose, search
+from sparrec.scorer import ALL, ColdStart, Items, Scorer, Validate, choose, search
 from sparrec.settings import Between, Open, Settings, left_open
-from sparrec.training.run import Run
+from sparrec.training import Run
 
 # For validation to choose from. The first of each holds without validation.
 PENALTIES = (250.0, 25.0, 2500.0)
@@ -94,7 +92,6 @@ class EASE(Recommender[EASESettings]):
     """A ridge regression of each item on all the others, solved in closed form."""
 
     name = "ease"
-    settings_type = EASESettings
     scorer_type = EASEScorer
 
 

@@ -14,13 +14,11 @@ from sparrec.data import EventLog, Queries
 from sparrec.data.matrices import liked_matrix
 from sparrec.models.neural import NetworkSettings, NeuralScorer
 from sparrec.nn.tower import ItemFeatures, ItemTower
-from sparrec.ranking.audiences import AudienceScorer
+from sparrec.ranking import AudienceScorer
 from sparrec.recommender import Recommender
-from sparrec.scorer.audience import by_embeddings
-from sparrec.scorer.base import Items
+from sparrec.scorer import Items, by_embeddings
 from sparrec.settings import Between
-from sparrec.training.batches import Shuffled
-from sparrec.training.phase import Batches
+from sparrec.training import Batches, Shuffled
 
 
 class FactorSettings(NetworkSettings):
@@ -170,7 +168,6 @@ class BPR(Recommender[FactorSettings]):
     """Bayesian personalised ranking (Rendle et al. 2009): a logistic loss against an item drawn at random."""
 
     name = "bpr"
-    settings_type = FactorSettings
     scorer_type = BPRScorer
 
 
@@ -183,7 +180,6 @@ class PRFM(Recommender[PRFMSettings]):
     """A pairwise ranking factorisation machine (Qiang et al. 2013): a hinge, with items' biases and attributes."""
 
     name = "prfm"
-    settings_type = PRFMSettings
     scorer_type = PRFMScorer
 
 
@@ -196,5 +192,4 @@ class LambdaFM(Recommender[LambdaFMSettings]):
     """Yuan et al. 2016, with the dynamic sampler: its negatives are those that it wrongly ranks high."""
 
     name = "lambdafm"
-    settings_type = LambdaFMSettings
     scorer_type = LambdaFMScorer

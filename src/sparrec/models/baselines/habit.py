@@ -8,13 +8,11 @@ from sparrec.data.clock import DAY
 from sparrec.data.matrices import summed
 from sparrec.data.ragged import marks_before, run_starts
 from sparrec.models.baselines.popularity import CountingScorer, short_spans
-from sparrec.ranking.lists import EMPTY, Mask, Pairs, Ranked
-from sparrec.ranking.top import FixedRanking, top_of_pairs
+from sparrec.ranking import EMPTY, FixedRanking, Mask, Pairs, Ranked, top_of_pairs
 from sparrec.recommender import Recommender
-from sparrec.scorer.base import Validate
-from sparrec.scorer.hyperparameters import choose
+from sparrec.scorer import Validate, choose
 from sparrec.settings import Open, Settings, left_open
-from sparrec.training.run import Run
+from sparrec.training import Run
 
 # For validation to choose from. The first of each holds without validation.
 OPTIONS = {"memory": (8.0, 3.0, 25.0, 1000.0), "trend": (0.25, 0.1, 0.5, 1.0), "trend_days": (14.0, 5.0, 60.0)}
@@ -91,5 +89,4 @@ class Habit(Recommender[HabitSettings]):
     """(The user's baskets with the item, fading with age, + 0.1) × (its recent demand) to a power."""
 
     name = "habit"
-    settings_type = HabitSettings
     scorer_type = HabitScorer

@@ -8,7 +8,7 @@ from torch.nn import functional
 from sparrec.models.baselines.factorisation import CandidateSettings, Factors, FactorScorer, Likes, Pairwise
 from sparrec.nn.tower import ItemFeatures
 from sparrec.recommender import Recommender
-from sparrec.scorer.base import Validate
+from sparrec.scorer import Validate
 
 DISCRIMINATOR_EPOCHS = 3
 ADVERSARIAL_RATE = 0.1  # times the learning rate
@@ -81,5 +81,4 @@ class IRGAN(Recommender[IRGANSettings]):
     """Two factorisations. The generator recommends, and is rewarded for items that the other takes for real likes."""
 
     name = "irgan"
-    settings_type = IRGANSettings
     scorer_type = IRGANScorer

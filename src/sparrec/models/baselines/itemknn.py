@@ -11,10 +11,9 @@ from sparrec.data import EventLog, Queries
 from sparrec.data.matrices import liked_matrix
 from sparrec.progress import showing
 from sparrec.recommender import Recommender
-from sparrec.scorer.base import ALL, SCORES_AT_ONCE, Items, Scorer, Validate
-from sparrec.scorer.hyperparameters import choose
+from sparrec.scorer import ALL, SCORES_AT_ONCE, Items, Scorer, Validate, choose
 from sparrec.settings import Among, Between, Open, Settings, left_open
-from sparrec.training.run import Run
+from sparrec.training import Run
 
 FADES = (1.0, 0.9, 0.5)  # for validation to choose from
 MAX_PAIRED = 2500  # of each user's latest events, as pairs grow with the square
@@ -66,7 +65,6 @@ class ItemKNN(Recommender[ItemKNNSettings]):
     """The items that are liked by the same people as those of the history."""
 
     name = "itemknn"
-    settings_type = ItemKNNSettings
     scorer_type = ItemKNNScorer
 
 

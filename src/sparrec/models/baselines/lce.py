@@ -13,10 +13,9 @@ from sparrec.models.baselines.attributes import AttributeScorer
 from sparrec.models.design_matrix import DesignMatrix
 from sparrec.progress import showing
 from sparrec.recommender import Recommender
-from sparrec.scorer.base import Items, Validate
-from sparrec.scorer.hyperparameters import search
+from sparrec.scorer import Items, Validate, search
 from sparrec.settings import Between, Open, Settings, left_open
-from sparrec.training.run import Run
+from sparrec.training import Run
 
 DIMS = (16, 4, 64)  # the first holds without validation
 FOLD_IN_STEPS = 30
@@ -86,7 +85,6 @@ class LCE(Recommender[LCESettings]):
     """Factors attributes as W·Hs and likes as W·Hu, with nothing below zero. A new item's W follows from Hs."""
 
     name = "lce"
-    settings_type = LCESettings
     scorer_type = LCEScorer
 
 

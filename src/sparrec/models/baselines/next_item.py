@@ -22,7 +22,6 @@ class SASRec(Recommender[PlainSettings]):
     """Self-attention over the history (Kang and McAuley 2018)."""
 
     name = "sasrec"
-    settings_type = PlainSettings
     scorer_type = SequentialScorer
 
 
@@ -30,7 +29,6 @@ class GRU4Rec(Recommender[GRU4RecSettings]):
     """A recurrent network over the history (Hidasi et al. 2016)."""
 
     name = "gru4rec"
-    settings_type = GRU4RecSettings
     scorer_type = SequentialScorer
 
 
@@ -38,7 +36,6 @@ class Caser(Recommender[CaserSettings]):
     """Convolutions over the latest events (Tang and Wang 2018). It has no user embeddings, so it answers anyone."""
 
     name = "caser"
-    settings_type = CaserSettings
     scorer_type = SequentialScorer
 
 
@@ -46,5 +43,4 @@ class FPMC(Recommender[FPMCSettings]):
     """The next item from lasting taste and the last item (Rendle et al. 2010), trained with the shared softmax."""
 
     name = "fpmc"
-    settings_type = FPMCSettings
     scorer_type = SequentialScorer

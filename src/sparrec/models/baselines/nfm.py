@@ -14,12 +14,10 @@ from sparrec.data import EventLog, Queries
 from sparrec.data.matrices import liked_matrix
 from sparrec.models.neural import NetworkSettings, NeuralScorer
 from sparrec.nn.tower import ItemFeatures, ItemTower
-from sparrec.ranking.audiences import AudienceScorer
+from sparrec.ranking import AudienceScorer
 from sparrec.recommender import Recommender
-from sparrec.scorer.audience import by_candidate_scores
-from sparrec.scorer.base import Items
-from sparrec.training.batches import Shuffled
-from sparrec.training.phase import Batches
+from sparrec.scorer import Items, by_candidate_scores
+from sparrec.training import Batches, Shuffled
 
 MIN_USERS = 16  # in a batch, as they are each other's negatives
 MAX_LIKES = 2048  # that are judged in one batch
@@ -168,7 +166,6 @@ class NFM(Recommender[PairSettings]):
     """A neural factorisation machine (He and Chua 2017)."""
 
     name = "nfm"
-    settings_type = PairSettings
     scorer_type = NFMScorer
 
 
@@ -181,5 +178,4 @@ class AttributeDNN(Recommender[PairSettings]):
     """A perceptron on a user's and an item's attributes."""
 
     name = "attribute-dnn"
-    settings_type = PairSettings
     scorer_type = AttributeDNNScorer

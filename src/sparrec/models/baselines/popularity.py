@@ -10,15 +10,12 @@ from sparrec.data import EventLog, Queries
 from sparrec.data.clock import DAY
 from sparrec.data.ragged import tally
 from sparrec.errors import InputError
-from sparrec.ranking.audiences import AudienceScorer, Products
-from sparrec.ranking.lists import Mask, Ranked
-from sparrec.ranking.top import FixedRanking
+from sparrec.ranking import FixedRanking, Mask, Ranked
+from sparrec.ranking.audiences import AudienceScorer, products
 from sparrec.recommender import Recommender
-from sparrec.scorer.base import Scorer, SettingsT, Validate
-from sparrec.scorer.cold_start import ColdStart
-from sparrec.scorer.hyperparameters import choose_among
+from sparrec.scorer import ColdStart, Scorer, SettingsT, Validate, choose_among
 from sparrec.settings import Settings
-from sparrec.training.run import Run
+from sparrec.training import Run
 
 RECENT_SHARE = 0.1
 LIFE_SHARES = (0.5, 0.125, 2.0)  # of a short-lived item's median age: the spans of "recent" that validation tries
@@ -85,14 +82,13 @@ class PopularScorer(CountingScorer[PopularSettingsT]):
 class UserPopScorer(PopularScorer[PopularSettings]):
     def audience_scorer(self) -> AudienceScorer:
         activity = torch.from_numpy(self.data.activity)[:, None]
-        return lambda rows: Products(torch.ones(len(rows), 1), activity)
+        return lambda rows: products(torch.ones(len(rows), 1), activity)
 
 
 class Popular(Recommender[PopularSettings]):
     """The items with the most events, of all time or of late."""
 
     name = "popular"
-    settings_type = PopularSettings
     scorer_type = PopularScorer
 
 
@@ -100,7 +96,6 @@ class UserPop(Recommender[PopularSettings]):
     """The people with the most likes, for every item. It needs no attributes, and recommends as `popular` does."""
 
     name = "userpop"
-    settings_type = PopularSettings
     scorer_type = UserPopScorer
 
 

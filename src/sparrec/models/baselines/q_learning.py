@@ -15,14 +15,11 @@ from sparrec.models.sequential.settings import SequentialSettings
 from sparrec.nn.ensemble import random_mix
 from sparrec.nn.policy import Policy, PolicyOutput
 from sparrec.nn.products import full_precision
-from sparrec.nn.repeats import WIDTH as SLOT_WIDTH
-from sparrec.nn.repeats import Repeats
+from sparrec.nn.repeats import WIDTH as SLOT_WIDTH, Repeats
 from sparrec.nn.windows import Batch
 from sparrec.recommender import Recommender
 from sparrec.settings import Between
-from sparrec.training.randomness import own_randomness
-from sparrec.training.warm_start import inherit
-from sparrec.training.weights import load_weights, weights_of
+from sparrec.training import inherit, load_weights, own_randomness, weights_of
 
 SHORTLIST = 16  # items by mean Q. The heads' spread on every item would cost a softmax for each head.
 LEAST_SPREAD = 0.001
@@ -251,7 +248,6 @@ class SQN(Recommender[QSettings]):
     """Self-supervised Q-learning (Xin et al. 2020): the Q head shapes the encoder, and the likelihood recommends."""
 
     name = "sqn"
-    settings_type = QSettings
     scorer_type = QLearningScorer
 
 
@@ -259,7 +255,6 @@ class SAC(Recommender[SACSettings]):
     """Self-supervised actor-critic (Xin et al. 2020), not soft actor-critic: steps count as their Q."""
 
     name = "sac"
-    settings_type = SACSettings
     scorer_type = QLearningScorer
 
 
@@ -267,7 +262,6 @@ class VPQ(Recommender[VPQSettings]):
     """Value penalised Q-learning (Gao et al. 2022): it discounts the values on which its heads disagree."""
 
     name = "vpq"
-    settings_type = VPQSettings
     scorer_type = QLearningScorer
 
 
@@ -275,7 +269,6 @@ class CQL(Recommender[CQLSettings]):
     """Conservative Q-learning (Kumar et al. 2020): it keeps to the items which the log has evidence for."""
 
     name = "cql"
-    settings_type = CQLSettings
     scorer_type = QLearningScorer
 
 
@@ -283,5 +276,4 @@ class UWAC(Recommender[UWACSettings]):
     """Uncertainty weighted actor-critic (Wu et al. 2021), in the form of Gao et al. 2022 for recommending."""
 
     name = "uwac"
-    settings_type = UWACSettings
     scorer_type = QLearningScorer

@@ -14,12 +14,10 @@ from sparrec.data.shown import lists_in
 from sparrec.models.neural import NetworkSettings, NeuralScorer
 from sparrec.nn.lists import PAIRS_AT_ONCE, Critic, every_pair, look_up, pooled
 from sparrec.nn.tower import ItemFeatures, ItemTower
-from sparrec.ranking.audiences import AudienceScorer, Products
+from sparrec.ranking.audiences import AudienceScorer, products
 from sparrec.recommender import Recommender
-from sparrec.scorer.audience import by_critic, user_embeddings
-from sparrec.scorer.base import ALL, Items
-from sparrec.training.batches import Shuffled
-from sparrec.training.phase import Batches
+from sparrec.scorer import ALL, Items, by_critic, user_embeddings
+from sparrec.training import Batches, Shuffled
 
 NEGATIVES = 8  # for each event of a log without skips
 
@@ -126,14 +124,13 @@ class FMScorer(ReactionScorer):
             return torch.cat([functional.pad(user, (0, 1), value=1.0), self.network.level(user)], 1)
 
         users, items = user_embeddings(self.data, of_users), functional.pad(self.network.target(), (0, 1), value=1.0)
-        return lambda rows: Products(items[rows].cpu(), users)
+        return lambda rows: products(items[rows].cpu(), users)
 
 
 class FM(Recommender[ReactionSettings]):
     """A factorisation machine over the latest items and the candidate."""
 
     name = "fm"
-    settings_type = ReactionSettings
     scorer_type = FMScorer
 
 
@@ -155,5 +152,4 @@ class DNN(Recommender[ReactionSettings]):
     """A feed-forward network over the latest items and the candidate."""
 
     name = "dnn"
-    settings_type = ReactionSettings
     scorer_type = DNNScorer

@@ -7,12 +7,10 @@ from pydantic import PositiveInt
 
 from sparrec.data import Queries
 from sparrec.models.baselines.popularity import PopularScorer, PopularSettings
-from sparrec.ranking.lists import EMPTY, Mask, Pairs, Ranked
-from sparrec.ranking.top import FixedRanking, top_of_pairs
+from sparrec.ranking import EMPTY, FixedRanking, Mask, Pairs, Ranked, top_of_pairs
 from sparrec.recommender import Recommender
-from sparrec.scorer.base import Validate
-from sparrec.scorer.hyperparameters import choose
-from sparrec.training.run import Run
+from sparrec.scorer import Validate, choose
+from sparrec.training import Run
 
 Order = Literal["latest", "carted", "frequent"]
 
@@ -66,5 +64,4 @@ class Repeat(Recommender[RepeatSettings]):
     """The history's own items, and then popular ones."""
 
     name = "repeat"
-    settings_type = RepeatSettings
     scorer_type = RepeatScorer

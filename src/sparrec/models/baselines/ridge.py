@@ -13,10 +13,9 @@ from sparrec.models.baselines.attributes import AttributeScorer
 from sparrec.models.design_matrix import DesignMatrix
 from sparrec.ranking.audiences import AudienceScorer, ScoreUsers
 from sparrec.recommender import Recommender
-from sparrec.scorer.base import Items, Validate
-from sparrec.scorer.hyperparameters import search
+from sparrec.scorer import Items, Validate, search
 from sparrec.settings import Between, Open, Settings, left_open
-from sparrec.training.run import Run
+from sparrec.training import Run
 
 PENALTIES = (10.0, 3.0, 30.0, 1.0, 100.0, 0.3, 300.0, 1000.0)  # the first holds without validation
 
@@ -80,5 +79,4 @@ class Ridge(Recommender[RidgeSettings]):
     """For each user, a ridge regression of what they like on the items' attributes."""
 
     name = "ridge"
-    settings_type = RidgeSettings
     scorer_type = RidgeScorer

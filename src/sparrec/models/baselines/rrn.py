@@ -21,5 +21,4 @@ class RRN(TimeAware[RRNSettings]):
     """Static factors plus a user's and an item's LSTM, fitted to the ratings. Unrated items count as 0."""
 
     name = "rrn"
-    settings_type = RRNSettings
     scorer_type = LongShortScorer

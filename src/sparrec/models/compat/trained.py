@@ -1,5 +1,4 @@
-from sparrec.models.neural import NetworkSettings as NetworkSettings
-from sparrec.models.neural import NeuralScorer
+from sparrec.models.neural import NetworkSettings as NetworkSettings, NeuralScorer
 from sparrec.recommender import Recommender
 from sparrec.scorer.base import Scorer, SettingsT
 

@@ -33,12 +33,9 @@ from sparrec.models.neural import NetworkSettings, NeuralScorer
 from sparrec.nn.tower import ItemFeatures
 from sparrec.ranking.audiences import AudienceScorer, ScoreUsers
 from sparrec.recommender import Recommender
-from sparrec.scorer.base import SCORES_AT_ONCE, Items, Validate
-from sparrec.scorer.cold_start import ColdStart
-from sparrec.scorer.hyperparameters import choose
+from sparrec.scorer import SCORES_AT_ONCE, ColdStart, Items, Validate, choose
 from sparrec.settings import Among, Between, Open, left_open
-from sparrec.training.batches import Shuffled
-from sparrec.training.phase import Batches
+from sparrec.training import Batches, Shuffled
 
 PENALTIES = (5.0, 2.0, 15.0, 50.0)  # the first holds without validation
 MAX_INTERACTION_ITEMS = 50_000
@@ -337,7 +334,6 @@ class LARA(Recommender[LARASettings]):
     """An audience for an item that nobody has seen."""
 
     name = "lara"
-    settings_type = LARASettings
     scorer_type = LARAScorer
     presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": PAPER}
 

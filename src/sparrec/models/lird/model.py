@@ -25,13 +25,10 @@ from sparrec.models.lird.networks import VISITORS, Actor, Replay, Transitions, r
 from sparrec.models.neural import NeuralScorer
 from sparrec.nn.lists import Critic, layers, look_up, pooled, pooled_after, slot_by_slot
 from sparrec.nn.policy import NEVER
-from sparrec.ranking.audiences import AudienceScorer
-from sparrec.ranking.lists import Mask, Ranked
+from sparrec.ranking import AudienceScorer, Mask, Ranked
 from sparrec.ranking.top import take_turns, top_k
 from sparrec.recommender import Recommender
-from sparrec.scorer.audience import by_embeddings
-from sparrec.scorer.base import SCORES_AT_ONCE, Validate
-from sparrec.scorer.cold_start import ColdStart
+from sparrec.scorer import SCORES_AT_ONCE, ColdStart, Validate, by_embeddings
 from sparrec.settings import Open, left_open
 from sparrec.simulation import settings as simulation
 from sparrec.simulation.click_vectors import click_vectors
@@ -40,11 +37,7 @@ from sparrec.simulation.settings import SimulatorSettings
 from sparrec.simulation.simulator import Simulator
 from sparrec.simulation.visits import Visits, World, mean_return
 from sparrec.spelling import option, setting
-from sparrec.training.batches import Shuffled
-from sparrec.training.phase import Phase
-from sparrec.training.randomness import own_randomness
-from sparrec.training.warm_start import aligned, inherit
-from sparrec.training.weights import load_weights, weights_of
+from sparrec.training import Phase, Shuffled, aligned, inherit, load_weights, own_randomness, weights_of
 
 ACTOR_RATE = 0.1  # of the critic's learning rate
 VISIT_CAPACITY = 256
@@ -434,7 +427,6 @@ class LIRD(Recommender[LIRDSettings]):
     """Whole lists that pay off over a visit."""
 
     name = "lird"
-    settings_type = LIRDSettings
     scorer_type = LIRDScorer
     presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": PAPER}
     scorer: LIRDScorer

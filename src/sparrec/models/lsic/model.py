@@ -26,20 +26,13 @@ from sparrec.models.neural import NeuralScorer
 from sparrec.nn.item_features import item_features
 from sparrec.nn.policy import NEVER
 from sparrec.nn.tower import ItemFeatures
-from sparrec.ranking.audiences import AudienceScorer
-from sparrec.ranking.lists import Mask
-from sparrec.ranking.top import FixedRanking
+from sparrec.ranking import AudienceScorer, FixedRanking, Mask
 from sparrec.recommender import Recommender
-from sparrec.scorer.audience import by_embeddings
-from sparrec.scorer.base import Items, Validate
-from sparrec.scorer.cold_start import ColdStart
-from sparrec.scorer.training_data import TrainingData
+from sparrec.scorer import ColdStart, Items, TrainingData, Validate, by_embeddings
 from sparrec.settings import Between
 from sparrec.torch_defaults import in_float32
-from sparrec.training.phase import Batches
-from sparrec.training.run import Run
-from sparrec.training.team import ALONE, Place
-from sparrec.training.warm_start import aligned
+from sparrec.training import Batches, Run, aligned
+from sparrec.training.process_group import ALONE, Worker
 
 EVENT_SHARE, LEAST_EXAMPLES = 1 / 16, 2500  # an epoch asks before this share of the events, and before each visit
 LAG = 2.0  # in windows. A model answers for some time after its log has ended, so it learns from stale trends too.
@@ -123,14 +116,14 @@ class Epoch:
     def __getitem__(self, step: int) -> Batch:
         return self.part(step, ALONE)
 
-    def part(self, step: int, place: Place) -> Batch:
+    def part(self, step: int, worker: Worker) -> Batch:
         timeline, log, (ends, moment) = self.timeline, self.timeline.log, self.parts[step]
-        ends = ends[place.rows(len(ends))]
+        ends = ends[worker.rows(len(ends))]
         queries = Queries(log, log.owners[ends], ends)
         first, last = np.searchsorted(self.wanted, ends), np.searchsorted(self.wanted, log.offsets[queries.users + 1])
         rows, places = spans(first, np.minimum(last, first + timeline.settings.horizon))
         events, weights = self.wanted[places], np.bincount(rows)[rows] ** -0.5
-        items, drawn = self._items(log.items[events], place.rng(self.seed, step))
+        items, drawn = self._items(log.items[events], worker.rng(self.seed, step))
         targets = np.searchsorted(items, log.items[events])
 
         hidden = np.zeros((len(ends), len(items)), dtype=bool)
@@ -444,6 +437,5 @@ class LSIC(TimeAware[LSICSettings]):
     """A top-N from lasting taste, current trends and pictures."""
 
     name = "lsic"
-    settings_type = LSICSettings
     scorer_type = LSICScorer
     presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": PAPER}

@@ -42,14 +42,11 @@ from sparrec.nn.products import full_precision
 from sparrec.nn.tower import ItemTower
 from sparrec.nn.windows import Batch
 from sparrec.recommender import Recommender
+from sparrec.scorer import ColdStart, Validate
 from sparrec.scorer.abilities import Factors
-from sparrec.scorer.base import Validate
-from sparrec.scorer.cold_start import ColdStart
 from sparrec.settings import Between, Open, left_open
 from sparrec.spelling import setting
-from sparrec.training.randomness import own_randomness
-from sparrec.training.warm_start import inherit
-from sparrec.training.weights import load_weights, weights_of
+from sparrec.training import inherit, load_weights, own_randomness, weights_of
 
 DISCRIMINATOR_DIM, DISCRIMINATOR_HEADS, DISCRIMINATOR_DROPOUT = 32, 2, 0.1
 DISCRIMINATOR_STEPS = 300  # of their pretraining: about so many, in whole epochs
@@ -300,7 +297,6 @@ class MFGAN(Recommender[MFGANSettings]):
     """The next item, and why."""
 
     name = "mfgan"
-    settings_type = MFGANSettings
     scorer_type = MFGANScorer
     presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": PAPER}
 

@@ -11,7 +11,7 @@ from sparrec.data.clock import SECOND
 from sparrec.data.ragged import offsets_of, spans
 from sparrec.models.sequential.negatives import NegativeSampler
 from sparrec.nn.windows import Batch, Windows
-from sparrec.training.team import ALONE, Place
+from sparrec.training.process_group import ALONE, Worker
 
 SEEN_BEFORE = 400  # events before a window that still count as seen, which bounds a step's cost
 TIMELESS_SHARE = 0.05  # of rows are shown without their times, as a request may come without any
@@ -67,11 +67,11 @@ class Epoch:
     def __getitem__(self, step: int) -> Batch:
         return self.part(step, ALONE)
 
-    def part(self, step: int, place: Place) -> Batch:
+    def part(self, step: int, worker: Worker) -> Batch:
         log, sampler = self.batching.log, self.batching.sampler
-        rng = place.rng(self.seed, step)
+        rng = worker.rng(self.seed, step)
         rows = range(*self.first_rows[step : step + 2])
-        rows = rows[place.rows(len(rows))]
+        rows = rows[worker.rows(len(rows))]
         first, last = rows.start, rows.stop
         own = slice(*np.searchsorted(self.rows, [first, last]))
         window, events = spans(self.starts[own], self.ends[own])

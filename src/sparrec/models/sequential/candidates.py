@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from sparrec.nn.policy import NEVER, PolicyOutput, next_item_log_probs
-from sparrec.ranking.lists import Mask, Met, Ranked
+from sparrec.ranking import Mask, Met, Ranked
 from sparrec.ranking.search import SampledNormaliser, Scored, Search, hidden_by, outside
 
 

@@ -17,23 +17,20 @@ from sparrec.models.sequential.batches import Batching, latest_windows, padded_w
 from sparrec.models.sequential.candidates import candidate_log_probs, indexed_top
 from sparrec.models.sequential.negatives import NegativeSampler
 from sparrec.models.sequential.neighbours import Neighbours
-from sparrec.models.sequential.network import policy_of
 from sparrec.models.sequential.objective import Likelihood
-from sparrec.models.sequential.settings import LARGE_FROM, SettingsT
-from sparrec.nn.policy import Policy, PolicyOutput, next_item_log_probs
+from sparrec.models.sequential.settings import LARGE_FROM, SequentialSettings, SettingsT
+from sparrec.nn.encoders import Convolutional, Encoder, Markov, Recurrent
+from sparrec.nn.policy import Context, Policy, PolicyOutput, Similarity, next_item_log_probs
 from sparrec.nn.products import product
-from sparrec.nn.tower import ItemFeatures
+from sparrec.nn.repeats import RepeatHead
+from sparrec.nn.tower import ItemFeatures, ItemTower
+from sparrec.nn.transformer import Transformer
 from sparrec.nn.windows import Windows
-from sparrec.ranking.audiences import AudienceScorer
-from sparrec.ranking.lists import Mask, Met, Ranked
+from sparrec.ranking import AudienceScorer, Mask, Met, Ranked, top_k
 from sparrec.ranking.search import SampledNormaliser, Search
-from sparrec.ranking.top import top_k
 from sparrec.recommender import Recommender
-from sparrec.scorer.audience import by_embeddings
-from sparrec.scorer.base import SCORES_AT_ONCE, Items, Validate
-from sparrec.scorer.cold_start import ColdStart
-from sparrec.scorer.hyperparameters import choose
-from sparrec.training.run import Run
+from sparrec.scorer import SCORES_AT_ONCE, ColdStart, Items, Validate, by_embeddings, choose
+from sparrec.training import Run
 
 EVENTS_AT_ONCE = 4096  # when ranking
 REFIT_FROM = 0.03  # a smaller held-out share is fine-tuned on; a larger one is worth retraining for
@@ -229,6 +226,29 @@ class Sequential(Recommender[SettingsT]):
     """The base of a next-item method that is written as one class."""
 
     scorer_type = SequentialScorer
+
+
+def policy_of(s: SequentialSettings, features: ItemFeatures, kinds: int) -> Policy:
+    """With fresh weights, for so many `kinds` of event."""
+    return Policy(
+        ItemTower(features, s.dim, sparse=s.loss == "sampled"),
+        Context(s.dim, kinds) if s.context else None,
+        _encoder(s),
+        Similarity(s.dim, s.projection, s.cosine, s.item_dropout),
+        None if s.repeats == "off" else RepeatHead(s.dim if s.repeats == "items" else None, kinds, s.dropout),
+        s.dropout,
+    )
+
+
+def _encoder(s: SequentialSettings) -> Encoder:
+    if s.encoder == "gru4rec":
+        return Recurrent(s.dim, s.layers, s.dropout)
+    if s.encoder == "caser":
+        return Convolutional(s.dim, s.dropout)
+    if s.encoder == "fpmc":
+        return Markov(s.dim)
+    length = s.max_length if s.positions == "absolute" else None
+    return Transformer(s.dim, s.layers, s.heads, s.expansion, s.dropout, length)
 
 
 def _chunks(lengths: np.ndarray, limit: int, most: int) -> Iterator[np.ndarray]:

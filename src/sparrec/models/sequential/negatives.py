@@ -8,8 +8,8 @@ ROUND_TO = 256  # a softmax comes in few sizes, as a kernel is compiled and kept
 class NegativeSampler:
     """A step's softmax holds its own targets, which follow popularity, and at least `count` others drawn uniformly.
 
-    Subtracting each item's log-probability of being there from its logit makes the sampled loss learn the same probabilities
-    as the full one (the logQ correction, Bengio and Senécal 2008).
+    Subtracting each item's log-probability of being there from its logit makes the sampled loss learn the same
+    distribution as the full one (the logQ correction, Bengio and Senécal 2008).
     """
 
     def __init__(self, counts: np.ndarray, count: int) -> None:
@@ -19,7 +19,7 @@ class NegativeSampler:
     def narrow(
         self, inputs: np.ndarray, targets: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Numbers a step's items anew, the softmax's first. Returns inputs, targets, items and those log-probabilities."""
+        """Numbers a step's items anew, the softmax's first. Returns inputs, targets, items and those corrections."""
         catalogue = len(self.shares)
         own = np.unique(targets)
         size = min(catalogue, len(own) + self.count + -(len(own) + self.count) % min(ROUND_TO, self.count))

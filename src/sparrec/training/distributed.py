@@ -1,4 +1,4 @@
-"""A team of several processes, which Fabric connects."""
+"""A process group of several processes, which Fabric connects."""
 
 import logging
 import os
@@ -16,7 +16,7 @@ from torch import Tensor, distributed
 from sparrec.errors import InputError, SparrecError, TrainingError
 from sparrec.spelling import either
 from sparrec.training.devices import check_count
-from sparrec.training.team import Place, T, Team, launched
+from sparrec.training.process_group import ProcessGroup, T, Worker, launched
 
 _ABSENT, _DENSE = -2, -1  # a gradient that is neither is sparse, and is described by its number of rows
 
@@ -31,59 +31,59 @@ def how_to_resume() -> str:
 
 
 @cache
-def joined(device: str) -> "Cluster":
+def joined(device: str) -> "DistributedGroup":
     """A process connects once, however many models it fits."""
-    place, elastic = launched(), TorchElasticEnvironment.detect()
+    worker, elastic = launched(), TorchElasticEnvironment.detect()
     here = os.environ.get("LOCAL_WORLD_SIZE" if elastic else "SLURM_NTASKS_PER_NODE", "")
-    if not here.isdigit() or place.size % int(here):
+    if not here.isdigit() or worker.size % int(here):
         raise InputError("Every machine must run as many processes. With Slurm, set that by --ntasks-per-node.")
     check_count(device, int(here))
     logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
     fabric = Fabric(
         accelerator=device,
         devices=int(here),
-        num_nodes=place.size // int(here),
+        num_nodes=worker.size // int(here),
         # Small messages go by the CPU, so that they never make a GPU wait.
         strategy=DDPStrategy(process_group_backend="cpu:gloo,cuda:nccl" if device == "cuda" else "gloo"),
         plugins=TorchElasticEnvironment() if elastic else SLURMEnvironment(),
     )
     with _peer_errors():
         fabric.launch()
-    return Cluster(fabric)
+    return DistributedGroup(fabric)
 
 
-class Cluster(Team):
+class DistributedGroup(ProcessGroup):
     """Networks are not wrapped in DistributedDataParallel. That would overwrite each process's replay memory, needs
     to know beforehand which weights a step uses, and cannot send sparse gradients between GPUs."""
 
     def __init__(self, fabric: Fabric) -> None:
-        self._fabric, self.place = fabric, Place(fabric.global_rank, fabric.world_size)
+        self._fabric, self.worker = fabric, Worker(fabric.global_rank, fabric.world_size)
 
     def fabric(self, device: str) -> Fabric:
         return self._fabric
 
-    def agreed(self, value: T) -> T:
+    def broadcast(self, value: T) -> T:
         with _peer_errors():
             return self._fabric.broadcast(value)
 
-    def led(self, work: Callable[[], T]) -> T:
+    def on_rank_zero(self, work: Callable[[], T]) -> T:
         outcome: Any = None
-        if self.leads:
+        if self.is_rank_zero:
             try:
                 outcome = work()
             except SparrecError as error:
                 outcome = error
-        if isinstance(outcome := self.agreed(outcome), SparrecError):
+        if isinstance(outcome := self.broadcast(outcome), SparrecError):
             raise outcome
         return outcome
 
-    def gathered(self, value: T) -> list[T]:
-        values = [value] * self.place.size
+    def all_gather(self, value: T) -> list[T]:
+        values = [value] * self.worker.size
         with _peer_errors():
             distributed.all_gather_object(values, value)
         return values
 
-    def copy_from_leader(self, tensors: Iterable[Tensor]) -> None:
+    def broadcast_tensors(self, tensors: Iterable[Tensor]) -> None:
         for tensor in tensors:
             sent = tensor.contiguous()
             with _peer_errors():
@@ -107,7 +107,9 @@ class Cluster(Team):
             sums = torch.cat([gradient.flatten() for gradient in dense])
             with _peer_errors():
                 distributed.all_reduce(sums)
-            for gradient, mean in zip(dense, sums.div_(self.place.size).split([*map(torch.numel, dense)]), strict=True):
+            for gradient, mean in zip(
+                dense, sums.div_(self.worker.size).split([*map(torch.numel, dense)]), strict=True
+            ):
                 gradient.copy_(mean.view_as(gradient))
 
     def _sparse_mean(self, table: Tensor, counts: list[int]) -> Tensor:
@@ -115,15 +117,15 @@ class Cluster(Team):
         rows = table.new_full((max(1, *counts),), -1, dtype=torch.int64)
         values = table.new_zeros(len(rows), *table.shape[1:])
         if table.grad is not None:
-            own = counts[self.place.rank]
+            own = counts[self.worker.rank]
             rows[:own], values[:own] = table.grad.indices()[0], table.grad.values()
         rows, values = self._all_gather(rows), self._all_gather(values)
         used = rows >= 0
-        means = values[used] / self.place.size
+        means = values[used] / self.worker.size
         return torch.sparse_coo_tensor(rows[used][None], means, table.shape, check_invariants=False).coalesce()
 
     def _all_gather(self, tensor: Tensor) -> Tensor:
-        parts = tensor.new_empty(self.place.size, *tensor.shape)
+        parts = tensor.new_empty(self.worker.size, *tensor.shape)
         with _peer_errors():
             distributed.all_gather(list(parts), tensor)
         return parts

@@ -1,4 +1,4 @@
-"""The processes that train one model together. `Team` is the usual case, of one; `cluster.py` has that of several."""
+"""The processes that train one model together. This is the usual case, of one; `distributed.py` has that of several."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -16,8 +16,8 @@ T = TypeVar("T")
 _INTERACTIVE_STEP = (str(0xFFFFFFFA), "-6")  # the number that Slurm keeps for it, unsigned and signed
 
 
-class Place(NamedTuple):
-    """A process's place among `size` of them."""
+class Worker(NamedTuple):
+    """One of `size` processes."""
 
     rank: int = 0
     size: int = 1
@@ -31,22 +31,22 @@ class Place(NamedTuple):
         return np.random.default_rng([seed, step, self.rank] if self.rank else [seed, step])
 
 
-ALONE = Place()
+ALONE = Worker()
 
 
-def launched(devices: int | None = None) -> Place:
-    """The place that torchrun or srun gave this process. With `devices` of 1 it stays alone all the same."""
-    place = ALONE
+def launched(devices: int | None = None) -> Worker:
+    """This process, as torchrun or srun started it. With `devices` of 1 it stays alone all the same."""
+    worker = ALONE
     if "TORCHELASTIC_RUN_ID" in os.environ:
-        place = Place(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
+        worker = Worker(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
     elif "SLURM_STEP_NUM_TASKS" in os.environ and not _in_slurm_shell():  # SLURM_NTASKS is also set outside srun
-        place = Place(int(os.environ["SLURM_PROCID"]), int(os.environ["SLURM_STEP_NUM_TASKS"]))
-    if devices not in (None, 1, place.size):
+        worker = Worker(int(os.environ["SLURM_PROCID"]), int(os.environ["SLURM_STEP_NUM_TASKS"]))
+    if devices not in (None, 1, worker.size):
         raise InputError(
-            f"{devices} devices need {devices} processes, and {place.size} of them run. "
+            f"{devices} devices need {devices} processes, and {worker.size} of them run. "
             f"Leave the count out, or start them with `torchrun --nproc-per-node {devices}`."
         )
-    return ALONE if devices == 1 else place
+    return ALONE if devices == 1 else worker
 
 
 def _in_slurm_shell() -> bool:
@@ -60,44 +60,36 @@ def _in_slurm_shell() -> bool:
     return "SLURM_PTY_PORT" in os.environ and not is_the_task and any(map(os.isatty, range(3)))
 
 
-class Team:
-    """Each method waits for all members, so all must call the same ones in the same order. Rank 0 leads."""
+class ProcessGroup:
+    """Each method waits for all members, so all must call the same ones in the same order."""
 
-    place = ALONE
+    worker = ALONE
 
     @property
-    def leads(self) -> bool:
-        return self.place.rank == 0
+    def is_rank_zero(self) -> bool:
+        return self.worker.rank == 0
 
     def fabric(self, device: str) -> "Fabric":
-        # Fabric takes a second to import, and answering needs none of it.
+        # Fabric takes a second to import, and inference needs none of it.
         from lightning_fabric import Fabric
         from lightning_fabric.plugins.environments import LightningEnvironment
 
         return Fabric(accelerator=device, devices=1, plugins=LightningEnvironment())
 
-    def agreed(self, value: T) -> T:
-        """The leader's value. Whatever decides the course of training goes through here."""
+    def broadcast(self, value: T) -> T:
+        """Rank 0's value. Whatever decides the course of training goes through here."""
         return value
 
-    def led(self, work: Callable[[], T]) -> T:
-        """Only the leader does the work. All get its result, or its error."""
+    def on_rank_zero(self, work: Callable[[], T]) -> T:
+        """Only rank 0 does the work. All get its result, or its error."""
         return work()
 
-    def gathered(self, value: T) -> list[T]:
+    def all_gather(self, value: T) -> list[T]:
         """Each member's value, by rank."""
         return [value]
 
-    def copy_from_leader(self, tensors: Iterable["Tensor"]) -> None:
+    def broadcast_tensors(self, tensors: Iterable["Tensor"]) -> None:
         """In place."""
 
     def average_gradients(self, parameters: Iterable["Tensor"]) -> None:
         """Leaves every member with the same gradients, so that their weights stay the same."""
-
-
-def team_at(place: Place, device: str) -> Team:
-    if place.size == 1:
-        return Team()
-    from sparrec.training.cluster import joined
-
-    return joined(device)
