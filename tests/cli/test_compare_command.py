@@ -51,7 +51,7 @@ def test_an_interrupted_comparison_goes_on_and_then_tidies_up(run, monkeypatch):
 
     command = "compare tiny.csv --model itemknn --model ease --time-limit 600"
     with monkeypatch.context() as patch:
-        patch.setattr(sparrec.EASE, "learn", interrupt)
+        patch.setattr(sparrec.EASE.scorer_type, "learn", interrupt)
         assert run(command)[0] == 130
     status, out, err = run(command)
     assert (status, [line.split()[1] for line in err.splitlines() if line.startswith("Training")]) == (0, ["ease,"])

@@ -10,6 +10,7 @@ import pytest
 from serving import serving, until
 
 import sparrec
+from sparrec.io.events import read_like
 from sparrec.models.registry import MODELS, model_class
 from sparrec.server.exploration import explored
 from sparrec.server.histories import Histories
@@ -100,7 +101,7 @@ def test_a_history_is_read_as_the_library_reads_it(events, dropped):
         session_id=pl.when(pl.row_index() < 250).then(pl.row_index() // 90),
     )
     frame = frame.sample(fraction=1, shuffle=True, seed=0).sort("user_id", maintain_order=True).drop(dropped)
-    histories, expected = Histories(log), sparrec.Popular().fit(log).knowledge.read(frame)
+    histories, expected = Histories(log), read_like(frame, log)
     given = [[Step(**row).as_event() for row in part.to_dicts()] for part in frame.partition_by("user_id")]
     made = histories.joined([histories.past(None, given=steps) for steps in given])
     for column in ("offsets", "items", "visits", "baskets", "times", "ratings"):
