@@ -16,10 +16,10 @@ from sparrec.data.append import Arrays, append_arrays
 from sparrec.data.clock import SECOND
 from sparrec.data.ids import UNKNOWN
 from sparrec.data.ragged import offsets_of, spans
+from sparrec.io.assemble import event_arrays
 from sparrec.io.event_names import RATING_WORDS, UNTYPED, type_like, word_of
 from sparrec.io.event_types import Names, complete_names
 from sparrec.io.rows import top_rating_like
-from sparrec.io.sessionize import sessionize
 from sparrec.store import Event, now
 
 
@@ -92,24 +92,17 @@ class Histories:
         kinds = [self.type_of(event) for event in new]
         types = list(dict.fromkeys([*log.event_types, *filter(None, kinds)]))
         items = log.catalog.ids.find(event.item_id for event in new)
-        # A return may quote the order that it undoes, but is a basket of its own.
-        orders = [
-            event.order_id and (event.order_id, kind and kind.stage == "return")
-            for event, kind in zip(new, kinds, strict=True)
-        ]
+        items[items < 0] = len(log.catalog)
+        rows = np.array([types.index(kind) for kind in kinds if kind], np.int16)
         times = np.array([event.timestamp for event in new], np.int64) if timed else None
-        sessions = _numbered(event.session_id for event in new)
-        placed = sessionize(users, times, _numbered(orders), sessions, log.options.visit_gap)
-        arrays = {
-            "items": np.where(items < 0, len(log.catalog), items).astype(np.int32)[placed.rows],
-            "kinds": np.array([types.index(kind) for kind in kinds if kind], np.int16)[placed.rows],
-            "visits": placed.visits,
-            "baskets": placed.baskets,
-            "times": placed.times,
-            "ratings": np.array([event.rating for event in new], np.float32)[placed.rows],
-            "served": None if log.served is None else np.zeros(len(new), bool),
+        numbers = {
+            "order_id": _numbered(event.order_id for event in new),
+            "session_id": _numbered(event.session_id for event in new),
+            "rating": np.array([event.rating for event in new], np.float32),
         }
-        return {name: array for name, array in arrays.items() if array is not None}, types
+        if log.served is not None:
+            numbers["served"] = np.zeros(len(new), bool)
+        return event_arrays(users, items, types, rows, times, numbers, log.options.visit_gap), types
 
     def _usable(self, events: Iterable[Event]) -> list[Event]:
         return [event for event in events if event.item_id not in self._ignored_items and self.type_of(event)]
