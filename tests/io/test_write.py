@@ -8,7 +8,7 @@ from disk import files_of_at_most
 from sparrec.errors import InputError
 from sparrec.io.events import read
 from sparrec.io.id_files import read_ids
-from sparrec.io.write import check_table_path, csv_text, write_table
+from sparrec.io.write import check_table_path, csv_text, write_batches
 
 RESULTS = pl.DataFrame({"user_id": ["anna", "björn"], "item_id": [-1, 2], "score": [-0.5, 0.25]})
 
@@ -17,7 +17,7 @@ RESULTS = pl.DataFrame({"user_id": ["anna", "björn"], "item_id": [-1, 2], "scor
     ("name", "reader"), [("a.csv", pl.read_csv), ("a.PARQUET", pl.read_parquet), ("a.jsonl", pl.read_ndjson)]
 )
 def test_the_extension_chooses_the_format(name, reader, tmp_path):
-    write_table(RESULTS, tmp_path / name)
+    write_batches([RESULTS], tmp_path / name)
     assert reader(tmp_path / name).equals(RESULTS)
     assert [path.name for path in tmp_path.iterdir()] == [name]
 
@@ -31,7 +31,7 @@ def test_a_path_that_cannot_be_written_is_refused_early(name, message, tmp_path)
 def test_a_failed_write_leaves_the_old_file(file):
     path = file("old")
     with pytest.raises(pl.exceptions.PolarsError):
-        write_table(pl.DataFrame({"nested": [{"a": 1}]}), path)
+        write_batches([pl.DataFrame({"nested": [{"a": 1}]})], path)
     assert (path.read_text(), list(path.parent.iterdir())) == ("old", [path])
 
 
@@ -49,7 +49,7 @@ def test_ordinary_ids_are_written_unchanged():
 
 def test_escaped_ids_are_read_back_as_they_were(tmp_path):
     ids = ["=1+1", "'=1+1", "''@x", "-abc", "-5", "'-5", 'a,"b"', "'plain"]
-    write_table(pl.DataFrame({"user_id": ids, "item_id": ids}), path := tmp_path / "out.csv")
+    write_batches([pl.DataFrame({"user_id": ids, "item_id": ids})], path := tmp_path / "out.csv")
     assert read(path).catalog.ids.keys == read_ids(path) == ids
 
 
@@ -58,5 +58,5 @@ def test_a_full_disk_is_named_and_spares_the_earlier_file(ending, tmp_path):
     path = tmp_path / f"lists.{ending}"
     path.write_text("earlier")
     with files_of_at_most(20), pytest.raises(InputError, match="Cannot write"):
-        write_table(RESULTS, path)
+        write_batches([RESULTS], path)
     assert [(file, file.read_text()) for file in tmp_path.iterdir()] == [(path, "earlier")]

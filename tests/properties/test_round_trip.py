@@ -7,7 +7,7 @@ from seeded import examples
 
 import sparrec
 from sparrec.io.id_files import read_ids
-from sparrec.io.write import write_table
+from sparrec.io.write import write_batches
 
 # What a file cannot tell from padding, a line end or a missing value is no id; see docs/your-data.md.
 LETTERS = st.characters(codec="utf-8", exclude_characters="\0\r\ufeff") | st.sampled_from("\"',;|\t\n=+-@ 0.")
@@ -49,7 +49,7 @@ def test_ids_survive_the_round_trip(suffix, tmp_path_factory, users, items):
     assert (lists["user_id"].dtype, lists["item_id"].dtype) == (users.dtype, items.dtype)
     assert pairs(lists) == pairs(events) and not lists["fallback"].any()
 
-    write_table(lists, path := folder / f"lists{suffix}")
+    write_batches([lists], path := folder / f"lists{suffix}")
     if users.dtype.is_float() and suffix == ".csv":
         return  # there 7.0 is text, and so no longer the id 7
     again = model.recommend(read_ids(path), seen="keep")

@@ -50,7 +50,7 @@ def compare(
     from sparrec.evaluation.model_selection import with_baselines
     from sparrec.io.atomic import check_writable
     from sparrec.io.events import read
-    from sparrec.io.write import check_table_path, write_table
+    from sparrec.io.write import check_table_path, write_batches
     from sparrec.report.comparison import write_report
 
     # Every mistake that can be found without the events is found before they are read.
@@ -85,8 +85,7 @@ def compare(
     overall = result.frame.select(pl.lit("all").alias("segment"), pl.all())
     figures = pl.concat([overall, result.segments], how="diagonal")
     if out:
-        write_table(figures, out)
-        tell(f"Wrote {len(figures):,} rows to {out}.")
+        tell(f"Wrote {write_batches([figures], out):,} rows to {out}.")
     if cache is None:
         shutil.rmtree(runs, ignore_errors=True)
     if on_terminal() and not as_json:

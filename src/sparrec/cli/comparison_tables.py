@@ -53,13 +53,11 @@ def leaderboard(result: "Comparison") -> list["Table"]:
     """All models against the reference, and each method against itself without its partner."""
 
     def against(model: str, reference: str) -> list[str]:
+        if model == reference:
+            return ["", ""]
         gap = result.difference(model, reference)
         low, high = gap["difference_low"], gap["difference_high"]
-        return (
-            ["", ""]
-            if model == reference
-            else [f"{gap['difference']:+.3f}", "" if low is None else f"{low:+.3f} to {high:+.3f}"]
-        )
+        return [f"{gap['difference']:+.3f}", "" if low is None else f"{low:+.3f} to {high:+.3f}"]
 
     def scores(model: str) -> list[str]:
         return [f"{result.figure(model, events=events)['value']:.3f}" for events in result.headline_events]

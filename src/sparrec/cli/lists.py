@@ -40,12 +40,16 @@ def check_out(out: Path | None, as_json: bool, *inputs: Path | None) -> None:
             raise InputError("Choose either --json or --out. For JSON Lines in a file, name it .jsonl.")
 
 
-def named_users(user: list[str] | None, users: Path | None, history: Path | None, reading: Reading) -> list[str] | None:
+def named_ids(given: list[str] | None, file: Path | None, role: str, encoding: str | None = None) -> list[str] | None:
     from sparrec.io.id_files import read_ids
 
+    return (given or []) + (read_ids(file, role, encoding) if file else []) or None
+
+
+def named_users(user: list[str] | None, users: Path | None, history: Path | None, reading: Reading) -> list[str] | None:
     if history is None and set(reading) - {"encoding"}:
         raise InputError("The options for reading events apply only to --history. Add that, or leave them out.")
-    return (user or []) + (read_ids(users, encoding=reading.get("encoding")) if users else []) or None
+    return named_ids(user, users, "user_id", reading.get("encoding"))
 
 
 def filters_of(where: list[str] | None, block: list[str] | None, at_most: list[str] | None) -> dict[str, Any]:
@@ -83,11 +87,7 @@ def tell_unknown_blocks(block: list[str] | None, catalog: "Catalog") -> None:
             tell(f"The model has no item {item!r}, so blocking it changes nothing.")
 
 
-def tell_fallbacks(lists: "pl.DataFrame") -> None:
-    tell_counts(lists["user_id"].n_unique(), lists.filter("fallback")["user_id"].n_unique())
-
-
-def tell_counts(count: int, fallbacks: int) -> None:
+def tell_fallbacks(count: int, fallbacks: int) -> None:
     if not count:
         tell("No item is left to recommend. Loosen --where, --block or --seen.")
     if fallbacks:

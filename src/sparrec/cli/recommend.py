@@ -21,7 +21,7 @@ from sparrec.cli.lists import (
     named_users,
     read_history,
     show_lists,
-    tell_counts,
+    tell_fallbacks,
     tell_unknown_blocks,
 )
 from sparrec.cli.options import AsJson, ModelFile, Reading, Seen, reads_events
@@ -86,7 +86,7 @@ def _telling_fallbacks(batches: Iterable["pl.DataFrame"]) -> Iterator["pl.DataFr
         firsts = lists.filter(rank=1)["fallback"]
         count, fallbacks = count + len(firsts), fallbacks + int(firsts.sum())
         yield lists
-    tell_counts(count, fallbacks)
+    tell_fallbacks(count, fallbacks)
 
 
 def _show_first(batches: Iterable["pl.DataFrame"], catalog: "Catalog") -> None:

@@ -17,6 +17,7 @@ from sparrec.cli.lists import (
     Where,
     check_out,
     filters_of,
+    named_ids,
     named_users,
     read_history,
     show_lists,
@@ -51,7 +52,7 @@ def _command(kind: "Kind", title: str, summary: str) -> Callable[..., None]:
         as_json: AsJson = False,
     ) -> None:
         check_out(out, as_json, model, items)
-        named, filters = _named(item, items), filters_of(where, block, at_most)
+        named, filters = named_ids(item, items, "item_id"), filters_of(where, block, at_most)
         recommender = load(model)
         catalog = recommender.log.catalog
         tell_unknown_blocks(filters["block"], catalog)
@@ -90,20 +91,14 @@ def rerank(
 ) -> None:
     """Put given items, such as search results, in each user's order."""
     check_out(out, as_json, model, items, users, history)
-    candidates = _named(item, items, reading.get("encoding"))
+    candidates = named_ids(item, items, "item_id", reading.get("encoding"))
     if candidates is None:
         raise InputError("Name the items to put in order, with --item ID or --items FILE.")
     named, filters = named_users(user, users, history, reading), filters_of(where, block, at_most)
     recommender = load(model)
     log = read_history(history, recommender.log, reading)
     lists = recommender.rerank(candidates, named, k, history=log, seen=seen, progress=True, **filters)
-    tell_fallbacks(lists)
+    tell_fallbacks(lists["user_id"].n_unique(), lists.filter("fallback")["user_id"].n_unique())
     if unknown_items := lists.filter(lists["score"].is_null())["item_id"].n_unique():
         tell(f"Items that the model does not know, which come last with no score: {unknown_items:,}.")
     deliver(lists, out, as_json, lambda: show_lists("In order", lists, recommender.log.catalog))
-
-
-def _named(item: list[str] | None, items: Path | None, encoding: str | None = None) -> list[str] | None:
-    from sparrec.io.id_files import read_ids
-
-    return (item or []) + (read_ids(items, "item_id", encoding) if items else []) or None

@@ -11,7 +11,7 @@ from sparrec.data import Catalog, EventLog, EventType, Ids, ReadOptions, ReadRep
 from sparrec.data.ragged import tally
 from sparrec.errors import InputError
 from sparrec.io.attributes import take
-from sparrec.io.columns import EVENT_ROLES, assign_roles, column_option, matching, missing_column
+from sparrec.io.columns import EVENT_ROLES, assign_roles, matching, missing_column
 from sparrec.io.event_types import resolve
 from sparrec.io.from_store import StoreTable
 from sparrec.io.ids import dtype_name, group_column, id_warnings
@@ -37,7 +37,13 @@ def checked_roles(table: Table, given: Mapping[str, str], rows: int) -> dict[str
     if not table.frame.width:
         raise InputError(f"{table.name} is empty.")
     roles = roles_of(table, given)
-    _require_ids(table, roles)
+    needed = ["item_id"] if is_impressions(roles) else ["user_id", "item_id"]
+    if missing := [role for role in needed if role not in roles]:
+        error = missing_column(table.name, table.frame.columns, missing)
+        stand_in = roles.get("session_id") or roles.get("order_id")
+        if "user_id" in missing and stand_in:
+            raise InputError(f"{error} If users are not known, {option('columns', {'user_id': stand_in})} will do.")
+        raise error
     if not rows:
         raise InputError(f"{table.name} has a header but no events.")
     return roles
@@ -52,16 +58,6 @@ def roles_of(table: Table, given: Mapping[str, str]) -> dict[str, str]:
 
 def is_impressions(roles: dict[str, str]) -> bool:
     return "position" in roles or "propensity" in roles
-
-
-def _require_ids(table: Table, roles: dict[str, str]) -> None:
-    needed = ["item_id"] if is_impressions(roles) else ["user_id", "item_id"]
-    if missing := [role for role in needed if role not in roles]:
-        error = missing_column(table.name, table.frame.columns, missing)
-        stand_in = roles.get("session_id") or roles.get("order_id")
-        if "user_id" in missing and stand_in:
-            raise InputError(f"{error} If users are not known, {column_option('user_id', stand_in)} will do.")
-        raise error
 
 
 def users_of(table: Table, roles: dict[str, str], rows_before: int = 0) -> pl.Series:

@@ -110,7 +110,7 @@ def assign_roles(source: str, headers: Sequence[str], roles: Iterable[str], give
         if len(candidates) > 1 and not role.endswith(("title", "image")):  # those two are only for show
             raise InputError(
                 f"{source}: the columns {' and '.join(map(repr, candidates))} could each be the {role}. "
-                f"Choose one, as in {column_option(role, candidates[0])}."
+                f"Choose one, as in {option('columns', {role: candidates[0]})}."
             )
         if candidates:
             chosen[role] = candidates[0]
@@ -121,7 +121,7 @@ def _given_header(source: str, headers: Sequence[str], role: str, header: str) -
     found = matching(header, headers)
     if len(found) != 1:
         raise InputError(
-            f"{source} has no column {header!r}, which {column_option(role, header)} names. "
+            f"{source} has no column {header!r}, which {option('columns', {role: header})} names. "
             f"Its columns are {listing(headers)}."
         )
     return found[0]
@@ -137,10 +137,6 @@ def missing_column(source: str, headers: Sequence[str], roles: Sequence[str]) ->
         remedy = "Say which to use with"
     options = option("columns", dict.fromkeys(roles, "HEADER"))
     return InputError(f"{source} has no {names} column. Its columns are {listing(headers)}. {remedy} {options}.")
-
-
-def column_option(role: str, header: str) -> str:
-    return option("columns", {role: header})
 
 
 def listing(names: Sequence[str], limit: int = 20) -> str:

@@ -86,7 +86,7 @@ def _without_padding(body: str, layout: Layout) -> str:
 
 def find_layout(name: str, text: str, known: Collection[str]) -> Layout:
     """The separator that gives a header with the most known names or, failing that, the most regular rows."""
-    best, best_score = None, (-1, 0, 0)
+    scores = {}
     for separator in SEPARATORS:
         records = _records(name, text, Layout(separator, ()))
         head = list(islice(((line, cells) for line, cells in records if "".join(cells).strip()), HEAD_ROWS))
@@ -96,13 +96,11 @@ def find_layout(name: str, text: str, known: Collection[str]) -> Layout:
         line, headers = head[at]
         widths = [len(cells) for _, cells in head[at:]]
         score = (matches if matches > 1 else 0, widths.count(len(headers)) if len(headers) > 1 else 0, len(headers))
-        if score > best_score:
-            skipped = line + "".join(headers).count("\n")
-            while not headers[-1].strip() and len(headers) > min(widths):  # a separator that only the header ends with
-                headers.pop()
-            best, best_score = Layout(separator, tuple(headers), skipped), score
-    if best is None:
-        raise InputError(f"{name} is empty.")
+        skipped = line + "".join(headers).count("\n")
+        while not headers[-1].strip() and len(headers) > min(widths):  # a separator that only the header ends with
+            headers.pop()
+        scores[Layout(separator, tuple(headers), skipped)] = score
+    best = max(scores, key=scores.__getitem__)
     # RecBole never quotes, so there a title may begin with a quotation mark.
     return replace(best, quote="") if best.separator == "\t" and best.headers[0].endswith(":token") else best
 

@@ -15,14 +15,10 @@ _ENDINGS = (".csv", ".parquet", ".jsonl", ".ndjson")
 
 
 def check_table_path(path: str | os.PathLike[str]) -> None:
-    """Refuses a path that `write_table` could not write, before any work is spent on the table."""
+    """Refuses a path that `write_batches` could not write, before any work is spent on the table."""
     check_writable(path)
     if Path(path).suffix.lower() not in _ENDINGS:
         raise InputError(f"{path} needs an extension that says what to write: .csv, .parquet or .jsonl.")
-
-
-def write_table(frame: pl.DataFrame, path: str | os.PathLike[str]) -> None:
-    write_batches([frame], path)
 
 
 def write_batches(frames: Iterable[pl.DataFrame], path: str | os.PathLike[str]) -> int:
