@@ -112,8 +112,6 @@ def compare_audiences(
     Training sees neither their events nor their attributes. `split_seed` picks them. Differences are taken from
     `reference`, by default the first model. The rest is as in `compare`.
     """
-    if not isinstance(log, EventLog):
-        raise InputError(f"compare_audiences needs an event log first, not a {type(log).__name__}. See sparrec.read.")
     labelled, chosen_seeds, ks = labelled_models(models), seeds_of(seeds), list_lengths(k)
     if reference is not None and reference not in labelled:
         raise unknown("reference", reference, labelled)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
 from numbers import Integral
 from typing import Any, NamedTuple, Self
 
@@ -13,7 +14,6 @@ from sparrec.data import EventLog
 from sparrec.data.ragged import offsets_of
 from sparrec.data.splits import Cases, Split, by_last_event, by_time, by_user
 from sparrec.errors import InputError, unknown
-from sparrec.evaluation.negatives import with_negatives
 from sparrec.inference.lists import lists_for
 from sparrec.ranking import EMPTY, Pairs
 from sparrec.ranking.metrics import METRICS, Hits, coverage
@@ -26,6 +26,7 @@ ALL, VALUED = "all", "valued"
 VARIETY = ("coverage", "novelty", "popularity_bias")
 POPULAR_SHARE = 0.2  # of the items that have events
 LONGEST_LIST = 10_000  # every place of every list is scored, even past the end of the catalogue
+LONG_HISTORY = 2500  # events, from which they are taken out of the negatives' pool once, and not out of each draw
 
 
 def split_log(log: EventLog, name: str = "auto", share: float = 0.1) -> Split:
@@ -51,6 +52,25 @@ def list_lengths(k: int | Iterable[int]) -> list[int]:
     if max(lengths) > LONGEST_LIST:
         raise InputError(f"Lists are scored up to a limit of k={LONGEST_LIST:,}. It is {max(lengths):,}.")
     return list(dict.fromkeys(map(int, lengths)))
+
+
+def with_negatives(cases: Cases, data: TrainingData, count: int) -> Pairs:
+    """Each case's right answers, and `count` items that its user never meets, or as many as there are.
+
+    They are sampled to set figures beside those of a paper that did so.
+    """
+    rng = np.random.default_rng(0)  # every model and seed gets the same ones
+    log, pool = cases.queries.log, np.flatnonzero(data.known)
+    candidates = []
+    for user, own in groupby(range(len(cases)), key=cases.queries.users.__getitem__):
+        met = log.items[log.offsets[user] : log.offsets[user + 1]]
+        source, met = (np.setdiff1d(pool, met), met[:0]) if len(met) > LONG_HISTORY else (pool, met)
+        for case in own:
+            drawn = rng.choice(source, min(len(source), count + len(met)), replace=False)
+            right = log.items[cases.answers[cases.offsets[case] : cases.offsets[case + 1]]]
+            # Sorted by item, so that being a right answer wins no tie.
+            candidates.append(np.union1d(drawn[~np.isin(drawn, met)][:count], right[data.knows(right)]))
+    return Pairs(np.repeat(np.arange(len(cases)), list(map(len, candidates))), np.concatenate(candidates))
 
 
 class Figure(NamedTuple):

@@ -74,10 +74,8 @@ def compare(
         raise unknown("reference", reference, labelled)
     for seed in chosen_seeds:  # a mistake in these is not any model's failure
         Run(seed, device, choose_precision(precision, choose_device(device)), time_limit)
-    baselines, pairs = (
-        [label for label, model in labelled.items() if isinstance(model.scorer, PopularScorer)],
-        ablations(labelled),
-    )
+    baselines = [label for label, model in labelled.items() if isinstance(model.scorer, PopularScorer)]
+    pairs = ablations(labelled)
     if any(model.scorer.has_weights for model in labelled.values()):
         torch.optim.SGD([torch.zeros(1)])  # the first optimiser takes seconds of imports, which are no model's cost
     clock = Budget(budget, (len(labelled) - len(baselines)) * len(chosen_seeds))

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from sparrec.data import Attribute, Catalog, EventLog, Ids, Labels, Numbers, Texts, Vectors
+from sparrec.data import Catalog, EventLog, Ids
 from sparrec.data.append import append, with_users
 from sparrec.data.splits import Split
+from sparrec.io.attributes import take
 from sparrec.io.merge import already_in
 
 
@@ -38,17 +39,6 @@ def with_cold_start_items(log: EventLog) -> EventLog:
     if extra <= 0:
         return log
     ids = Ids(catalog.ids.keys + [f"\0{number}" for number in range(extra)])
-    attributes = {name: _padded(column, extra) for name, column in catalog.attributes.items()}
+    rows = np.append(np.arange(len(catalog)), np.full(extra, -1))
+    attributes = {name: take(column, rows) for name, column in catalog.attributes.items()}
     return replace(log, catalog=Catalog(ids, np.pad(catalog.listed, (0, extra)), attributes))
-
-
-def _padded(column: Attribute, extra: int) -> Attribute:
-    match column:
-        case Labels(names, offsets, codes):
-            return Labels(names, np.pad(offsets, (0, extra), mode="edge"), codes)
-        case Numbers(numbers):
-            return Numbers(np.pad(numbers, (0, extra), constant_values=np.nan))
-        case Vectors(vectors, origin):
-            return Vectors(np.pad(vectors, ((0, extra), (0, 0)), constant_values=np.nan), origin)
-        case Texts(texts):
-            return Texts(texts + [None] * extra)

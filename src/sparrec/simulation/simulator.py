@@ -55,8 +55,6 @@ class Simulator:
     def fit(self, log: EventLog, seed: int = 0, *, device: str = "auto", progress: bool = True) -> Self:
         from sparrec.training.loop import Trainer
 
-        if not isinstance(log, EventLog):
-            raise InputError(f"fit needs an event log, not a {type(log).__name__}. Make one with sparrec.read(events).")
         with own_randomness(seed):
             self.learn(log, Trainer(Run(seed, device, "fp32", progress=progress)).train)
         return self
