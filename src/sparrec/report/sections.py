@@ -105,7 +105,7 @@ def costs(result: Results) -> str:
             continue
         style = "reference" if label == result.reference else tone(row["difference_low"], row["difference_high"])
         points.append(Point(row["seconds"], row["value"], row["low"], row["high"], style))
-        cut = "cut short" if any(run.cut_short for run in result.runs[label]) else ""
+        cut = "cut short" if label in result.cut_short else ""
         answer = "" if row["answer_ms"] is None else f"{row['answer_ms']:.3f} ms"
         rows.append(
             f'<th><span class="key {style}">{len(points)}</span>{escape(label)}'
@@ -119,7 +119,7 @@ def costs(result: Results) -> str:
 
 
 def learning(result: Results) -> str:
-    curves = {}
+    body = ""
     for label in result.ranking:
         phases = [
             (phase.name, scores)
@@ -127,12 +127,9 @@ def learning(result: Results) -> str:
             if (scores := [epoch["validation"] for epoch in phase.epochs if "validation" in epoch])
         ]
         if phases:
-            curves[label] = phases
-    body = ""
-    for label, phases in curves.items():
-        names, series = zip(*phases, strict=True)
-        drawn = curve(series, min(map(min, series)), max(map(max, series)))
-        body += f"<div><h3>{noted(label, ', then '.join(names))}</h3>{drawn}</div>"
+            names, series = zip(*phases, strict=True)
+            drawn = curve(series, min(map(min, series)), max(map(max, series)))
+            body += f"<div><h3>{noted(label, ', then '.join(names))}</h3>{drawn}</div>"
     return section(
         "Had they finished learning?",
         "Each model's own validation score, on a scale of its own. A curve that still climbs may gain from more time.",
@@ -141,11 +138,9 @@ def learning(result: Results) -> str:
 
 
 def duration(seconds: float) -> str:
-    return (
-        f"{seconds / 60:,.0f} min"
-        if seconds >= 600
-        else f"{seconds:.{0 if seconds >= 10 else 1 if seconds >= 1 else 2}f} s"
-    )
+    if seconds >= 600:
+        return f"{seconds / 60:,.0f} min"
+    return f"{seconds:.{0 if seconds >= 10 else 1 if seconds >= 1 else 2}f} s"
 
 
 def _size(count: float | None) -> str:

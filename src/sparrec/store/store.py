@@ -236,9 +236,9 @@ class Store:
     def _insert(self, table: Table) -> Any:
         return sqlite.insert(table) if self._is_sqlite else postgresql.insert(table)
 
-    def _rows(self, query: Any, parameters: Mapping[str, Any] | None = None) -> Sequence[Row]:
+    def _rows(self, query: Any) -> Sequence[Row]:
         with self._connected() as connection:
-            return connection.execute(query, parameters).all()
+            return connection.execute(query).all()
 
     @contextmanager
     def _writing(self, locks: str = _WRITERS_TURN, *, patient: bool = False) -> Iterator[Connection]:
