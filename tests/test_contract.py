@@ -94,7 +94,7 @@ def test_finds_a_planted_pattern_of_its_own_kind(name, seed):
 def test_the_constructor_shows_its_settings(name):
     kind = model_class(name)
     shown = {key: parameter.default for key, parameter in inspect.signature(kind).parameters.items()}
-    assert {"preset": None, **dict(kind().requested)}.items() <= shown.items()
+    assert {"preset": None, **kind().requested.model_dump()}.items() <= shown.items()
 
 
 def test_a_model_says_what_it_is_and_what_it_learned_from(name, model):

@@ -10,8 +10,7 @@ import numpy as np
 from sparrec.data import EventLog
 from sparrec.data.holdout import Holdout, affordable, hold_out
 from sparrec.data.memory import require_room_for
-from sparrec.data.new_items import NewItems, by_item
-from sparrec.data.splits import Cases
+from sparrec.data.splits import Cases, NewItems, by_item
 from sparrec.errors import InputError, notify
 from sparrec.inference.audience import top_users
 from sparrec.inference.lists import lists_for
@@ -165,7 +164,7 @@ def _check_attributes(scorer: Scorer[Any], log: EventLog) -> None:
         )
     if not getattr(scorer.settings, "attributes", True):
         raise InputError(f"{scorer.name} knows an item by its attributes alone. Leave out attributes=false.")
-    features = item_features(list(log.catalog.attributes.values()), len(log.catalog))
+    features = item_features(log.catalog.columns, len(log.catalog))
     if not len(features.tokens) and not features.vectors.any():
         raise InputError(
             f"{scorer.name} needs the items' attributes, and this log has none that it can use. Give an items file "

@@ -32,7 +32,6 @@ from sparrec.io.ids import as_series, keys_of
 from sparrec.io.tables import Source
 from sparrec.model_file import write_model
 from sparrec.progress import showing
-from sparrec.ranking import EMPTY
 from sparrec.scorer import FindsAudience, Scorer, SettingsT
 from sparrec.scorer.legacy import RENAMED, scorer_from_hooks
 from sparrec.settings import Settings
@@ -199,7 +198,7 @@ class Recommender(Generic[SettingsT]):
         With `preferences`, which look like `where`, it gives one list for a new user. Items with more of those values
         come first, and `matches` counts them.
         """
-        allowed = allowed_items(self.log.catalog, where or {}, block)
+        allowed = allowed_items(self.log.catalog, where, block)
         if preferences is not None:
             check_count("k", k)
             if users is not None or history is not None:
@@ -207,7 +206,7 @@ class Recommender(Generic[SettingsT]):
             ranked, matches = preferred(self.scorer, preferences, int(k), allowed, at_most)
             nobody = as_series("user_id", self.log.users, np.arange(0)).clear(1)
             lists = lists_frame(nobody, ranked, np.zeros(1, dtype=bool), self.log.catalog.ids)
-            return lists.hstack([pl.Series("matches", matches[ranked.items[ranked.items != EMPTY]])])
+            return lists.hstack([pl.Series("matches", matches[ranked.pairs.items])])
         queries, user_ids = queries_for(self.log, users, history, k)
         require_memory(
             len(queries) * min(int(k), int(np.count_nonzero(allowed))) * ROW_BYTES,
@@ -231,7 +230,7 @@ class Recommender(Generic[SettingsT]):
         progress: bool = False,
     ) -> Iterator[pl.DataFrame]:
         """The rows of `recommend` as one or more frames, each made when it is asked for. No list is divided."""
-        allowed = allowed_items(self.log.catalog, where or {}, block)
+        allowed = allowed_items(self.log.catalog, where, block)
         queries, user_ids = queries_for(self.log, users, history, k)
         step = max(1, min(BATCH_USERS, BATCH_ROWS // min(int(k), len(allowed))))
 
@@ -272,7 +271,7 @@ class Recommender(Generic[SettingsT]):
         known = (rows >= 0) & self.scorer.data.knows(rows)
         allowed = np.zeros(len(catalog), dtype=bool)
         allowed[rows[known]] = True
-        allowed &= allowed_items(catalog, where or {}, block)
+        allowed &= allowed_items(catalog, where, block)
         ranked, fallback = top_items(
             self.scorer, queries, k, seen=seen, allowed=allowed, at_most=at_most, progress=progress
         )
@@ -298,8 +297,7 @@ class Recommender(Generic[SettingsT]):
         Gives `for_item`, `item_id`, `rank`, `score`, `fallback`, which marks the popular items that stand in where
         nothing is known of an item, and `basis`: what the list was made from. The filters are those of `recommend`.
         """
-        allowed = allowed_items(self.log.catalog, where or {}, block)
-        return self._related("similar", items, k, allowed, at_most, progress)
+        return self._related("similar", items, k, allowed_items(self.log.catalog, where, block), at_most, progress)
 
     @checked
     def together(
@@ -313,8 +311,7 @@ class Recommender(Generic[SettingsT]):
         progress: bool = False,
     ) -> pl.DataFrame:
         """Like `similar`, for the items that share an order with each of these; failing orders, a visit or a user."""
-        allowed = allowed_items(self.log.catalog, where or {}, block)
-        return self._related("together", items, k, allowed, at_most, progress)
+        return self._related("together", items, k, allowed_items(self.log.catalog, where, block), at_most, progress)
 
     @checked
     def audience(
@@ -342,8 +339,7 @@ class Recommender(Generic[SettingsT]):
         ranked, fallback = top_users(with_data(self.scorer, data), asked, int(k), cap=cap, seen=seen, progress=progress)
         ids = as_series("item_id", data.log.catalog.ids, asked)
         frame = lists_frame(ids, ranked, fallback, self.log.users, "user_id")
-        rows, places = np.nonzero(ranked.items != EMPTY)
-        return frame.hstack([matched(data, asked[rows], ranked.items[rows, places])]) if reasons else frame
+        return frame.hstack([matched(data, asked[ranked.pairs.rows], ranked.pairs.items)]) if reasons else frame
 
     @checked
     def with_items(
@@ -371,15 +367,14 @@ class Recommender(Generic[SettingsT]):
     ) -> pl.DataFrame:
         check_count("k", k)
         ids = self.log.catalog.ids
-        keys = (
-            [ids.keys[row] for row in np.flatnonzero(self.scorer.data.known)]
-            if items is None
-            else distinct_keys(items, "items")
-        )
+        if items is None:
+            keys = [ids.keys[row] for row in np.flatnonzero(self.scorer.data.known)]
+        else:
+            keys = distinct_keys(items, "items")
         rows = ids.find(keys)
         ranked, bases = related(self.scorer, kind, rows, int(k), allowed, at_most, progress)
         lists = lists_frame(typed_ids("for_item", ids, keys, rows), ranked, bases == FALLBACK, ids)
-        return lists.hstack([pl.Series("basis", bases[np.nonzero(ranked.items != EMPTY)[0]].tolist(), pl.String)])
+        return lists.hstack([pl.Series("basis", bases[ranked.pairs.rows].tolist(), pl.String)])
 
     def _holding(self, scorer: Scorer[Any]) -> Self:
         model = copy.copy(self)

@@ -6,7 +6,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import sparrec
-from sparrec.data.new_items import NewItems
+from sparrec.data.splits import NewItems
 from sparrec.evaluation.audiences import AudienceComparison
 from sparrec.evaluation.results import RunResult
 

@@ -10,7 +10,7 @@ import sparrec
 from sparrec import InputError
 from sparrec.cli import main
 from sparrec.data.holdout import hold_out
-from sparrec.data.new_items import by_item
+from sparrec.data.splits import by_item
 from sparrec.evaluation import tuning
 from sparrec.evaluation.evaluator import split_log
 from sparrec.io.settings_file import read_settings

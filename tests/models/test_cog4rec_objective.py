@@ -5,8 +5,7 @@ import math
 import pytest
 import torch
 
-from sparrec.models.cog4rec import MixedHeads, gumbel_sample, matching_objective, opposed
-from sparrec.nn.ensemble import random_mix
+from sparrec.models.cog4rec import MixedHeads, gumbel_sample, matching_objective, opposed, random_mix
 
 STATES, ACTIONS, DISCOUNT = 5, 3, 0.8
 generator = torch.Generator().manual_seed(0)

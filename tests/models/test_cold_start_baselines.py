@@ -95,7 +95,7 @@ def test_the_loss_leaves_an_item_out_of_its_fans_profile():
     network.history.labels.weight.data = torch.tensor([[2.0], [3.0]])
     for weights in network.activity.parameters():
         weights.data.zero_()
-    network.judge = lambda users, items: users[..., 0]
+    network.logits = lambda users, items: users[..., 0]
     fans = Fans(*map(torch.tensor, ([0, 1, 1], [2, 1], [0], [[0, 1, 0]], [[True, False, True]])))
     assert network(fans)["loss"].item() == pytest.approx(np.log1p(np.exp(-3)) + np.log1p(np.exp(3)) / 2)
 

@@ -11,9 +11,17 @@ from sketches import START, log_of
 import sparrec
 from sparrec.data import Queries
 from sparrec.inference.lists import top_items
-from sparrec.models.lsic.model import Adversarial, Epoch, LSICSettings, Supervised, hinge, rewards, supervised_loss
+from sparrec.models.lsic.model import (
+    Adversarial,
+    Batch,
+    Epoch,
+    LSICSettings,
+    Supervised,
+    hinge,
+    rewards,
+    supervised_loss,
+)
 from sparrec.models.lsic.networks import PENALTY, Timeline, factorise, fold_in
-from sparrec.nn.windows import Batch
 from sparrec.training.randomness import own_randomness
 
 DAY, MINUTE = 86_400, 1 / 1440

@@ -12,10 +12,9 @@ from sequential import all_log_probs
 
 import sparrec
 from sparrec.data import Queries
-from sparrec.models.sequential.batches import Batching, latest_windows, pack
-from sparrec.models.sequential.negatives import NegativeSampler
+from sparrec.models.sequential.batches import Batching, NegativeSampler, latest_windows, pack
+from sparrec.models.sequential.objective import likelihood_loss, log_probs_at
 from sparrec.nn.dropout import dropout
-from sparrec.nn.likelihood import likelihood_loss, log_probs_at
 
 SMALL = {"dim": 16, "layers": 2, "dropout": 0.0, "item_dropout": 0.0, "batch_size": 128, "learning_rate": 0.01}
 

@@ -183,9 +183,8 @@ def _tell_next_step(recommender: "Recommender[Any]", events: str, out: Path) -> 
     elif recommender.scorer.needs_attributes:
         tell(f"To find the people who will like new items: sparrec audience {out} --items FILE")
     else:
-        reason = (
-            "Too few users have an event to hold out" if recommender.scorer.validates else "No events were held out"
-        )
+        validates = recommender.scorer.validates
+        reason = "Too few users have an event to hold out" if validates else "No events were held out"
         remedy = "`sparrec evaluate` scores it on later ones."
         tell(f"{reason}, so the model was not compared with the baselines. {remedy}")
 

@@ -6,20 +6,3 @@ from sparrec.data.ids import Ids
 from sparrec.data.log import EventLog
 from sparrec.data.queries import Queries
 from sparrec.data.reading import ReadOptions, ReadReport
-
-__all__ = [
-    "Attribute",
-    "Catalog",
-    "EventLog",
-    "EventType",
-    "Ids",
-    "Labels",
-    "Numbers",
-    "Origin",
-    "Queries",
-    "ReadOptions",
-    "ReadReport",
-    "Stage",
-    "Texts",
-    "Vectors",
-]

@@ -59,7 +59,11 @@ class Catalog:
 
     def __getitem__(self, rows: np.ndarray) -> "Catalog":
         ids = Ids([self.ids.keys[row] for row in rows], self.ids.dtype)
-        return Catalog(ids, self.listed[rows], {name: _rows(column, rows) for name, column in self.attributes.items()})
+        return Catalog(ids, self.listed[rows], {name: take(column, rows) for name, column in self.attributes.items()})
+
+    @property
+    def columns(self) -> list[Attribute]:
+        return list(self.attributes.values())
 
     @property
     def titles(self) -> list[str | None] | None:
@@ -67,12 +71,14 @@ class Catalog:
         return titles.values if isinstance(titles, Texts) else None
 
 
-def _rows(column: Attribute, rows: np.ndarray) -> Attribute:
-    match column:
-        case Labels(names, offsets, codes):
-            starts, ends = offsets[rows], offsets[rows + 1]
-            return Labels(names, offsets_of(ends - starts), codes[spans(starts, ends)[1]])
-        case Texts(texts):
-            return Texts([texts[row] for row in rows])
-        case _:
-            return replace(column, values=column.values[rows])
+def take(attribute: Attribute, rows: np.ndarray) -> Attribute:
+    """The attribute of the items at `rows`, with nothing where that is -1."""
+    if isinstance(attribute, Texts):
+        return Texts([attribute.values[row] if row >= 0 else None for row in rows.tolist()])
+    if isinstance(attribute, Labels):
+        starts = attribute.offsets[rows]
+        ends = np.where(rows < 0, starts, attribute.offsets[rows + 1])
+        return Labels(attribute.names, offsets_of(ends - starts), attribute.codes[spans(starts, ends)[1]])
+    values = attribute.values[rows]
+    values[rows < 0] = np.nan
+    return replace(attribute, values=values)

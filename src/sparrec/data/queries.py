@@ -5,8 +5,9 @@ from typing import Self
 
 import numpy as np
 
+from sparrec.data.ids import Ids
 from sparrec.data.log import EventLog
-from sparrec.data.ragged import run_starts, spans
+from sparrec.data.ragged import offsets_of, run_starts, spans
 
 NO_ITEM = -1
 
@@ -68,3 +69,19 @@ class Queries:
         states = np.full(places.shape, NO_ITEM, dtype=np.int64)
         states[present] = items[places[present]]
         return states
+
+
+def synthetic_queries(log: EventLog, items: np.ndarray, lengths: np.ndarray, kind: int) -> Queries:
+    """For people who are in no log. Each has one visit: so many of these items, as events of one `kind`."""
+    return Queries.whole(
+        EventLog(
+            users=Ids([str(row) for row in range(len(lengths))]),
+            catalog=log.catalog,
+            event_types=log.event_types,
+            offsets=offsets_of(lengths),
+            items=items.astype(np.int32),
+            kinds=np.full(len(items), kind, dtype=np.int16),
+            visits=np.repeat(np.arange(len(lengths), dtype=np.int32), lengths),
+            baskets=np.arange(len(items), dtype=np.int32),
+        )
+    )

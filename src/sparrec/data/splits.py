@@ -128,6 +128,34 @@ def by_user(log: EventLog, share: float = 0.1, seed: int = 0) -> Split:
     return Split(log, np.isin(log.owners, active[: max(1, round(share * len(active)))]), "user")
 
 
+@dataclass(frozen=True, eq=False)
+class NewItems:
+    """A cold-start split: whole items are held out, to see whether a model finds the people who like them."""
+
+    log: EventLog
+    items: np.ndarray  # rising rows of the catalogue
+
+    @cached_property
+    def split(self) -> Split:
+        """All events of these items are held out, wherever they stand in a history."""
+        return Split(self.log, np.isin(self.log.items, self.items), "items")
+
+    @cached_property
+    def fans(self) -> tuple[np.ndarray, np.ndarray]:
+        """A place in `items` and a user, once for each user who liked that item. Sorted by both."""
+        log = self.log
+        events = np.flatnonzero(self.split.held & (log.values > 0))
+        pairs = np.unique(np.searchsorted(self.items, log.items[events]) << 32 | log.owners[events])
+        return pairs >> 32, pairs & 0xFFFFFFFF
+
+
+def by_item(log: EventLog, share: float = 0.2, seed: int = 0, most: int | None = None) -> NewItems:
+    """A random `share` of the items that someone liked, rounded down, and at `most` so many."""
+    check_share(share)
+    liked = np.random.default_rng(seed).permutation(np.unique(log.items[log.values > 0]))
+    return NewItems(log, np.sort(liked[: int(share * len(liked))][:most]).astype(np.int64))
+
+
 def check_share(share: float) -> None:
     if not 0 < share < 1:
         raise InputError(f"The held-out share must be between 0 and 1, such as 0.1. It is {share}.")

@@ -13,7 +13,7 @@ import polars as pl
 
 from sparrec.arguments import checked
 from sparrec.data import EventLog
-from sparrec.data.new_items import NewItems, by_item
+from sparrec.data.splits import NewItems, by_item
 from sparrec.errors import InputError, unknown
 from sparrec.evaluation.bootstrap import COLUMNS, MIN_USERS, paired_difference, resampled_means, summary
 from sparrec.evaluation.cache import Cache
@@ -134,9 +134,8 @@ def compare_audiences(
         began = time.monotonic()
         fitted = type(model)(**model.requested.model_dump()).fit(train, seed, progress=progress, **options)
         seconds = time.monotonic() - began
-        ranked, _ = top_users(
-            with_data(fitted.scorer, fitted.scorer.data.with_catalog(new.log.catalog)), new.items, max(ks)
-        )
+        scorer = with_data(fitted.scorer, fitted.scorer.data.with_catalog(new.log.catalog))
+        ranked, _ = top_users(scorer, new.items, max(ks))
         made = RunResult(seed, seconds, fitted.settings.model_dump(), fitted.record, ranked.items)
         if store:
             store.put(model, seed, made)

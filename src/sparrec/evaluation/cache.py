@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from sparrec.data import EventLog
-from sparrec.data.new_items import NewItems
+from sparrec.data.splits import NewItems
 from sparrec.errors import InputError
 from sparrec.evaluation.evaluator import Evaluator
 from sparrec.evaluation.results import RunResult
@@ -59,15 +59,8 @@ def _inputs(evaluator: Evaluator | NewItems) -> tuple[list[EventLog], list[objec
     if isinstance(evaluator, NewItems):
         return [evaluator.log], [evaluator.items]
     queries, validation = evaluator.cases.queries, [evaluator.validation.answers] if evaluator.validation else []
-    cases = [
-        queries.users,
-        queries.ends,
-        evaluator.cases.answers,
-        max(evaluator.ks),
-        evaluator.seen,
-        evaluator.negatives,
-    ]
-    return [evaluator.split.train, queries.log], cases + validation
+    cases, protocol = [queries.users, queries.ends, evaluator.cases.answers], [evaluator.seen, evaluator.negatives]
+    return [evaluator.split.train, queries.log], [*cases, max(evaluator.ks), *protocol, *validation]
 
 
 def _digest(tree: object) -> str:

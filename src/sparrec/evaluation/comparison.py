@@ -34,9 +34,8 @@ class Comparison(Results):
             return f"{model} is the reference" + (", as the best simple rule." if model == self._best_baseline else ".")
         baseline = self.reference + (", the best simple rule" if self.reference == self._best_baseline else "")
         sampled = "" if self.evaluator.negatives is None else f" among {self.candidates}"
-        lines = [f"The time limit cut {model}'s training short. With more, it may do better."] * (
-            model in self.cut_short
-        )
+        cut_short = f"The time limit cut {model}'s training short. With more, it may do better."
+        lines = [cut_short] if model in self.cut_short else []
         for events in self.headline_events:
             row = self.figure(model, events=events)
             low, high = row["difference_low"], row["difference_high"]

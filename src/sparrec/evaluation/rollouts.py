@@ -10,8 +10,7 @@ from torch import Tensor
 
 from sparrec.arguments import checked
 from sparrec.data import EventLog
-from sparrec.data.queries import NO_ITEM
-from sparrec.data.synthetic import synthetic_queries
+from sparrec.data.queries import NO_ITEM, synthetic_queries
 from sparrec.errors import InputError
 from sparrec.evaluation.model_selection import Model
 from sparrec.inference.lists import top_items

@@ -34,9 +34,8 @@ def fit_and_compare(model: Model, log: EventLog, seed: int = 0, **options: Any) 
 
     def on_trial(fitted: Model, holdout: Holdout) -> None:
         # The whole log decided whether repeats matter to the model, and the baselines must be run alike.
-        evaluator = Evaluator(
-            holdout.split, holdout.test, [10], "keep" if fitted.scorer.data.repeats_matter else "hide"
-        )
+        seen = "keep" if fitted.scorer.data.repeats_matter else "hide"
+        evaluator = Evaluator(holdout.split, holdout.test, [10], seen)
         trials.append((evaluator, _run_as_fitted(fitted, evaluator)))
 
     model.fit(log, seed, on_trial=on_trial, **options)

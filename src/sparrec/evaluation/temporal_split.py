@@ -7,8 +7,8 @@ import numpy as np
 
 from sparrec.data import Catalog, EventLog, Ids
 from sparrec.data.append import append, with_users
+from sparrec.data.catalog import take
 from sparrec.data.splits import Split
-from sparrec.io.attributes import take
 from sparrec.io.merge import already_in
 
 

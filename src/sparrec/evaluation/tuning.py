@@ -199,7 +199,7 @@ def _fingerprint(fixed: Chosen, space: dict[str, Between | Among], log: EventLog
     asked = model_class(fixed.model)(preset=fixed.preset, **fixed.settings).requested.model_dump()
     words = [fixed.model, asked, repr(space), seed, repr(log.event_types)]
     digest = hashlib.sha256(json.dumps(words).encode())
-    features = item_features(list(log.catalog.attributes.values()), len(log.catalog))
+    features = item_features(log.catalog.columns, len(log.catalog))
     for array in (log.offsets, log.items, log.kinds, log.visits, log.times, *features):
         digest.update(b"" if array is None else array.tobytes())
     return digest.hexdigest()

@@ -5,7 +5,7 @@ from typing import Any
 
 from sparrec.data import EventLog
 from sparrec.data.holdout import hold_out
-from sparrec.data.new_items import by_item
+from sparrec.data.splits import by_item
 from sparrec.errors import InputError
 from sparrec.evaluation.evaluator import split_log
 from sparrec.fitting import MAX_VALIDATION_ITEMS, audience_score, validation_score

@@ -21,7 +21,7 @@ def check_count(name: str, count: object) -> None:
         raise InputError(f"{name} must be a whole number of 1 or more. It is {count!r}.")
 
 
-def allowed_items(catalog: Catalog, where: Mapping[str, object], block: object) -> np.ndarray:
+def allowed_items(catalog: Catalog, where: Mapping[str, object] | None, block: object) -> np.ndarray:
     """An item must match a value of each column in `where`, and not be in `block`. Never change the result."""
     blocked = several_ids(block, "block")
     if not where and not blocked:
@@ -30,7 +30,7 @@ def allowed_items(catalog: Catalog, where: Mapping[str, object], block: object) 
             _EVERYTHING[catalog].flags.writeable = False
         return _EVERYTHING[catalog]
     allowed = np.ones(len(catalog), dtype=bool)
-    for name, values in where.items():
+    for name, values in (where or {}).items():
         column, matches = Column.named(catalog, name), np.zeros(len(catalog), dtype=bool)
         for value in several(values, f"where[{name!r}]"):
             matches[column.having(value)] = True

@@ -7,7 +7,7 @@ import numpy as np
 
 from sparrec.arguments import several
 from sparrec.data import Catalog, EventLog, Queries
-from sparrec.data.synthetic import synthetic_queries
+from sparrec.data.queries import synthetic_queries
 from sparrec.errors import InputError
 from sparrec.inference.diversity import Limits
 from sparrec.inference.filters import Column
@@ -43,9 +43,8 @@ def preferred(
         found: list[int] = []
         for count in np.flatnonzero(np.bincount(matches[allowed]))[::-1]:
             if len(found) < depth:
-                both = top_items(
-                    scorer, queries, depth - len(found), seen="hide", allowed=allowed & (matches == count)
-                )[0]
+                equals = allowed & (matches == count)
+                both = top_items(scorer, queries, depth - len(found), seen="hide", allowed=equals)[0]
                 in_turns = both.items[::-1].T.ravel()
                 found += dict.fromkeys(in_turns[in_turns != EMPTY].tolist())
         ranked, items = Ranked.empty(1, depth), np.array(found[:depth], dtype=np.int64)

@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 
 from sparrec.data import Catalog, EventLog, EventType, Ids, ReadOptions, ReadReport
+from sparrec.data.catalog import take
 from sparrec.data.ragged import tally
 from sparrec.errors import InputError
-from sparrec.io.attributes import take
 from sparrec.io.columns import EVENT_ROLES, assign_roles, matching, missing_column
 from sparrec.io.event_types import resolve
 from sparrec.io.from_store import StoreTable

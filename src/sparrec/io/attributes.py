@@ -1,13 +1,13 @@
 """What a column of the items table holds: labels, numbers, vectors or text."""
 
 import re
-from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from sparrec.data import Attribute, Labels, Numbers, Texts, Vectors
-from sparrec.data.ragged import offsets_of, spans
+from sparrec.data.catalog import take
+from sparrec.data.ragged import offsets_of
 from sparrec.io.columns import plain
 from sparrec.io.ids import encode, fold, key_column
 from sparrec.io.numbers import try_numbers
@@ -80,19 +80,6 @@ def read_attribute_like(table: Table, header: str, like: Attribute) -> Attribute
             header, wrong, f"is no vector of {width} numbers, as at training. Correct it, or leave it empty."
         )
     return _vectors(table, header, lists) or take(like, np.full(len(table), -1))
-
-
-def take(attribute: Attribute, rows: np.ndarray) -> Attribute:
-    """The attribute of the items at `rows`, with nothing where that is -1."""
-    if isinstance(attribute, Texts):
-        return Texts([attribute.values[row] if row >= 0 else None for row in rows.tolist()])
-    if isinstance(attribute, Labels):
-        starts = attribute.offsets[rows]
-        ends = np.where(rows < 0, starts, attribute.offsets[rows + 1])
-        return Labels(attribute.names, offsets_of(ends - starts), attribute.codes[spans(starts, ends)[1]])
-    values = attribute.values[rows]
-    values[rows < 0] = np.nan
-    return replace(attribute, values=values)
 
 
 def _names_a_category(header: str) -> bool:

@@ -7,8 +7,9 @@ import numpy as np
 import polars as pl
 
 from sparrec.data import Attribute, Catalog, Ids, ReadOptions, Texts
+from sparrec.data.catalog import take
 from sparrec.errors import InputError
-from sparrec.io.attributes import attribute_name, read_attribute, take
+from sparrec.io.attributes import attribute_name, read_attribute
 from sparrec.io.chunks import whole_table
 from sparrec.io.columns import ITEM_ROLES, assign_roles, check_roles, known_headers, matching, missing_column, plain
 from sparrec.io.ids import dtype_name, encode, key_column

@@ -8,12 +8,12 @@ import polars as pl
 
 from sparrec.data import Attribute, Catalog, EventLog, Ids, Labels, Stage, Texts, Vectors
 from sparrec.data.append import append, with_users
+from sparrec.data.catalog import take
 from sparrec.data.clock import SECOND
 from sparrec.data.log import REPEATS_MATTER_FROM
 from sparrec.data.ragged import spans
 from sparrec.data.reading import fingerprint
 from sparrec.errors import InputError, notify
-from sparrec.io.attributes import take
 from sparrec.io.event_names import event_type, word_of
 from sparrec.io.new_items import fitting_dtype, stacked
 from sparrec.io.sessionize import number_lists

@@ -7,9 +7,10 @@ import numpy as np
 import polars as pl
 
 from sparrec.data import Attribute, Catalog, Ids, Labels, Numbers, ReadOptions, Texts, Vectors
+from sparrec.data.catalog import take
 from sparrec.errors import InputError, notify
 from sparrec.io.added_items import added_table
-from sparrec.io.attributes import attribute_name, read_attribute_like, take
+from sparrec.io.attributes import attribute_name, read_attribute_like
 from sparrec.io.columns import listing, plain
 from sparrec.io.ids import dtype_name, encode, fold, key_column
 from sparrec.io.items import ID_ROLE, items_table

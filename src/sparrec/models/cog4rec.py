@@ -15,10 +15,8 @@ from torch.nn import functional
 from sparrec.data import EventLog
 from sparrec.data.event_types import STAGE_VALUES
 from sparrec.models.sequential.model import SequentialScorer
-from sparrec.models.sequential.objective import Likelihood
+from sparrec.models.sequential.objective import Likelihood, taken_slots
 from sparrec.models.sequential.settings import PLAIN_SASREC, SequentialSettings
-from sparrec.nn.ensemble import random_mix
-from sparrec.nn.likelihood import taken_slots
 from sparrec.nn.policy import Policy, PolicyOutput
 from sparrec.nn.products import full_precision
 from sparrec.nn.repeats import WIDTH as SLOT_WIDTH
@@ -113,6 +111,12 @@ class Costs(NamedTuple):
     new: Tensor  # the mean of ν over the actor's choice among such items
     slots: Tensor | None  # ν of each repeat slot
     penalty: Tensor  # for the critic alone
+
+
+def random_mix(heads: int, device: torch.device) -> Tensor:
+    """Weights of a random ensemble mixture (Agarwal et al. 2020): uniform draws, scaled to sum to 1."""
+    draws = 1 - torch.rand(heads, device=device)
+    return draws / draws.sum()
 
 
 class MixedHeads(nn.Module):

@@ -39,6 +39,9 @@ class DesignMatrix:
         """A row for each history: the sum of its liked items' rows."""
         return type(self)(likes @ self.labels, likes @ self.vectors)
 
+    def dense(self) -> np.ndarray:
+        return np.hstack([self.labels.toarray(), self.vectors], dtype=np.float32)
+
     def gram(self) -> np.ndarray:
         """XᵀX."""
         mixed = self.labels.T @ self.vectors

@@ -88,7 +88,7 @@ class NeuralScorer(Scorer[SettingsT]):
 
     def columns(self) -> list[Attribute]:
         """What the network is told of the items."""
-        return list(self.log.catalog.attributes.values()) if self._training.attributes else []
+        return self.log.catalog.columns if self._training.attributes else []
 
     def optimizers(self, objective: nn.Module, rate: float) -> list[Optimizer]:
         """`rate` scales the learning rate."""
@@ -150,11 +150,8 @@ class NeuralScorer(Scorer[SettingsT]):
     ) -> Phase:
         """By default with the objective of pretraining. `rate` scales the learning rate; `options` are a `Phase`'s."""
         s, module = self._training, objective or cast(nn.Module, self._objective)
-        usual: dict[str, Any] = {
-            "patience": s.patience,
-            "average": getattr(s, "averaging", True),
-            "time_share": 0.8 if validate else 1,
-        }
+        average, time_share = getattr(s, "averaging", True), 0.8 if validate else 1
+        usual: dict[str, Any] = {"patience": s.patience, "average": average, "time_share": time_share}
         optimizers, name = partial(self.optimizers, module, rate), f"{name} on all events" if self.refitting else name
         return Phase(name, module, optimizers, self.batches(), epochs, validate, **usual | options)
 
@@ -204,7 +201,7 @@ class NeuralScorer(Scorer[SettingsT]):
         log = self.log
         digest = hashlib.sha256(f"{self.name} {run.seed} {log.event_types} {len(log.catalog)}".encode())
         digest.update(b"" if self.previous is None else f"after {self.previous.record}".encode())
-        features = item_features(list(log.catalog.attributes.values()), len(log.catalog))
+        features = item_features(log.catalog.columns, len(log.catalog))
         for array in (log.offsets, log.items, log.kinds, log.visits, log.times, self.worth(log), *features):
             digest.update(b"" if array is None else np.ascontiguousarray(array).data)
         settings = self.settings.model_dump(mode="json", exclude={"epochs", "patience"})

@@ -21,6 +21,11 @@ def look_up(table: Tensor, items: Tensor) -> Tensor:
     return functional.embedding(items.clamp_min(0), table).mul_((items >= 0).to(table.dtype)[..., None])
 
 
+def bag_sums(table: Tensor, items: Tensor, counts: Tensor) -> Tensor:
+    """The sum of each user's rows of the table. `items` has so many of them, user after user."""
+    return functional.embedding_bag(items, table, counts.cumsum(0) - counts, mode="sum")
+
+
 def pooled(table: Tensor, states: Tensor) -> Tensor:
     """Two sums of each state's item embeddings, side by side: an even one, and one that favours the newest."""
     bags = [

@@ -57,7 +57,7 @@ def share_people(
     waiting, depth = np.arange(len(items)), 8 * k
     while len(waiting) and room.any():
         depth = min(depth, max(k, SCORES_AT_ONCE // len(waiting)), len(room))
-        mask = Mask(room > 0, _with_granted(hidden, ranked))[waiting]
+        mask = Mask(room > 0, _with_granted(hidden, ranked.pairs))[waiting]
         offers = best_people(scorer, items[waiting], mask, depth, advance)
         settled = _grant(offers, waiting, ranked, filled, room)
         waiting, depth = waiting[(filled[waiting] < k) & ~settled], 8 * depth
@@ -82,11 +82,10 @@ def _grant(offers: Ranked, rows: np.ndarray, ranked: Ranked, filled: np.ndarray,
     return np.ones(count, dtype=bool)
 
 
-def _with_granted(hidden: Pairs | None, ranked: Ranked) -> Pairs:
-    rows, places = np.nonzero(ranked.items != EMPTY)
-    people = ranked.items[rows, places]
-    if hidden is not None:
-        rows, people = np.append(rows, hidden.rows), np.append(people, hidden.items)
+def _with_granted(hidden: Pairs | None, granted: Pairs) -> Pairs:
+    if hidden is None:
+        return granted
+    rows, people = np.append(granted.rows, hidden.rows), np.append(granted.items, hidden.items)
     order = np.argsort(rows, kind="stable")
     return Pairs(rows[order], people[order])
 

@@ -80,6 +80,12 @@ class Ranked:
     def empty(cls, queries: int, k: int) -> Self:
         return cls(np.full((queries, k), EMPTY, dtype=np.int64), np.full((queries, k), -np.inf, dtype=np.float32))
 
+    @property
+    def pairs(self) -> Pairs:
+        """The filled places, list after list."""
+        rows, places = np.nonzero(self.items != EMPTY)
+        return Pairs(rows, self.items[rows, places])
+
     def __setitem__(self, rows: np.ndarray, lists: "Ranked") -> None:
         self.items[rows], self.scores[rows] = lists.items, lists.scores
 

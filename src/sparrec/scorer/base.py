@@ -36,9 +36,7 @@ class Scorer(ABC, Generic[SettingsT]):
     top_n: ClassVar[bool] = False  # whether it is after what a user will like some day, and not their very next event
     needs_attributes: ClassVar[bool] = False  # whether it knows an item by nothing else, as a cold-start model does
     has_weights: ClassVar[bool] = False  # whether a warm start reuses them, or fits it anew
-    counts_events: ClassVar[bool] = (
-        False  # whether `configure` counts what is popular, so that it can keep up with time
-    )
+    counts_events: ClassVar[bool] = False  # whether `configure` counts what is popular, and so keeps up with time
     few_candidates: ClassVar[float] = 1 / 16  # up to this share of the catalogue, only the allowed items are scored
 
     def __init__(self, name: str, requested: SettingsT) -> None:
@@ -134,9 +132,8 @@ class Scorer(ABC, Generic[SettingsT]):
             scores = scores + (scores.abs() + 1e-3) * 0.03 * (10 + places) ** -0.5
         if not few:
             return scores
-        return scores.new_zeros(len(queries), count).index_copy_(
-            1, torch.as_tensor(items, device=scores.device), scores
-        )
+        columns = torch.as_tensor(items, device=scores.device)
+        return scores.new_zeros(len(queries), count).index_copy_(1, columns, scores)
 
     @property
     def fallback(self) -> FixedRanking:
@@ -146,7 +143,7 @@ class Scorer(ABC, Generic[SettingsT]):
     @property
     def indexable(self) -> bool:
         """Whether it `HasEmbeddings` whose products give its order, so that an index can stand in for `rank`."""
-        return False
+        return isinstance(self, HasEmbeddings) and not (self.builds_lists or self.needs_attributes)
 
     def rank_by_index(self, search: Search, queries: Queries, mask: Mask, k: int) -> Ranked:
         embeddings = cast(HasEmbeddings, self).query_embeddings(queries).cpu().float().numpy()

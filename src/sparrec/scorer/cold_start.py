@@ -29,7 +29,7 @@ class ColdStart:
 
     def usable(self) -> np.ndarray:
         """For each item, whether it has events or an attribute that says something."""
-        offsets, _, _, vectors = self.features(list(self.catalog.attributes.values()))
+        offsets, _, _, vectors = self.features(self.catalog.columns)
         return (self.counts > 0) | (np.diff(offsets) > 0) | vectors.any(axis=1)
 
     def padded(self, table: np.ndarray) -> np.ndarray:
@@ -63,6 +63,6 @@ class ColdStart:
 
     @cached_property
     def _described(self) -> sparse.csr_array:
-        offsets, tokens, weights, vectors = self.features(list(self.catalog.attributes.values()))
+        offsets, tokens, weights, vectors = self.features(self.catalog.columns)
         labels = sparse.csr_array((weights, tokens, offsets), (len(vectors), int(tokens.max(initial=-1)) + 1))
         return sparse.hstack([labels, sparse.csr_array(vectors)], format="csr")

@@ -49,9 +49,8 @@ def audience(service: Service, request: Audience) -> Answer:
     while True:  # until the erased have been made up for
         with about("items"):
             frame = model.audience(table, depth, images=service.images, **options)
-        kept = frame.filter(
-            pl.Series([service.store_client.may_use_history(key_of(u)) for u in frame["user_id"]], dtype=pl.Boolean)
-        )
+        usable = [service.store_client.may_use_history(key_of(user)) for user in frame["user_id"]]
+        kept = frame.filter(pl.Series(usable, dtype=pl.Boolean))
         erased = frame["user_id"].n_unique() - kept["user_id"].n_unique()
         if request.k + erased <= depth:
             break

@@ -121,7 +121,7 @@ class Simulator:
         self, taught: Shown, steering: Shown, check: Callable[[Responder], None], train: Train
     ) -> Response:
         s, catalog = self.settings, self.log.catalog
-        features = item_features(list(catalog.attributes.values()) if s.attributes else [], len(catalog))
+        features = item_features(catalog.columns if s.attributes else [], len(catalog))
         response = Response(features, taught, s.dim, self.longest, s.caution)
 
         def settled() -> Response:

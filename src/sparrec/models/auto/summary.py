@@ -38,9 +38,8 @@ def in_words(trials: Trials, weights: Weights, reasons: list[str]) -> str:
         words.append("No model beat this simple rule.")
     elif baseline:
         users = trials.cases.queries.users
-        ending = (
-            "." if clearly_better(case_scores, trials.case_scores({baseline: 1.0}), users) else ": the gap may be luck."
-        )
+        clear = clearly_better(case_scores, trials.case_scores({baseline: 1.0}), users)
+        ending = "." if clear else ": the gap may be luck."
         words.append(f"The best simple rule, {baseline}, had {scores[baseline]:.3f}{ending}")
     if trials.cases.recounts is not None:
         words.append(

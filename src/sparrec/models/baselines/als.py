@@ -67,10 +67,6 @@ class ALSScorer(Scorer[ALSSettings]):
     def item_embeddings(self) -> torch.Tensor:
         return torch.from_numpy(self.factors)
 
-    @property
-    def indexable(self) -> bool:
-        return True
-
     def score_candidates(self, queries: Queries, items: Items) -> torch.Tensor:
         ties = 1e-4 * torch.from_numpy(self.data.fallback.scores[items]).float()
         return torch.addmm(ties, self.query_embeddings(queries), self.item_embeddings()[items].T)

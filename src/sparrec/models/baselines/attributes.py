@@ -14,13 +14,13 @@ class AttributeScorer(Scorer[SettingsT]):
     top_n = needs_attributes = True
 
     def describe(self) -> None:
-        self.features = item_features(list(self.log.catalog.attributes.values()), len(self.log.catalog))
+        self.features = item_features(self.log.catalog.columns, len(self.log.catalog))
 
     def audience_scorer(self) -> AudienceScorer:
         return by_candidate_scores(self)
 
     def add_items(self, cold_start: ColdStart) -> None:
-        self.features = cold_start.features(list(cold_start.catalog.attributes.values()))
+        self.features = cold_start.features(cold_start.catalog.columns)
 
     def learned(self) -> dict[str, Any]:
         return {"features": self.features._asdict()}

@@ -34,19 +34,12 @@ class BPRkNNScorer(FactorScorer[BPRkNNSettings]):
         counts, learned = self.data.counts, super().item_embeddings()
         if self._lenders is None or self._lenders[0] is not counts:
             cold = np.flatnonzero(counts == 0)
-            self._lenders = (
-                counts,
-                cold,
-                DesignMatrix.of(self.features).nearest(cold, self.data.warm_items, self.settings.neighbours),
-            )
+            cosines = DesignMatrix.of(self.features).nearest(cold, self.data.warm_items, self.settings.neighbours)
+            self._lenders = counts, cold, cosines
         _, cold, cosines = self._lenders
         vectors = learned.cpu().numpy().copy()
         vectors[cold] = cosines @ vectors / cosines.sum(axis=1).clip(1e-12)[:, None]
         return torch.from_numpy(vectors).to(self.device)
-
-    @property
-    def indexable(self) -> bool:
-        return False  # popularity breaks its ties
 
     def audience_scorer(self) -> AudienceScorer:
         return by_candidate_scores(self)

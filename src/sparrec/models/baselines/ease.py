@@ -9,11 +9,11 @@ from pydantic import Field
 
 from sparrec.data import EventLog, Queries
 from sparrec.data.matrices import liked_matrix
-from sparrec.models.baselines.popularity import popularity, start_of_last
+from sparrec.models.baselines.popularity import CountingScorer, popularity, start_of_last
 from sparrec.progress import showing
 from sparrec.ranking import FixedRanking
 from sparrec.recommender import Recommender
-from sparrec.scorer import ALL, ColdStart, Items, Scorer, Validate, choose, search
+from sparrec.scorer import ALL, Items, Validate, choose, search
 from sparrec.settings import Between, Open, Settings, left_open
 from sparrec.training import Run
 
@@ -34,9 +34,8 @@ class EASESettings(Settings):
     """Only so many of the most liked items get weights, as memory grows with the square. The rest have popularity."""
 
 
-class EASEScorer(Scorer[EASESettings]):
+class EASEScorer(CountingScorer[EASESettings]):
     top_n = True
-    counts_events = True
 
     def memory_needs(self, log: EventLog) -> dict[str, float]:
         most = self.settings.max_items
@@ -75,10 +74,6 @@ class EASEScorer(Scorer[EASESettings]):
             weights = weights[:, columns]
         scores[:, places] += liked_matrix(queries)[:, self.items] @ weights
         return torch.from_numpy(scores)
-
-    def add_items(self, cold_start: ColdStart) -> None:
-        """New items have no events, and so no weights."""
-        self.configure(self.settings)
 
     def learned(self) -> dict[str, Any]:
         return {"items": self.items, "weights": self.weights}

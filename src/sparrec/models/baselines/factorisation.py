@@ -13,6 +13,7 @@ from torch.nn import functional
 from sparrec.data import EventLog, Queries
 from sparrec.data.matrices import liked_matrix
 from sparrec.models.neural import NetworkSettings, NeuralScorer
+from sparrec.nn.lists import bag_sums
 from sparrec.nn.tower import ItemFeatures, ItemTower
 from sparrec.ranking import AudienceScorer
 from sparrec.recommender import Recommender
@@ -67,21 +68,18 @@ class Factors(nn.Module):
 
     def of_users(self, items: Tensor, counts: Tensor) -> Tensor:
         places = torch.arange(len(items), device=items.device)  # only these items' embeddings are made
-        return self._scaled(self._sums(self.history(items), places, counts), counts)
+        return self._scaled(bag_sums(self.history(items), places, counts), counts)
 
     def of_likes(self, likes: Likes) -> Tensor:
         """For each like, its user's embedding without it, or the item would give itself away."""
         table = self.history()
-        sums = self._sums(table, likes.items, likes.counts)
+        sums = bag_sums(table, likes.items, likes.counts)
         rest = functional.embedding(likes.users, sums) - functional.embedding(likes.items, table)
         return self._scaled(rest, likes.counts[likes.users] - 1)
 
     def scores(self, users: Tensor, items: Tensor) -> Tensor:
         """Of a row of items for each user's embedding."""
         return (functional.embedding(items, self.target()) * users[:, None]).sum(2)
-
-    def _sums(self, table: Tensor, items: Tensor, counts: Tensor) -> Tensor:
-        return functional.embedding_bag(items, table, counts.cumsum(0) - counts, mode="sum")
 
     def _scaled(self, sums: Tensor, counts: Tensor) -> Tensor:
         return functional.pad(sums / counts.clamp_min(1).sqrt()[:, None], (0, 1), value=self.bias)
@@ -147,10 +145,6 @@ class FactorScorer(NeuralScorer[FactorSettingsT]):
     @torch.inference_mode()
     def item_embeddings(self) -> Tensor:
         return self.network.factors.target().detach()
-
-    @property
-    def indexable(self) -> bool:
-        return True
 
     def score_candidates(self, queries: Queries, items: Items) -> Tensor:
         return self.query_embeddings(queries) @ self.item_embeddings()[items].T

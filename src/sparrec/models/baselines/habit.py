@@ -8,7 +8,7 @@ from sparrec.data.clock import DAY
 from sparrec.data.matrices import summed
 from sparrec.data.ragged import marks_before, run_starts
 from sparrec.models.baselines.popularity import CountingScorer, short_spans
-from sparrec.ranking import EMPTY, FixedRanking, Mask, Pairs, Ranked, top_of_pairs
+from sparrec.ranking import FixedRanking, Mask, Pairs, Ranked, top_of_pairs
 from sparrec.recommender import Recommender
 from sparrec.scorer import Validate, choose
 from sparrec.settings import Open, Settings, left_open
@@ -58,8 +58,8 @@ class HabitScorer(CountingScorer[HabitSettings]):
         wanted = self._demand.top(mask, len(queries), k)
         if mask.hides_histories:
             return Ranked(wanted.items, NEVER_MET * wanted.scores)
-        asking, places = np.nonzero(wanted.items != EMPTY)
-        unmet = asking, wanted.items[asking, places], np.zeros(len(asking))
+        popular = wanted.pairs
+        unmet = popular.rows, popular.items, np.zeros(len(popular.rows))
         rows, items, counts = summed(*map(np.concatenate, zip(*self._baskets(queries), unmet, strict=True)))
         scores = (counts + NEVER_MET) * self._demand.scores[items]
         return top_of_pairs(Pairs(rows, items), scores, mask, len(queries), k)

@@ -13,6 +13,7 @@ from torch.nn import functional
 from sparrec.data import EventLog, Queries
 from sparrec.data.matrices import liked_matrix
 from sparrec.models.neural import NetworkSettings, NeuralScorer
+from sparrec.nn.lists import bag_sums
 from sparrec.nn.tower import ItemFeatures, ItemTower
 from sparrec.ranking import AudienceScorer
 from sparrec.recommender import Recommender
@@ -51,7 +52,7 @@ class PairNetwork(nn.Module):
 
     def forward(self, fans: Fans) -> dict[str, Tensor]:
         table, own = self.history(), fans.likes.float()[..., None]
-        sums = functional.embedding(fans.users, _sums(table, fans.liked, fans.counts))
+        sums = functional.embedding(fans.users, bag_sums(table, fans.liked, fans.counts))
         # An item is left out of its own fans' profiles, as a new one is in nobody's.
         users = self._users(sums - own * table[fans.items, None], fans.counts[fans.users, None] - own)
         logits = self.logits(users, self.of_items(fans.items)[:, None])
@@ -59,7 +60,7 @@ class PairNetwork(nn.Module):
         return {"loss": functional.softplus(-logits[:, 0]).mean() + others.mean()}
 
     def of_users(self, liked: Tensor, counts: Tensor) -> Tensor:
-        return self._users(_sums(self.history(), liked, counts), counts[:, None].float())
+        return self._users(bag_sums(self.history(), liked, counts), counts[:, None].float())
 
     def of_items(self, items: Tensor) -> Tensor:
         return self.target(items)
@@ -112,10 +113,6 @@ class NeuralFM(PairNetwork):
     def logits(self, users: Tensor, items: Tensor) -> Tensor:
         sums, products = items.chunk(2, -1)
         return (self.of_user(users) + self.of_item(sums) + self.layers(users * sums + products))[..., 0]
-
-
-def _sums(table: Tensor, liked: Tensor, counts: Tensor) -> Tensor:
-    return functional.embedding_bag(liked, table, counts.cumsum(0) - counts, mode="sum")
 
 
 class PairScorer(NeuralScorer[PairSettings]):

@@ -34,7 +34,7 @@ PopularSettingsT = TypeVar("PopularSettingsT", bound=PopularSettings)
 
 
 class CountingScorer(Scorer[SettingsT]):
-    """Saves nothing of its own, as `configure` counts all that it needs from the log."""
+    """Its `configure` counts events in the log, so those counts need no saving."""
 
     counts_events = True
 

@@ -9,10 +9,10 @@ from torch.nn import functional
 
 from sparrec.data import Queries
 from sparrec.data.event_types import STAGE_VALUES
+from sparrec.models.cog4rec import random_mix
 from sparrec.models.sequential.model import SequentialScorer
 from sparrec.models.sequential.objective import Likelihood
 from sparrec.models.sequential.settings import SequentialSettings
-from sparrec.nn.ensemble import random_mix
 from sparrec.nn.policy import Policy, PolicyOutput
 from sparrec.nn.products import full_precision
 from sparrec.nn.repeats import WIDTH as SLOT_WIDTH, Repeats

@@ -103,12 +103,8 @@ class ReactionScorer(NeuralScorer[ReactionSettings]):
         if items is ALL:
             return self.network.logits(states)
         rows = torch.arange(len(self.log.catalog))[items].to(self.device)
-        return torch.cat(
-            [
-                self.network.logits(part, rows.expand(len(part), -1))
-                for part in states.split(1 + PAIRS_AT_ONCE // len(rows))
-            ]
-        )
+        parts = states.split(1 + PAIRS_AT_ONCE // len(rows))
+        return torch.cat([self.network.logits(part, rows.expand(len(part), -1)) for part in parts])
 
     def states(self, queries: Queries) -> Tensor:
         return torch.from_numpy(queries.liked(self.settings.max_length)).to(self.device)

@@ -21,14 +21,7 @@ from sparrec.data import Attribute, Queries
 from sparrec.data.matrices import liked_matrix
 from sparrec.errors import InputError, notify
 from sparrec.models.design_matrix import DesignMatrix
-from sparrec.models.lara.networks import (
-    AttributeSpace,
-    PairDiscriminator,
-    Profiles,
-    UserGenerator,
-    Vocabulary,
-    as_array,
-)
+from sparrec.models.lara.networks import AttributeSpace, PairDiscriminator, Profiles, UserGenerator, Vocabulary
 from sparrec.models.neural import NetworkSettings, NeuralScorer
 from sparrec.nn.tower import ItemFeatures
 from sparrec.ranking.audiences import AudienceScorer, ScoreUsers
@@ -113,12 +106,12 @@ class Examples:
         profiles, sizes, liked = zip(*(self._without(people, items) for people in drawn), strict=True)
         crowd = self.likes[rng.choice(users, min(users, CROWD), replace=False)]
         arrays = (
-            as_array(self.design[items]),
+            self.design[items].dense(),
             *profiles,
             ~liked[1],
             np.stack(sizes),
             (ends - starts).astype(np.float32),
-            as_array(self.profiles.basis[items]),
+            self.profiles.basis[items].dense(),
             self.profiles.of(crowd),
             crowd[:, items].T.toarray(),
         )
@@ -247,7 +240,7 @@ class LARAScorer(NeuralScorer[LARASettings]):
     @torch.no_grad()
     def generate(self, items: np.ndarray) -> Tensor:
         """The profile of the user who would like each of these items."""
-        return self.network(torch.from_numpy(as_array(self.design[items])).to(self.device)).cpu()
+        return self.network(torch.from_numpy(self.design[items].dense()).to(self.device)).cpu()
 
     def score_candidates(self, queries: Queries, items: Items) -> Tensor:
         users = self._matching(torch.from_numpy(self.profiles.of(liked_matrix(queries))))
@@ -291,7 +284,7 @@ class LARAScorer(NeuralScorer[LARASettings]):
 
         def layout(scorer: LARAScorer) -> tuple[object, ...]:
             s, catalog, fitted_on = scorer.settings, scorer.log.catalog, scorer.data.fitted_on
-            space = AttributeSpace(list(catalog.attributes.values()), len(catalog), fitted_on)
+            space = AttributeSpace(catalog.columns, len(catalog), fitted_on)
             return list(space.label_ends), space.vector_widths, s.max_labels, s.pairs, s.users, s.similarity
 
         return self.previous is not None and layout(self.previous) == layout(self)
@@ -308,15 +301,14 @@ class LARAScorer(NeuralScorer[LARASettings]):
     def _encode_items(self) -> list[int]:
         """Gives the attributes' widths."""
         s, catalog, fitted_on = self.settings, self.log.catalog, self.data.fitted_on
-        space = AttributeSpace(list(catalog.attributes.values()), len(catalog), fitted_on)
+        space = AttributeSpace(catalog.columns, len(catalog), fitted_on)
         self.vocabulary = self.vocabulary or space.vocabulary(s.max_labels, s.pairs)
         self.design = basis = space.design(self.vocabulary)
         if s.users == "interactions":
             if fitted_on > MAX_INTERACTION_ITEMS:
                 raise InputError(f"users=interactions is for up to {MAX_INTERACTION_ITEMS:,} items. Leave it out.")
-            basis = DesignMatrix(
-                sparse.eye_array(len(catalog), fitted_on, dtype=np.float32).tocsr(), basis.vectors[:, :0]
-            )
+            identity = sparse.eye_array(len(catalog), fitted_on, dtype=np.float32).tocsr()
+            basis = DesignMatrix(identity, basis.vectors[:, :0])
         self.profiles = Profiles(basis, binary=s.similarity == "cosine")
         return space.widths(self.vocabulary)
 

@@ -60,10 +60,6 @@ class AttributeSpace:
         return [width for width in label_widths + self.vector_widths if width]
 
 
-def as_array(design: DesignMatrix) -> np.ndarray:
-    return np.hstack([design.labels.toarray(), design.vectors], dtype=np.float32)
-
-
 def _encoded(column: Attribute, count: int, fitted_on: int) -> DesignMatrix:
     if isinstance(column, Numbers) and np.isfinite(column.values[:fitted_on]).any():
         return DesignMatrix(_between_knots(column.values, fitted_on), np.zeros((count, 0), dtype=np.float32))
@@ -91,7 +87,7 @@ class Profiles:
         summed = self.basis.summed(likes)
         if self.binary:
             summed = DesignMatrix(summed.labels > 0, summed.vectors / likes.sum(axis=1).clip(1)[:, None])
-        return as_array(summed)
+        return summed.dense()
 
 
 def _layers(inputs: int, hidden: int, outputs: int) -> nn.Sequential:

@@ -33,10 +33,9 @@ from sparrec.models.mfgan.networks import (
 )
 from sparrec.models.registry import load
 from sparrec.models.sequential.model import SequentialScorer
-from sparrec.models.sequential.objective import Likelihood
+from sparrec.models.sequential.objective import Likelihood, log_probs_at
 from sparrec.models.sequential.settings import PLAIN_SASREC, PlainSettings
 from sparrec.nn.item_features import item_features
-from sparrec.nn.likelihood import log_probs_at
 from sparrec.nn.policy import Policy, PolicyOutput
 from sparrec.nn.products import full_precision
 from sparrec.nn.tower import ItemTower
@@ -180,12 +179,8 @@ class AdversarialTraining(DiscriminatorTraining):
         own = settings.likelihood_weight * likelihood + settings.reward_weight * policy_gradient_loss(
             log_probs, rewards
         )
-        return {
-            "loss": own + discriminating,
-            "likelihood": likelihood,
-            "discriminators": discriminating,
-            "reward": rewards.mean(),
-        }
+        figures = {"likelihood": likelihood, "discriminators": discriminating, "reward": rewards.mean()}
+        return {"loss": own + discriminating} | figures
 
 
 def shared_places(policy: Policy) -> Tensor | None:
@@ -344,11 +339,8 @@ def load_generator(path: str, log: EventLog) -> SequentialScorer[Any]:
     if not isinstance(model, SequentialScorer):
         raise InputError(f"The generator must be a next-item model, such as sasrec. {path} holds {model.name}.")
     own = model.log
-    if (own.catalog.ids.keys, own.users.keys, own.event_types) != (
-        log.catalog.ids.keys,
-        log.users.keys,
-        log.event_types,
-    ):
+    same_ids = own.catalog.ids.keys == log.catalog.ids.keys and own.users.keys == log.users.keys
+    if not same_ids or own.event_types != log.event_types:
         raise InputError(f"The generator {path} has other items, users or event types. Train it on the same files.")
     if (own.lengths > log.lengths).any():
         raise InputError(

@@ -13,9 +13,8 @@ from torch.optim import Optimizer
 from sparrec.data import EventLog, Queries
 from sparrec.data.holdout import Holdout
 from sparrec.models.neural import WEIGHT_BYTES, NeuralScorer
-from sparrec.models.sequential.batches import Batching, latest_windows, padded_width
+from sparrec.models.sequential.batches import Batching, NegativeSampler, latest_windows, padded_width
 from sparrec.models.sequential.candidates import candidate_log_probs, indexed_top
-from sparrec.models.sequential.negatives import NegativeSampler
 from sparrec.models.sequential.neighbours import Neighbours
 from sparrec.models.sequential.objective import Likelihood
 from sparrec.models.sequential.settings import LARGE_FROM, SequentialSettings, SettingsT
@@ -147,9 +146,8 @@ class SequentialScorer(NeuralScorer[SettingsT]):
             if normaliser is None:
                 scores[rows] = self.log_probs(output, part)[:, items].cpu().numpy()
             else:
-                scores[rows] = candidate_log_probs(
-                    normaliser, output, self._omitted(part), self._near(part), candidates
-                )
+                omitted, near = self._omitted(part), self._near(part)
+                scores[rows] = candidate_log_probs(normaliser, output, omitted, near, candidates)
         return torch.from_numpy(np.exp(scores))
 
     def rank(self, queries: Queries, mask: Mask, k: int) -> Ranked:
@@ -158,10 +156,6 @@ class SequentialScorer(NeuralScorer[SettingsT]):
             for rows, output in self._outputs(queries):
                 ranked[rows] = top_k(self.log_probs(output, queries[rows]), mask[rows], k)
         return Ranked(ranked.items, np.exp(ranked.scores))
-
-    @property
-    def indexable(self) -> bool:
-        return True
 
     @torch.inference_mode()
     def rank_by_index(self, search: Search, queries: Queries, mask: Mask, k: int) -> Ranked:

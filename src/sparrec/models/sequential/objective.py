@@ -2,13 +2,15 @@
 
 from typing import Generic
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from sparrec.models.sequential.settings import SettingsT
-from sparrec.nn.likelihood import likelihood_loss
-from sparrec.nn.policy import Policy, PolicyOutput
+from sparrec.nn.policy import NEVER, Policy, PolicyOutput
 from sparrec.nn.products import full_precision
+from sparrec.nn.repeats import Repeats
+from sparrec.nn.softmax_loss import softmax_loss
 from sparrec.nn.windows import Batch
 
 
@@ -38,3 +40,49 @@ class Likelihood(nn.Module, Generic[SettingsT]):
             worth = batch.values / batch.values.mean().clamp_min(1e-6)
             weights = worth if weights is None else weights * worth
         return likelihood_loss(output, batch, weights)
+
+
+def likelihood_loss(output: PolicyOutput, batch: Batch, weights: Tensor | None = None) -> Tensor:
+    """The mean of −weight · log π(target | state).
+
+    A target in the state's window has its slot's probability. Any other has that of a new item, times its softmax
+    among such items. A sampled softmax is corrected by each item's probability of being in the sample.
+    """
+    states, table, repeats = output
+    targets, bias = batch.targets, None if batch.draws is None else -batch.draws
+    table = table if bias is None else table[: len(bias)]
+    weights = torch.ones(len(targets), device=targets.device) if weights is None else weights
+    if repeats is None:
+        return softmax_loss(states, table, targets, weights, bias, batch.seen) / len(targets)
+
+    slots, is_new = taken_slots(repeats, targets)
+    new = is_new.nonzero()[:, 0]
+    omitted = ((is_new.cumsum(0) - 1)[repeats.states] * len(table) + repeats.items)[
+        is_new[repeats.states] & (repeats.items < len(table))
+    ]
+    among_new = softmax_loss(states.index_select(0, new), table, targets[new], weights[new], bias, omitted)
+    choice = repeats.log_probs[slots] * weights[repeats.states[slots]], repeats.log_new[new] * weights[new]
+    return (among_new - torch.cat(choice).sum()) / len(targets)
+
+
+def log_probs_at(output: PolicyOutput, batch: Batch, chosen: Tensor) -> Tensor:
+    """log π(item | state) with its gradient, for some different states and all of the batch's items."""
+    states, table, repeats = output
+    rows = torch.full_like(batch.targets, -1).index_copy_(0, chosen, torch.arange(len(chosen), device=chosen.device))
+    logits = torch.nn.functional.linear(states[chosen], table.float(), batch.correction(len(table)))
+    if repeats is None:
+        if batch.seen is not None:
+            size = len(table if batch.draws is None else batch.draws)
+            owners = rows[batch.seen // size]
+            logits[owners[owners >= 0], batch.seen[owners >= 0] % size] = NEVER
+        return logits.log_softmax(1)
+    slots = (rows[repeats.states] >= 0).nonzero()[:, 0]
+    at = rows[repeats.states[slots]], repeats.items[slots]
+    logits[at] = NEVER
+    return (logits.log_softmax(1) + repeats.log_new[chosen, None]).index_put(at, repeats.log_probs[slots])
+
+
+def taken_slots(repeats: Repeats, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """The slots that hold their state's target, and for each state whether its target is in no slot."""
+    slots = (repeats.items == targets[repeats.states]).nonzero()[:, 0]
+    return slots, torch.ones_like(targets, dtype=torch.bool).index_fill(0, repeats.states[slots], False)
