@@ -5,6 +5,9 @@ from pathlib import Path
 import pytest
 from simulation.worlds import lists_of
 
+from sparrec.simulation.catchy import catchy_shop
+from sparrec.simulation.clickbait import clickbait_shop
+
 EXAMPLE = Path(__file__).parents[2] / "examples/train_an_agent.py"
 
 
@@ -19,6 +22,10 @@ def test_ppo_trains_on_a_file_of_lists(tmp_path, capsys):
     found = rewards(capsys, str(tmp_path / "events.csv"), "--steps", "1")
     assert found["PPO"][0] > 0
     assert found["random"][0] > 0
+
+
+def test_the_first_releases_example_still_finds_its_shop():
+    assert catchy_shop is clickbait_shop
 
 
 @pytest.mark.slow

@@ -22,8 +22,8 @@ from sparrec.cli.export import export
 from sparrec.cli.index import index
 from sparrec.cli.inspect import inspect
 from sparrec.cli.output import tell
-from sparrec.cli.recommend import recommend
-from sparrec.cli.related import rerank, similar, together
+from sparrec.cli.recommend import recommend, rerank
+from sparrec.cli.related import similar, together
 from sparrec.cli.serve import serve
 from sparrec.cli.simulate import estimate, simulate
 from sparrec.cli.store import ab, erase

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from typer import Option
 
-from sparrec.cli.lists import Out, check_out, show_lists
-from sparrec.cli.options import AsJson, Images, ModelFile, refuse_overwriting
+from sparrec.cli.lists import check_out, show_lists
+from sparrec.cli.options import AsJson, Images, ModelFile, Out, refuse_overwriting
 from sparrec.cli.output import deliver, tell
 from sparrec.models.registry import load
 

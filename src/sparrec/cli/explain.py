@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from sparrec.cli.lists import with_titles
-from sparrec.cli.options import AsJson, ModelFile, Reading, Seen, reads_events, refuse_overwriting
+from sparrec.cli.lists import check_out, with_titles
+from sparrec.cli.options import AsJson, ModelFile, Reading, Seen, reads_events
 from sparrec.cli.output import deliver, show, table, tell, tell_reading
 from sparrec.errors import InputError
 from sparrec.models.registry import load
@@ -37,18 +37,12 @@ def explain(
 
     With no user and no history, it gives each factor's share of all steps in the model's log.
     """
-    from sparrec.io.atomic import check_writable
     from sparrec.io.events import read_like
-    from sparrec.io.write import check_table_path
     from sparrec.recommender import Explains
     from sparrec.report.explanation import write_explanation, write_shares
 
     page = out if out is not None and out.suffix.lower() in (".html", ".htm") else None
-    if out is not None:
-        refuse_overwriting(out, model, history)
-        (check_writable if page else check_table_path)(out)
-        if as_json:
-            raise InputError("Choose either --json or --out. For JSON Lines in a file, name it .jsonl.")
+    check_out(out, as_json, model, history, is_page=page is not None)
     if history is None and reading:
         raise InputError("The options for reading events apply only to --history. Add that, or leave them out.")
     recommender = load(model)

@@ -1,41 +1,27 @@
-"""What the commands that give lists share: their options, and the table on a terminal."""
+"""What the commands that give lists share: reading their options, and the table on a terminal."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-from typer import Option
-
-from sparrec.cli.options import Reading, pairs, refuse_overwriting
-from sparrec.cli.output import show, table, tell, tell_reading
+from sparrec.cli.options import grouped, pairs, refuse_overwriting
+from sparrec.cli.output import show, table, tell
 from sparrec.errors import InputError
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from sparrec.data import Catalog, EventLog
+    from sparrec.data import Catalog
 
 ROWS_ON_TERMINAL = 200
 
-User = Annotated[list[str] | None, Option(metavar="ID", help="Recommend to this user. Repeatable.")]
-Users = Annotated[Path | None, Option(metavar="FILE", help="Recommend to the users in this file.")]
-History = Annotated[
-    Path | None, Option(metavar="EVENTS", help="Recommend to everyone in these events, from them alone.")
-]
-Length = Annotated[int, Option("-k", metavar="N", help="The length of each list.")]
-Where = Annotated[list[str] | None, Option(metavar="COLUMN=VALUE", help="Only items with this value. Repeatable.")]
-Block = Annotated[list[str] | None, Option(metavar="ID", help="Never this item. Repeatable.")]
-AtMost = Annotated[
-    list[str] | None, Option(metavar="COLUMN=N", help="At most N items in a list for each value. Repeatable.")
-]
-Out = Annotated[Path | None, Option(metavar="FILE", help="Write a .csv, .parquet or .jsonl file.")]
 
-
-def check_out(out: Path | None, as_json: bool, *inputs: Path | None) -> None:
+def check_out(out: Path | None, as_json: bool, *inputs: Path | None, is_page: bool = False) -> None:
+    from sparrec.io.atomic import check_writable
     from sparrec.io.write import check_table_path
 
     if out is not None:
         refuse_overwriting(out, *inputs)
-        check_table_path(out)
+        (check_writable if is_page else check_table_path)(out)
         if as_json:
             raise InputError("Choose either --json or --out. For JSON Lines in a file, name it .jsonl.")
 
@@ -44,12 +30,6 @@ def named_ids(given: list[str] | None, file: Path | None, role: str, encoding: s
     from sparrec.io.id_files import read_ids
 
     return (given or []) + (read_ids(file, role, encoding) if file else []) or None
-
-
-def named_users(user: list[str] | None, users: Path | None, history: Path | None, reading: Reading) -> list[str] | None:
-    if history is None and set(reading) - {"encoding"}:
-        raise InputError("The options for reading events apply only to --history. Add that, or leave them out.")
-    return named_ids(user, users, "user_id", reading.get("encoding"))
 
 
 def filters_of(where: list[str] | None, block: list[str] | None, at_most: list[str] | None) -> dict[str, Any]:
@@ -62,36 +42,10 @@ def filters_of(where: list[str] | None, block: list[str] | None, at_most: list[s
     return {"where": grouped("--where", where), "block": block or (), "at_most": counts}
 
 
-def grouped(option: str, texts: list[str] | None) -> dict[str, list[str]]:
-    values: dict[str, list[str]] = {}
-    for column, value in pairs(option, texts):
-        values.setdefault(column, []).append(value)
-    return values
-
-
-def read_history(history: Path | None, like: "EventLog", reading: Reading) -> "EventLog | None":
-    from sparrec.io.events import read_like
-
-    if history is None:
-        return None
-    log = read_like(history, like, **reading)
-    if not len(log.users):
-        raise InputError(f"{history} has no events, so there is nobody to recommend to.")
-    tell_reading(log)
-    return log
-
-
 def tell_unknown_blocks(block: list[str] | None, catalog: "Catalog") -> None:
     for item, row in zip(block or [], catalog.ids.find(block or []), strict=True):
         if row < 0:
             tell(f"The model has no item {item!r}, so blocking it changes nothing.")
-
-
-def tell_fallbacks(count: int, fallbacks: int) -> None:
-    if not count:
-        tell("No item is left to recommend. Loosen --where, --block or --seen.")
-    if fallbacks:
-        tell(f"Fallback lists of popular items, for users of whom nothing is known: {fallbacks:,} of {count:,}.")
 
 
 def with_titles(frame: "pl.DataFrame", catalog: "Catalog") -> "pl.DataFrame":

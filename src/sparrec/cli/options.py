@@ -46,6 +46,22 @@ TextModel = Annotated[
     str | None, Option(metavar="NAME_OR_FOLDER", help="What encodes text. By default, MiniLM, which reads English.")
 ]
 
+# Of the commands that give lists.
+User = Annotated[list[str] | None, Option(metavar="ID", help="Recommend to this user. Repeatable.")]
+Users = Annotated[Path | None, Option(metavar="FILE", help="Recommend to the users in this file.")]
+History = Annotated[
+    Path | None, Option(metavar="EVENTS", help="Recommend to everyone in these events, from them alone.")
+]
+Length = Annotated[int, Option("-k", metavar="N", help="The length of each list.")]
+Where = Annotated[list[str] | None, Option(metavar="COLUMN=VALUE", help="Only items with this value. Repeatable.")]
+Block = Annotated[list[str] | None, Option(metavar="ID", help="Never this item. Repeatable.")]
+AtMost = Annotated[
+    list[str] | None, Option(metavar="COLUMN=N", help="At most N items in a list for each value. Repeatable.")
+]
+Out = Annotated[Path | None, Option(metavar="FILE", help="Write a .csv, .parquet or .jsonl file.")]
+Item = Annotated[list[str] | None, Option(metavar="ID", help="An item. Repeatable.")]
+ItemIds = Annotated[Path | None, Option(metavar="FILE", help="The items in this file.")]
+
 Reading = dict[str, Any]  # those options of `sparrec.read` that were given
 
 
@@ -136,6 +152,13 @@ def pairs(option: str, texts: Iterable[str] | None) -> list[tuple[str, str]]:
             raise InputError(f"{option} takes a name and a value, joined by '='. It was given {text!r}.")
         found.append((name.strip(), value))
     return found
+
+
+def grouped(option: str, texts: list[str] | None) -> dict[str, list[str]]:
+    values: dict[str, list[str]] = {}
+    for column, value in pairs(option, texts):
+        values.setdefault(column, []).append(value)
+    return values
 
 
 def check_setting_names(settings: Iterable[str], known: Collection[str]) -> None:

@@ -1,58 +1,42 @@
-"""`sparrec recommend`."""
+"""`sparrec recommend` and `sparrec rerank`."""
 
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from sparrec.cli.lists import (
-    ROWS_ON_TERMINAL,
-    AtMost,
-    Block,
-    History,
-    Length,
-    Out,
-    User,
-    Users,
-    Where,
-    check_out,
-    filters_of,
-    grouped,
-    named_users,
-    read_history,
-    show_lists,
-    tell_fallbacks,
-    tell_unknown_blocks,
-)
-from sparrec.cli.options import AsJson, ModelFile, Reading, Seen, reads_events
-from sparrec.cli.output import deliver_batches, on_terminal
+from sparrec.cli import options
+from sparrec.cli.lists import ROWS_ON_TERMINAL, check_out, filters_of, named_ids, show_lists, tell_unknown_blocks
+from sparrec.cli.options import Reading, grouped, reads_events
+from sparrec.cli.output import deliver, deliver_batches, on_terminal, tell, tell_reading
 from sparrec.errors import InputError
 from sparrec.models.registry import load
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from sparrec.data import Catalog
+    from sparrec.data import Catalog, EventLog
 
 
 @reads_events
 def recommend(
-    model: ModelFile,
+    model: options.ModelFile,
     *,
-    user: User = None,
-    users: Users = None,
-    history: History = None,
+    user: options.User = None,
+    users: options.Users = None,
+    history: options.History = None,
     prefer: Annotated[
         list[str] | None, Option(metavar="COLUMN=VALUE", help="Cold start: a new user who likes this. Repeatable.")
     ] = None,
-    k: Length = 10,
-    seen: Seen = "auto",
-    where: Where = None,
-    block: Block = None,
-    at_most: AtMost = None,
+    k: options.Length = 10,
+    seen: options.Seen = "auto",
+    where: options.Where = None,
+    block: options.Block = None,
+    at_most: options.AtMost = None,
     at: Annotated[str | None, Option(metavar="TIME", help="Recommend as of this time, for lsic and rrn.")] = None,
-    out: Out = None,
-    as_json: AsJson = False,
+    out: options.Out = None,
+    as_json: options.AsJson = False,
     reading: Reading,
 ) -> None:
     """List the best items for some users, or for all of them."""
@@ -78,6 +62,64 @@ def recommend(
         batches = recommender.recommend_batches(named, k, progress=not (as_json and on_terminal()), **asked)
     batches = _telling_fallbacks(batches)
     deliver_batches(batches, out, as_json, lambda: _show_first(batches, catalog))
+
+
+@reads_events
+def rerank(
+    model: options.ModelFile,
+    *,
+    item: options.Item = None,
+    items: options.ItemIds = None,
+    user: options.User = None,
+    users: options.Users = None,
+    history: options.History = None,
+    k: Annotated[int | None, Option("-k", metavar="N", help="Keep only the first N of each list.")] = None,
+    seen: options.Seen = "keep",
+    where: options.Where = None,
+    block: options.Block = None,
+    at_most: options.AtMost = None,
+    out: options.Out = None,
+    as_json: options.AsJson = False,
+    reading: Reading,
+) -> None:
+    """Put given items, such as search results, in each user's order."""
+    check_out(out, as_json, model, items, users, history)
+    candidates = named_ids(item, items, "item_id", reading.get("encoding"))
+    if candidates is None:
+        raise InputError("Name the items to put in order, with --item ID or --items FILE.")
+    named, filters = named_users(user, users, history, reading), filters_of(where, block, at_most)
+    recommender = load(model)
+    log = read_history(history, recommender.log, reading)
+    lists = recommender.rerank(candidates, named, k, history=log, seen=seen, progress=True, **filters)
+    tell_fallbacks(lists["user_id"].n_unique(), lists.filter("fallback")["user_id"].n_unique())
+    if unknown_items := lists.filter(lists["score"].is_null())["item_id"].n_unique():
+        tell(f"Items that the model does not know, which come last with no score: {unknown_items:,}.")
+    deliver(lists, out, as_json, lambda: show_lists("In order", lists, recommender.log.catalog))
+
+
+def named_users(user: list[str] | None, users: Path | None, history: Path | None, reading: Reading) -> list[str] | None:
+    if history is None and set(reading) - {"encoding"}:
+        raise InputError("The options for reading events apply only to --history. Add that, or leave them out.")
+    return named_ids(user, users, "user_id", reading.get("encoding"))
+
+
+def read_history(history: Path | None, like: "EventLog", reading: Reading) -> "EventLog | None":
+    from sparrec.io.events import read_like
+
+    if history is None:
+        return None
+    log = read_like(history, like, **reading)
+    if not len(log.users):
+        raise InputError(f"{history} has no events, so there is nobody to recommend to.")
+    tell_reading(log)
+    return log
+
+
+def tell_fallbacks(count: int, fallbacks: int) -> None:
+    if not count:
+        tell("No item is left to recommend. Loosen --where, --block or --seen.")
+    if fallbacks:
+        tell(f"Fallback lists of popular items, for users of whom nothing is known: {fallbacks:,} of {count:,}.")
 
 
 def _telling_fallbacks(batches: Iterable["pl.DataFrame"]) -> Iterator["pl.DataFrame"]:
