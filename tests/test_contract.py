@@ -5,6 +5,7 @@ import inspect
 import numpy as np
 import polars as pl
 import pytest
+import torch
 from planted import CATALOGS, FINDS, PATTERNS, planted
 from polars.testing import assert_frame_equal
 
@@ -112,7 +113,8 @@ def test_the_facade_is_small_and_the_scorer_shallow(model):
 def test_given_candidates_score_as_they_do_among_all(model):
     scorer, items = model.scorer, np.array([17, 3, 29, 8, 0])
     queries = Queries.whole(scorer.data.state, np.arange(6))
-    given, among_all = scorer.score_candidates(queries, items), scorer.scores(queries)
+    with torch.no_grad():
+        given, among_all = scorer.score_candidates(queries, items), scorer.scores(queries)
     assert (given.shape, among_all.shape) == ((6, 5), (6, ITEMS))
     if scorer.builds_lists or len(scorer.parts) > 1:  # whose scores are of places in a list
         assert given[:, :2].isfinite().all()

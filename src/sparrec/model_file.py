@@ -17,7 +17,7 @@ from sparrec.io.archive import write_archive
 from sparrec.io.stored_log import log_from_tree, log_to_tree
 from sparrec.ranking.index import Index
 from sparrec.scorer import HasEmbeddings, Scorer, TrainingData
-from sparrec.torch_defaults import in_float32
+from sparrec.torch_defaults import inferring
 from sparrec.training import PhaseRecord
 
 NUMBERS_PER_BYTE, FREE_NUMBERS = 1, 2**24  # a stored weight takes four bytes, so there is room to spare
@@ -35,7 +35,7 @@ def write_model(scorer: Scorer[Any], path: str | os.PathLike[str]) -> None:
     write_archive(path, "model", tree)
 
 
-@in_float32()
+@inferring()
 def restore_model(scorer: Scorer[Any], tree: dict[str, Any], file_bytes: int) -> None:
     """Fills a new scorer from a file's tree, and holds the sizes that it declares to what it contains."""
     with _WeightsWithin(file_bytes):

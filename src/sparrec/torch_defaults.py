@@ -11,7 +11,7 @@ _found: list[torch.dtype] = []  # by each call under way, as the default type is
 
 
 @contextmanager
-def in_float32() -> Iterator[None]:
+def _in_float32() -> Iterator[None]:
     if not _found and torch.get_default_dtype() == torch.float32:
         yield
         return
@@ -27,5 +27,11 @@ def in_float32() -> Iterator[None]:
 
 @contextmanager
 def learning() -> Iterator[None]:
-    with in_float32(), torch.inference_mode(False), torch.enable_grad():
+    with _in_float32(), torch.inference_mode(False), torch.enable_grad():
+        yield
+
+
+@contextmanager
+def inferring() -> Iterator[None]:
+    with _in_float32(), torch.no_grad():
         yield

@@ -26,7 +26,7 @@ from sparrec.ranking import EMPTY, Mask, top_k
 from sparrec.recommender import Recommender
 from sparrec.scorer import SCORES_AT_ONCE, HasEmbeddings, Scorer
 from sparrec.spelling import either
-from sparrec.torch_defaults import in_float32
+from sparrec.torch_defaults import inferring
 
 ITEMS, USERS, ENCODER, ABOUT = "items.parquet", "users.parquet", "encoder.onnx", "export.json"
 FILES = (ITEMS, USERS, ENCODER, f"{ENCODER}.data", ABOUT)  # weights above 2 GB lie beside their graph
@@ -50,7 +50,7 @@ class Exported:
 
 
 @checked
-@in_float32()
+@inferring()
 def export_model(
     model: Recommender[Any], folder: str | os.PathLike[str], *, encoder: bool = True, progress: bool = False
 ) -> Exported:

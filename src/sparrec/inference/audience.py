@@ -14,7 +14,7 @@ from sparrec.progress import showing
 from sparrec.ranking import Mask, Pairs, Ranked
 from sparrec.ranking.audiences import SCORES_AT_ONCE, ScoreUsers, best_people, products, share_people
 from sparrec.scorer import ColdStart, FindsAudience, Scorer, TrainingData
-from sparrec.torch_defaults import in_float32
+from sparrec.torch_defaults import inferring
 
 MOST_MATCHED = 5  # values named as the reason for one person
 
@@ -23,8 +23,7 @@ def no_audience(name: str) -> InputError:
     return InputError(f"This {name} model cannot find an audience. Train one that can, such as lara, cog4rec or als.")
 
 
-@torch.no_grad()
-@in_float32()
+@inferring()
 def top_users(
     scorer: Scorer[Any],
     items: np.ndarray,

@@ -13,14 +13,14 @@ from sparrec.ranking.graph import Graph
 from sparrec.ranking.index import Index, index_tables
 from sparrec.ranking.search import CHECKED_PLACES, Search
 from sparrec.scorer import Scorer
-from sparrec.torch_defaults import in_float32
+from sparrec.torch_defaults import inferring
 
 RECALL = 0.98  # on the sample, so that other users safely get 0.95
 CHECKED = 300  # users, and items
 TIED_PLACES = 50
 
 
-@in_float32()
+@inferring()
 def with_index(scorer: Scorer[Any], recall: float, progress: bool) -> Scorer[Any]:
     """A copy in which each part that can have an index has one."""
     if not 0 < recall <= 1:

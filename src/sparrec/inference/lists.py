@@ -12,7 +12,7 @@ from sparrec.inference.diversity import Limits, Lists
 from sparrec.progress import showing
 from sparrec.ranking import Mask, Pairs, Ranked
 from sparrec.scorer import Scorer, TrainingData
-from sparrec.torch_defaults import in_float32
+from sparrec.torch_defaults import inferring
 
 QUERIES_AT_ONCE = 2**13
 EVENTS_AT_ONCE, LONGEST_READ = 2**21, 5000  # by default, no method lists more of a history for each query
@@ -25,7 +25,7 @@ def check_rows(rows: int, asked: str) -> None:
         raise InputError(f"That is more than {MAX_ROWS:,} rows. Ask for fewer {asked} at a time, or a smaller k.")
 
 
-@in_float32()
+@inferring()
 def top_items(
     scorer: Scorer[Any],
     queries: Queries,

@@ -11,7 +11,7 @@ from sparrec.features.pictures import Place
 from sparrec.io.new_items import joined, read_items_like, tell_unseen
 from sparrec.io.tables import Source
 from sparrec.scorer import ColdStart, Scorer, TrainingData
-from sparrec.torch_defaults import in_float32
+from sparrec.torch_defaults import inferring
 
 
 def with_catalog_items(
@@ -35,7 +35,7 @@ def with_catalog_items(
     return data.with_catalog(replace(catalog, listed=listed)), rows
 
 
-@in_float32()
+@inferring()
 def with_data(scorer: Scorer[Any], data: TrainingData) -> Scorer[Any]:
     """A copy for the same events, whose catalogue may be longer."""
 

@@ -17,7 +17,7 @@ from sparrec.progress import showing
 from sparrec.ranking import Search, top_k
 from sparrec.ranking.lists import Mask, Pairs, Ranked, Within
 from sparrec.scorer import SCORES_AT_ONCE, ColdStart, HasEmbeddings, Scorer, TrainingData
-from sparrec.torch_defaults import in_float32
+from sparrec.torch_defaults import inferring
 
 Kind = Literal["similar", "together"]
 
@@ -66,7 +66,7 @@ class Cooccurrence:
 _RELATIONS: WeakKeyDictionary[Scorer[Any], tuple[TrainingData, dict[str, Relation | None]]] = WeakKeyDictionary()
 
 
-@in_float32()
+@inferring()
 def related(
     scorer: Scorer[Any],
     kind: Kind,

@@ -82,6 +82,9 @@ class NeuralScorer(Scorer[SettingsT]):
         """What makes an epoch's batches."""
         raise NotImplementedError
 
+    def settings_for(self, log: EventLog) -> SettingsT:
+        return self.requested.filled(batch_size=int(np.clip(len(log) // 50, 64, 8192)))
+
     def objective(self) -> nn.Module:
         """Maps a batch to the "loss" of pretraining and fine-tuning. By default the network does that itself."""
         return self.network

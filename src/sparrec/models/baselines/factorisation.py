@@ -10,7 +10,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sparrec.data import EventLog, Queries
+from sparrec.data import Queries
 from sparrec.data.matrices import liked_matrix
 from sparrec.models.neural import NetworkSettings, NeuralScorer
 from sparrec.nn.lists import bag_sums
@@ -114,9 +114,6 @@ class FactorScorer(NeuralScorer[FactorSettingsT]):
     """Its network has `factors`. A batch holds whole users, with about `batch_size` likes between them."""
 
     top_n = True
-
-    def settings_for(self, log: EventLog) -> FactorSettingsT:
-        return self.requested.filled(batch_size=int(np.clip(len(log) // 50, 64, 8192)))
 
     def batches(self) -> Callable[[np.random.Generator], Batches]:
         histories, known = Queries.whole(self.data.state), np.flatnonzero(self.data.known)

@@ -10,7 +10,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sparrec.data import EventLog, Queries
+from sparrec.data import Queries
 from sparrec.data.matrices import liked_matrix
 from sparrec.models.neural import NetworkSettings, NeuralScorer
 from sparrec.nn.lists import bag_sums
@@ -119,9 +119,6 @@ class PairScorer(NeuralScorer[PairSettings]):
     """Tells an item's fans from other users. A batch holds whole users, with about `batch_size` likes between them."""
 
     top_n = needs_attributes = True
-
-    def settings_for(self, log: EventLog) -> PairSettings:
-        return self.requested.filled(batch_size=int(np.clip(len(log) // 50, 64, 8192)))
 
     def batches(self) -> Callable[[np.random.Generator], Batches]:
         likes = self.data.likes()

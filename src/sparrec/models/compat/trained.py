@@ -5,6 +5,7 @@ from sparrec.scorer.base import Scorer, SettingsT
 
 class OneNetwork(Recommender[SettingsT]):
     scorer_type = NeuralScorer
+    adapt = Scorer.settings_for  # it fills in no batch size
 
 
 class Trained(OneNetwork[SettingsT]):

@@ -30,7 +30,7 @@ from sparrec.ranking import AudienceScorer, FixedRanking, Mask
 from sparrec.recommender import Recommender
 from sparrec.scorer import ColdStart, Items, TrainingData, Validate, by_embeddings
 from sparrec.settings import Between
-from sparrec.torch_defaults import in_float32
+from sparrec.torch_defaults import inferring
 from sparrec.training import Batches, Run, aligned
 from sparrec.training.process_group import ALONE, Worker
 
@@ -352,7 +352,7 @@ class LongShortScorer(NeuralScorer[LongShortSettingsT]):
     def audience_scorer(self) -> AudienceScorer:
         return by_embeddings(self)
 
-    @in_float32()
+    @inferring()
     def at_time(self, time: date | str | float) -> Self:
         log = self.log
         if log.times is None:

@@ -18,7 +18,7 @@ from sparrec.nn.windows import Windows
 from sparrec.progress import showing
 from sparrec.scorer.abilities import ITEM_ID, Factors
 from sparrec.spelling import setting
-from sparrec.torch_defaults import in_float32
+from sparrec.torch_defaults import inferring
 
 POPULARITY = "popularity"
 FOR_SHOW = ("title", "image")
@@ -163,7 +163,7 @@ def _matches(cosines: Tensor, lags: Tensor, visible: Tensor) -> Tensor:
     return torch.cat([3 * alike / totals, 2 * equal.log1p(), totals[..., -1:].log().expand_as(equal[..., :1]) / 3], -1)
 
 
-@in_float32()
+@inferring()
 def step_scores(
     logits_of: Callable[..., Tensor], factors: int, length: int, before: Queries, items: np.ndarray, progress: bool
 ) -> np.ndarray:
