@@ -48,7 +48,7 @@ CONTESTS = {"retailrocket-buyers": (MAIN | OTHERS, "view", "transaction"), "tmal
 
 
 @cache
-def exams(data: Path, name: str) -> list[Any]:
+def evaluators(data: Path, name: str) -> list[Any]:
     from sparrec.evaluation.protocols import PROTOCOLS
 
     return [PROTOCOLS["cog4rec"](read(data, name))]
@@ -113,7 +113,9 @@ def main() -> None:
         print(cost(options.data, Bench(options.runs, options.runs)), flush=True)
     for name, (entries, *events) in CONTESTS.items():
         if name in options.only:
-            result = Contest(options.data, name, exams, options.runs, options.jobs).hold(entries)[0].against("sasrec")
+            result = (
+                Contest(options.data, name, evaluators, options.runs, options.jobs).hold(entries)[0].against("sasrec")
+            )
             print(summary(name, result, *events), in_the_papers_form(name, result, *events), sep="\n", flush=True)
 
 

@@ -32,11 +32,11 @@ class Entry:
 
 @dataclass(frozen=True)
 class Contest:
-    """Each model is trained once, for the first of the `exams`, and sits them all."""
+    """Each model is trained once, for the first of the `evaluators`, and scored by them all."""
 
     data: Path
     data_set: str
-    exams: "Callable[[Path, str], list[Evaluator]]"
+    evaluators: "Callable[[Path, str], list[Evaluator]]"
     runs: Path
     jobs: int
 
@@ -51,29 +51,29 @@ class Contest:
         rules = [label for label, entry in entries.items() if entry.model in ("popular", "repeat")]
         return [
             sparrec.Comparison(
-                exam,
+                evaluator,
                 {label: [attempts[repr(e), seed][at] for seed in range(e.seeds)] for label, e in entries.items()},
                 rules,
             )
-            for at, exam in enumerate(self.exams(self.data, self.data_set))
+            for at, evaluator in enumerate(self.evaluators(self.data, self.data_set))
         ]
 
     def _run(self, entry: Entry, seed: int) -> "list[RunResult]":
         from sparrec.evaluation.cache import Cache
         from sparrec.evaluation.results import RunResult
 
-        exams, model = self.exams(self.data, self.data_set), model_class(entry.model)(**entry.settings)
-        caches = [Cache(self.runs / self.data_set, exam, FIT) for exam in exams]
+        evaluators, model = self.evaluators(self.data, self.data_set), model_class(entry.model)(**entry.settings)
+        caches = [Cache(self.runs / self.data_set, evaluator, FIT) for evaluator in evaluators]
         kept = [attempt for cache in caches if (attempt := cache.get(model, seed))]
-        if len(kept) == len(exams) and (entry.saved_as is None or entry.saved_as.exists()):
+        if len(kept) == len(evaluators) and (entry.saved_as is None or entry.saved_as.exists()):
             return kept
         began = time.monotonic()
-        model.fit(exams[0].split.train, seed, validation=exams[0].validation, progress=False, **FIT)
+        model.fit(evaluators[0].split.train, seed, validation=evaluators[0].validation, progress=False, **FIT)
         seconds = time.monotonic() - began
         if entry.saved_as:
             model.save(entry.saved_as)
         attempts = [
-            RunResult(seed, seconds, model.settings.model_dump(), model.record, e.recommend(model)) for e in exams
+            RunResult(seed, seconds, model.settings.model_dump(), model.record, e.recommend(model)) for e in evaluators
         ]
         for cache, attempt in zip(caches, attempts, strict=True):
             cache.put(model, seed, attempt)

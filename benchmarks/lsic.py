@@ -61,7 +61,7 @@ def with_posters(data: Path) -> "sparrec.EventLog":
     return sparrec.with_images(read(data, "ml-100k"), data / "ml-1m" / "posters.zip")
 
 
-def exams(cut: float, data: Path, _: str) -> list[Evaluator]:
+def evaluators(cut: float, data: Path, _: str) -> list[Evaluator]:
     """For all users, for returning ones, and for what users with a history like of the rare items."""
     everyone, returning = (top_n_evaluator(with_posters(data), cut, returning=flag) for flag in (False, True))
     split, log = everyone.split, everyone.split.log
@@ -76,7 +76,7 @@ def papers_table(options: Any) -> str:
     entries = {name: Entry(name) for name in ("popular", "als", "bpr", "prfm", "lambdafm", "rrn", "irgan")}
     entries |= {f"paper, {joining}": paper(joining=joining) for joining in ("v1", "v2", "v3", "v4")}
     entries |= {"paper, v4, no pictures": paper(pictures=False), "paper, v4, partner=false": paper(partner=False)}
-    contest = Contest(options.data, "ml-100k", partial(exams, LSIC_CUT), options.runs, options.jobs)
+    contest = Contest(options.data, "ml-100k", partial(evaluators, LSIC_CUT), options.runs, options.jobs)
     sections = []
     for who, result in zip(("All", "Returning"), contest.hold(entries | DEFAULTS), strict=False):
         result = result.against(RECENT)
@@ -117,7 +117,8 @@ def pooled(results: list["sparrec.Comparison"], reference: str, metric: str, k: 
 
 def other_cuts(options: Any) -> str:
     held = [
-        Contest(options.data, "ml-100k", partial(exams, cut), options.runs, options.jobs).hold(DEFAULTS) for cut in CUTS
+        Contest(options.data, "ml-100k", partial(evaluators, cut), options.runs, options.jobs).hold(DEFAULTS)
+        for cut in CUTS
     ]
     _, returning, rare = (list(results) for results in zip(*held, strict=True))
     precision, ndcg = pooled(returning, BLEND, "precision", 5), pooled(returning, BLEND, "ndcg", 10)

@@ -111,9 +111,9 @@ def large_lists(users: int, model_file: str) -> dict[str, Any]:
 
 
 def _train_and_keep(model: Any, split: Split, cache: str, **options: Any) -> float | None:
-    exam = Evaluator(split, split.next_steps(), [K], "hide")
-    trained = run_model(model, exam, **FIT, **options)
-    Cache(cache, exam, FIT).put(model, 0, trained)
+    evaluator = Evaluator(split, split.next_steps(), [K], "hide")
+    trained = run_model(model, evaluator, **FIT, **options)
+    Cache(cache, evaluator, FIT).put(model, 0, trained)
     return trained.seconds
 
 

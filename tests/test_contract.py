@@ -14,7 +14,7 @@ from sparrec.data import Queries
 from sparrec.inference.lists import top_items
 from sparrec.io import archive
 from sparrec.models.registry import MODELS, model_class
-from sparrec.recommender import KnowsTime, Recommender
+from sparrec.recommender import Explains, KnowsTime
 
 SMALL = {"dim": 16, "layers": 1, "max_length": 10, "dropout": 0.1, "batch_size": 128, "learning_rate": 0.01}
 # At the others' rate an agent's values swing, and its return over a few simulated visits may then pick the first epoch.
@@ -105,8 +105,8 @@ def test_a_model_says_what_it_is_and_what_it_learned_from(name, model):
 
 
 def test_the_facade_is_small_and_the_scorer_shallow(model):
-    assert len([member for member in dir(model) if not member.startswith("_")]) <= 35
-    if not isinstance(model.scorer, Recommender):  # as that of a method written as one class is
+    if model.scorer is not model:  # as that of a method written as one class is
+        assert len([member for member in dir(model) if not member.startswith("_")]) <= 35
         assert len([kind for kind in type(model.scorer).__mro__ if kind.__module__.startswith("sparrec")]) <= 4
 
 
@@ -257,11 +257,14 @@ def test_a_bad_request_is_named(model, request_, message):
         model.recommend([3], **request_)
 
 
-def test_unknown_settings_and_an_untrained_model_are_refused(name):
+def test_unknown_settings_and_an_untrained_model_are_refused(name, tmp_path):
     with pytest.raises(sparrec.InputError, match="Unknown setting 'colour'"):
         model_class(name)(colour=1)
-    with pytest.raises(sparrec.InputError, match="not trained"):
-        small(name).recommend()
+    model = small(name)
+    reasons = [model.explain, model.factor_shares] if isinstance(model, Explains) else []
+    for call in (model.recommend, model.similar, model.with_index, lambda: model.save(tmp_path / "model"), *reasons):
+        with pytest.raises(sparrec.InputError, match="not trained"):
+            call()
 
 
 def test_a_file_cut_short_says_so(saved):

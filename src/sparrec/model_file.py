@@ -25,10 +25,11 @@ _ALLOCATING = (torch.empty, torch.randn)  # what layers make their weights with
 
 
 def write_model(scorer: Scorer[Any], path: str | os.PathLike[str]) -> None:
+    log = scorer.log  # first, as an untrained model says so
     tree = scorer_to_tree(scorer) | {
         "record": [asdict(phase) for phase in scorer.record],
-        "log": log_to_tree(scorer.log),
-        "repeat_share": scorer.log.repeat_share,
+        "log": log_to_tree(log),
+        "repeat_share": log.repeat_share,
         "fitted_on": scorer.data.fitted_on,
         "indexes": [part.index and part.index.to_tree() for part in scorer.parts],
     }

@@ -73,7 +73,7 @@ class Recommender(Generic[SettingsT]):
         if preset is not None and preset not in self.presets:
             raise unknown(f"preset of {self.name}", preset, self.presets)
         requested = self.settings_type.of((self.presets[preset] if preset else {}) | settings)
-        self.scorer = self.scorer_type(self.name, requested)
+        self.scorer = self._new_scorer(requested)
         self._rank = 0  # of the process that fitted it
 
     def __repr__(self) -> str:
@@ -156,9 +156,9 @@ class Recommender(Generic[SettingsT]):
         if worker.rank:
             run.progress, run.checkpoint = False, path if self.scorer.has_weights else None
             run.resume = False  # rank 0 decides that
-        before, previous = (self.scorer, self._rank), None if start_from is None else start_from.scorer
+        before, previous = (copy.copy(self.scorer), self._rank), start_from and copy.copy(start_from.scorer)
         # The new scorer is held at once, as the callbacks may ask this model.
-        self.scorer, self._rank = self.scorer_type(self.name, self.requested), worker.rank
+        self.scorer, self._rank = self._new_scorer(self.requested), worker.rank
         try:
             fit(self.scorer, log, run, previous, validation, on_trial and partial(on_trial, self))
         except BaseException:
@@ -375,6 +375,9 @@ class Recommender(Generic[SettingsT]):
         ranked, bases = related(self.scorer, kind, rows, int(k), allowed, at_most, progress)
         lists = lists_frame(typed_ids("for_item", ids, keys, rows), ranked, bases == FALLBACK, ids)
         return lists.hstack([pl.Series("basis", bases[ranked.pairs.rows].tolist(), pl.String)])
+
+    def _new_scorer(self, requested: Any) -> Scorer[Any]:
+        return self.scorer_type(self.name, requested)
 
     def _holding(self, scorer: Scorer[Any]) -> Self:
         model = copy.copy(self)

@@ -166,3 +166,64 @@ def test_a_model_still_gives_its_vectors_under_their_first_names():
     model = sparrec.ALS(dim=4, l2=1).fit(sparrec.read(planted("taste")[0]), **QUIET)
     assert model.item_vectors().equal(model.scorer.item_embeddings())
     assert model.query_vectors(Queries.whole(model.log)).shape == (300, 4)
+
+
+class Scaled(Follows):
+    def __init__(self, scale=1.0, **settings):
+        self.shares = None
+        super().__init__(**settings)
+        self.scale = scale
+
+    def scores(self, queries):
+        return super().scores(queries) * self.scale
+
+
+def test_its_hooks_and_its_users_see_the_same_attributes():
+    model = Scaled(2.0).fit(sparrec.read(planted("sequence")[0]), **QUIET)
+    doubled, model.scale = model.recommend([0], 1)["score"][0], 6.0
+    assert model.recommend([0], 1)["score"][0] == pytest.approx(3 * doubled)
+    assert model.shares.shape == (40, 40) and isinstance(model, Scaled)
+
+
+def test_it_starts_from_itself_and_stays_as_it_was_when_fitting_fails():
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    events = planted("taste")[0]
+    model = Small(epochs=2).fit(sparrec.read(events.head(800)), **QUIET)
+    before = model.recommend()
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(sparrec.read(events), on_epoch=interrupt, **QUIET)
+    assert_frame_equal(model.recommend(), before)
+    assert len(model.fit(sparrec.read(events.tail(800)), start_from=model, **QUIET).log.users) == 200
+
+
+def test_its_own_phases_keep_their_names_and_epochs_when_they_are_repeated():
+    class Longer(Refined):
+        def refine(self, validate):
+            self.train(self.phase("refining", self.epochs(validate, 3), 0.5))
+
+    model = Longer(dim=8, epochs=4).fit(sparrec.read(planted("sequence")[0]), **QUIET)
+    assert [phase.name for phase in model.record] == ["training", "refining", "training on all events", "refining"]
+    assert [len(phase.epochs) for phase in model.record[1::2]] == [4, 3]
+
+
+def test_vectors_of_its_own_get_no_index_as_they_need_not_give_its_order():
+    with pytest.raises(sparrec.InputError, match="an index cannot serve it"):
+        Small(epochs=1).fit(sparrec.read(planted("taste")[0]), **QUIET).with_index()
+
+
+@pytest.mark.parametrize(("kind", "settings"), [(sparrec.Auto, {"models": "popular,ease"}), (sparrec.ALS, {"dim": 4})])
+def test_a_subclass_that_changes_nothing_gives_the_same_lists(kind, settings):
+    class Same(kind):
+        pass
+
+    log = sparrec.read(planted("taste")[0])
+    assert_frame_equal(*(own(**settings).fit(log, **QUIET).recommend() for own in (kind, Same)))
+
+
+def test_a_hook_that_is_never_called_and_an_attribute_that_is_taken_are_named():
+    with pytest.warns(sparrec.Notice, match="never calls Taught.teach"):
+        type("Taught", (sparrec.FM,), {"teach": print})
+    with pytest.raises(TypeError, match="Give your own attribute another name"):
+        Follows().data = np.ones(3)

@@ -23,7 +23,7 @@ class Explainer:
     """For a scorer that `ScoresFactors`. Its queries may have any events."""
 
     def __init__(self, scorer: Any) -> None:
-        self.scorer, self.factors, self.catalog = scorer, scorer.factors(), scorer.log.catalog
+        self.scorer, self.catalog, self.factors = scorer, scorer.log.catalog, scorer.factors()
 
     def table(self, queries: Queries, user_ids: pl.Series, lists: np.ndarray, progress: bool = False) -> pl.DataFrame:
         queries = self.scorer.data.states(queries)

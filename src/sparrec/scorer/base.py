@@ -59,6 +59,8 @@ class Scorer(ABC, Generic[SettingsT]):
 
     @data.setter
     def data(self, data: TrainingData) -> None:
+        if not isinstance(data, TrainingData):
+            raise TypeError("A scorer's `data` is its training data. Give your own attribute another name.")
         self._data = data
 
     @property

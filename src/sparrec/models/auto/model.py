@@ -49,12 +49,12 @@ class AutoSettings(Settings):
 class AutoScorer(Scorer[AutoSettings]):
     members: dict[str, Scorer[Any]]  # the leader first
     weights: Weights
-    choice: str
+    summary: str
     table: list[dict[str, Any]]
 
     @property
     def parts(self) -> list[Scorer[Any]]:
-        return list(self.members.values())
+        return list(self.members.values()) if self.data else []  # an untrained model says so
 
     def changed(self, change: Callable[[Scorer[Any]], None]) -> Self:
         scorer = copy.copy(self)
@@ -96,7 +96,7 @@ class AutoScorer(Scorer[AutoSettings]):
         scorer = model_class(name)().scorer
         learn(scorer, self.data, run)
         self.members, self.weights, self.table = {name: scorer}, {name: 1.0}, []
-        self.choice = f"auto chose {name}, without a trial: no two users have an event to hold out."
+        self.summary = f"auto chose {name}, without a trial: no two users have an event to hold out."
         notify("The log is too small to tell models apart. Train again when there are more events.")
 
     def rank(self, queries: Queries, mask: Mask, k: int) -> Ranked:
@@ -120,10 +120,10 @@ class AutoScorer(Scorer[AutoSettings]):
 
     def learned(self) -> dict[str, Any]:
         members = [scorer_to_tree(member) | {"weight": self.weights[name]} for name, member in self.members.items()]
-        return {"members": members, "choice": self.choice, "trials": self.table}
+        return {"members": members, "choice": self.summary, "trials": self.table}
 
     def restore(self, learned: dict[str, Any]) -> None:
-        self.members, self.weights, self.choice, self.table = {}, {}, learned["choice"], learned["trials"]
+        self.members, self.weights, self.summary, self.table = {}, {}, learned["choice"], learned["trials"]
         for tree in learned["members"]:
             member = model_class(tree["model"])(**tree["requested"]).scorer
             restore_scorer(member, tree, self.data)
@@ -175,7 +175,7 @@ class AutoScorer(Scorer[AutoSettings]):
         self.weights = {name: self.previous.weights[name] / total for name in trained}
         self.members = {name: trial.scorer for name, trial in trained.items()}
         self.table = table_of(trained, self.weights)
-        self.choice = f"auto went on with its earlier choice: {', '.join(trained)}."
+        self.summary = f"auto went on with its earlier choice: {', '.join(trained)}."
         if lost := [name for name in self.previous.members if name not in trained]:
             notify(f"auto left out what failed, fell far behind or found no time: {', '.join(lost)}.")
 
@@ -186,7 +186,7 @@ class AutoScorer(Scorer[AutoSettings]):
         users, (leader, *others) = trials.cases.queries.users, trials.scores
         self.weights = best_blend(leader, others * self.settings.blend, trials.case_scores, users)
         self.members = {name: trials.held[name].scorer for name in self.weights}
-        self.table, self.choice = table_of(trials.held, self.weights), in_words(trials, self.weights, reasons)
+        self.table, self.summary = table_of(trials.held, self.weights), in_words(trials, self.weights, reasons)
         if (count := len(np.unique(users))) < FEW_USERS:
             notify(f"The log is too small to tell models apart. Users whom auto could judge them on: {count}.")
         elif trials.scores[leader] < NEAR_ZERO:
@@ -218,7 +218,7 @@ class Auto(Recommender[AutoSettings]):
     @property
     def choice(self) -> str:
         """What it chose, and why, in words."""
-        return self.scorer.choice
+        return self.scorer.summary
 
     @property
     def trials(self) -> pl.DataFrame:
