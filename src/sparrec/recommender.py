@@ -156,7 +156,8 @@ class Recommender(Generic[SettingsT]):
         if worker.rank:
             run.progress, run.checkpoint = False, path if self.scorer.has_weights else None
             run.resume = False  # rank 0 decides that
-        before, previous = (copy.copy(self.scorer), self._rank), start_from and copy.copy(start_from.scorer)
+        before = copy.copy(self.scorer), self._rank
+        previous = None if start_from is None else copy.copy(start_from.scorer)
         # The new scorer is held at once, as the callbacks may ask this model.
         self.scorer, self._rank = self._new_scorer(self.requested), worker.rank
         try:

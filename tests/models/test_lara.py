@@ -9,7 +9,7 @@ from scipy import sparse
 import sparrec
 from sparrec.fitting import audience_score
 from sparrec.inference.frames import queries_for
-from sparrec.models.design_matrix import DesignMatrix
+from sparrec.models.attributes import DesignMatrix
 from sparrec.models.lara.model import AdversarialTraining, Examples, LARASettings, discriminator_loss, squared_error
 from sparrec.models.lara.networks import PairDiscriminator, Profiles, UserGenerator
 

@@ -206,7 +206,7 @@ class FactorisedCritic(nn.Module):
         return Costs(costs[:, 0], (opposed(probs, actor_weight) * costs).sum(1), slots, anchor)
 
     def _among_items(self, output: PolicyOutput, batch: Batch, query: Tensor) -> tuple[Tensor, Tensor]:
-        """Probabilities and costs of each state's target, then of an importance sample that stands for all other items."""
+        """Probabilities and costs of each state's target, then of an importance sample of all other items."""
         (states, table, _), targets = output, batch.targets
         drawn = batch.popular(self.shares, self.CANDIDATES)
         own, others = table.index_select(0, torch.cat([targets, drawn])).float().split([len(targets), len(drawn)])

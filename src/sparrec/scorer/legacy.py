@@ -52,10 +52,8 @@ def scorer_from_hooks(model_type: Any, facade: Any) -> Any:
     offered = {old: getattr(base, new) for old, new in RENAMED.items() if hasattr(base, new)}
     offered["__init__"] = facade.__init__
     hooks = {new: getattr(model_type, old) for old, new in RENAMED.items() if hasattr(model_type, old)}
-    hooks |= {
-        "__module__": model_type.__module__,
-        "__qualname__": f"{model_type.__qualname__}.scorer_type",
-    }  # for pickle
+    hooks["__module__"] = model_type.__module__
+    hooks["__qualname__"] = f"{model_type.__qualname__}.scorer_type"  # where pickle looks for it
     if not hasattr(base, "query_embeddings"):  # embeddings of its own need not give its order
         hooks.setdefault("indexable", False)
     if "refine" in vars(model_type):

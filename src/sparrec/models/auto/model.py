@@ -54,7 +54,8 @@ class AutoScorer(Scorer[AutoSettings]):
 
     @property
     def parts(self) -> list[Scorer[Any]]:
-        return list(self.members.values()) if self.data else []  # an untrained model says so
+        self.data  # noqa: B018 (an untrained model says so)
+        return list(self.members.values())
 
     def changed(self, change: Callable[[Scorer[Any]], None]) -> Self:
         scorer = copy.copy(self)

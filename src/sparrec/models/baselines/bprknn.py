@@ -6,8 +6,8 @@ from pydantic import Field
 from scipy import sparse
 from torch import Tensor, nn
 
+from sparrec.models.attributes import DesignMatrix
 from sparrec.models.baselines.factorisation import Factors, FactorScorer, FactorSettings, Pairwise
-from sparrec.models.design_matrix import DesignMatrix
 from sparrec.nn.item_features import item_features
 from sparrec.nn.tower import ItemFeatures
 from sparrec.ranking import AudienceScorer

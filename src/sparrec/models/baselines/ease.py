@@ -58,14 +58,10 @@ class EASEScorer(CountingScorer[EASESettings]):
 
     def configure(self, settings: EASESettings) -> None:
         self.settings = settings
-        self._recent = FixedRanking(popularity(self.log, start_of_last(self.log, settings.recent_days)))
-
-    @property
-    def fallback(self) -> FixedRanking:
-        return self._recent
+        self.popularity = FixedRanking(popularity(self.log, start_of_last(self.log, settings.recent_days)))
 
     def score_candidates(self, queries: Queries, items: Items) -> torch.Tensor:
-        shares = self._recent.scores
+        shares = self.popularity.scores
         gains = (self.settings.trend or TIE_BREAK) * shares[items] / (shares.max() or 1.0)
         scores = np.tile(gains.astype(np.float32), (len(queries), 1))
         places, weights = self.items, self.weights  # among the candidates, of those that have weights

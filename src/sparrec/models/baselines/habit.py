@@ -48,20 +48,16 @@ class HabitScorer(CountingScorer[HabitSettings]):
         self._order_value = 0.0 if settings.browsing is None else min(purchases, default=0.0)
         ages = 0 if log.times is None else (log.now - log.times).clip(0) / (used.trend_days * DAY)
         demand = 1 + np.bincount(log.items, self._worth(log, slice(None)) * 0.5**ages, len(log.catalog))
-        self._demand = FixedRanking((demand / demand.max()) ** used.trend)
-
-    @property
-    def fallback(self) -> FixedRanking:
-        return self._demand
+        self.popularity = FixedRanking((demand / demand.max()) ** used.trend)
 
     def rank(self, queries: Queries, mask: Mask, k: int) -> Ranked:
-        wanted = self._demand.top(mask, len(queries), k)
+        wanted = self.popularity.top(mask, len(queries), k)
         if mask.hides_histories:
             return Ranked(wanted.items, NEVER_MET * wanted.scores)
         popular = wanted.pairs
         unmet = popular.rows, popular.items, np.zeros(len(popular.rows))
         rows, items, counts = summed(*map(np.concatenate, zip(*self._baskets(queries), unmet, strict=True)))
-        scores = (counts + NEVER_MET) * self._demand.scores[items]
+        scores = (counts + NEVER_MET) * self.popularity.scores[items]
         return top_of_pairs(Pairs(rows, items), scores, mask, len(queries), k)
 
     def _baskets(self, queries: Queries) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:

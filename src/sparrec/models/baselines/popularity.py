@@ -37,6 +37,11 @@ class CountingScorer(Scorer[SettingsT]):
     """Its `configure` counts events in the log, so those counts need no saving."""
 
     counts_events = True
+    popularity: FixedRanking
+
+    @property
+    def fallback(self) -> FixedRanking:
+        return self.popularity
 
     def add_items(self, cold_start: ColdStart) -> None:
         """New items have no events, and so come last."""
@@ -51,8 +56,6 @@ class CountingScorer(Scorer[SettingsT]):
 
 class PopularScorer(CountingScorer[PopularSettingsT]):
     """Has no weights: its lists follow from its settings, the history and which items are popular."""
-
-    popularity: FixedRanking
 
     def learn(self, run: Run, validate: Validate | None) -> None:
         timed = self.log.times is not None
@@ -70,10 +73,6 @@ class PopularScorer(CountingScorer[PopularSettingsT]):
     def configure(self, settings: PopularSettingsT) -> None:
         self.settings = settings
         self.popularity = FixedRanking(popularity(self.log, _start_of_period(self.log, settings)))
-
-    @property
-    def fallback(self) -> FixedRanking:
-        return self.popularity
 
     def rank(self, queries: Queries, mask: Mask, k: int) -> Ranked:
         return self.popularity.top(mask, len(queries), k)

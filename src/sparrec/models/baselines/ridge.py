@@ -9,8 +9,7 @@ from scipy import linalg, sparse
 
 from sparrec.data import Queries
 from sparrec.data.matrices import liked_matrix
-from sparrec.models.baselines.attributes import AttributeScorer
-from sparrec.models.design_matrix import DesignMatrix
+from sparrec.models.attributes import AttributeScorer, DesignMatrix
 from sparrec.ranking.audiences import AudienceScorer, ScoreUsers
 from sparrec.recommender import Recommender
 from sparrec.scorer import Items, Validate, search

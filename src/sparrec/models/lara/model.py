@@ -20,7 +20,7 @@ from torch.nn.functional import softplus
 from sparrec.data import Attribute, Queries
 from sparrec.data.matrices import liked_matrix
 from sparrec.errors import InputError, notify
-from sparrec.models.design_matrix import DesignMatrix
+from sparrec.models.attributes import DesignMatrix
 from sparrec.models.lara.networks import AttributeSpace, PairDiscriminator, Profiles, UserGenerator, Vocabulary
 from sparrec.models.neural import NetworkSettings, NeuralScorer
 from sparrec.nn.tower import ItemFeatures

@@ -13,7 +13,7 @@ from scipy import sparse
 from torch import Tensor, nn
 
 from sparrec.data import Attribute, Numbers, Vectors
-from sparrec.models.design_matrix import DesignMatrix
+from sparrec.models.attributes import DesignMatrix
 from sparrec.nn.item_features import item_features
 
 KNOTS = 8

@@ -1,13 +1,15 @@
-"""Attributes as a matrix, for the cold-start methods."""
+"""What the cold-start methods share: attributes as a matrix, and the base of those without a network."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
+from sparrec.nn.item_features import item_features
 from sparrec.nn.tower import ItemFeatures
-from sparrec.scorer import SCORES_AT_ONCE
+from sparrec.ranking import AudienceScorer
+from sparrec.scorer import SCORES_AT_ONCE, ColdStart, Scorer, SettingsT, by_candidate_scores
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,3 +60,24 @@ class DesignMatrix:
             entries = np.take_along_axis(cosines, best, 1).ravel(), among[best].ravel(), k * np.arange(len(part) + 1)
             parts.append(sparse.csr_array(entries, (len(part), len(self)), dtype=np.float32))
         return sparse.vstack(parts, format="csr")
+
+
+class AttributeScorer(Scorer[SettingsT]):
+    """It knows an item by its `features` alone. A method sets them in `learn`, and writes `score_candidates`."""
+
+    top_n = needs_attributes = True
+
+    def describe(self) -> None:
+        self.features = item_features(self.log.catalog.columns, len(self.log.catalog))
+
+    def audience_scorer(self) -> AudienceScorer:
+        return by_candidate_scores(self)
+
+    def add_items(self, cold_start: ColdStart) -> None:
+        self.features = cold_start.features(cold_start.catalog.columns)
+
+    def learned(self) -> dict[str, Any]:
+        return {"features": self.features._asdict()}
+
+    def restore(self, learned: dict[str, Any]) -> None:
+        self.features = ItemFeatures(**learned["features"])
