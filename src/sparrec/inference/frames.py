@@ -45,7 +45,7 @@ def lists_frame(
     entries = ranked.items[rows, places]
     return pl.DataFrame(
         [
-            asked[rows],
+            asked[rows.astype(np.uint32)],
             as_series(name, ids, entries) if isinstance(ids, Ids) else ids[entries],
             pl.Series("rank", places + 1),
             pl.Series("score", ranked.scores[rows, places]),

@@ -98,7 +98,8 @@ def as_series(name: str, ids: Ids, rows: np.ndarray) -> pl.Series:
     """The ids at `rows`, in the type that the user gave them in."""
     if ids not in _SERIES:
         _SERIES[ids] = pl.Series(ids.keys, dtype=pl.String).cast(getattr(pl, ids.dtype))
-    return _SERIES[ids][np.asarray(rows, dtype=np.int64)].alias(name)  # `gather` would start the query engine
+    # `gather` would start the query engine, and Polars would check and convert indices of any other type.
+    return _SERIES[ids][np.asarray(rows, dtype=np.uint32)].alias(name)
 
 
 def dtype_name(table: Table, header: str, keys: pl.Series) -> str:
