@@ -113,9 +113,8 @@ def main() -> None:
         print(cost(options.data, Bench(options.runs, options.runs)), flush=True)
     for name, (entries, *events) in CONTESTS.items():
         if name in options.only:
-            result = (
-                Contest(options.data, name, evaluators, options.runs, options.jobs).hold(entries)[0].against("sasrec")
-            )
+            contest = Contest(options.data, name, evaluators, options.runs, options.jobs)
+            result = contest.hold(entries)[0].against("sasrec")
             print(summary(name, result, *events), in_the_papers_form(name, result, *events), sep="\n", flush=True)
 
 

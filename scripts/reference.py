@@ -12,11 +12,11 @@ from unittest.mock import Mock
 
 import typer
 from mkdocs.structure.files import File, Files
-from sparrec.models.base import Recommender
 
 import sparrec
 import sparrec.store
 from sparrec.cli.app import app
+from sparrec.models.base import Recommender
 from sparrec.models.registry import MODELS, model_class
 from sparrec.server.app import create_app
 

@@ -5,10 +5,10 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 import torch
 from scipy import sparse
-from sparrec.models.base import Recommender, Validate
-from sparrec.models.matrices import liked_matrix
 
 from sparrec.data import Queries
+from sparrec.models.base import Recommender, Validate
+from sparrec.models.matrices import liked_matrix
 from sparrec.settings import Between, Open, Settings, left_open
 from sparrec.training.run import Run
 

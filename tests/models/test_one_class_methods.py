@@ -13,19 +13,19 @@ import torch
 from follows import Follows
 from planted import CATALOGS, planted
 from polars.testing import assert_frame_equal
-from sparrec.models.audience import VectorAudience
-from sparrec.models.cold.base import ForNewItems
-from sparrec.models.matrices import liked_matrix
-from sparrec.models.trained import NetworkSettings, OneNetwork, Trained
-from sparrec.models.warm import inherit
 from torch import nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 import sparrec
 from sparrec.data import Queries
+from sparrec.models.audience import VectorAudience
+from sparrec.models.cold.base import ForNewItems
+from sparrec.models.matrices import liked_matrix
 from sparrec.models.sequential.model import Sequential
 from sparrec.models.sequential.objective import Likelihood
 from sparrec.models.sequential.settings import PlainSettings
+from sparrec.models.trained import NetworkSettings, OneNetwork, Trained
+from sparrec.models.warm import inherit
 from sparrec.nn.item_features import item_features
 from sparrec.nn.tower import ItemTower
 from sparrec.training.batches import Shuffled

@@ -4,9 +4,9 @@ import json
 from contextlib import suppress
 
 import polars as pl
-from sparrec.models.abilities import Explains, FindsAudience
 
 import sparrec
+from sparrec.models.abilities import Explains, FindsAudience
 from sparrec.store import Store
 
 USERS = ["anna", "007", "nobody"]

@@ -8,11 +8,11 @@ from typing import Literal, get_args, get_origin
 from unittest.mock import Mock
 
 import typer
-from sparrec.models.base import Recommender
 
 import sparrec
 import sparrec.store
 from sparrec.cli.app import app
+from sparrec.models.base import Recommender
 from sparrec.models.registry import MODELS, model_class
 from sparrec.server.app import create_app
 
