@@ -14,6 +14,7 @@ from sparrec.data import Queries
 from sparrec.inference.lists import top_items
 from sparrec.io import archive
 from sparrec.models.registry import MODELS, model_class
+from sparrec.models.sequential.model import SequentialScorer
 from sparrec.recommender import Explains, KnowsTime
 
 SMALL = {"dim": 16, "layers": 1, "max_length": 10, "dropout": 0.1, "batch_size": 128, "learning_rate": 0.01}
@@ -80,6 +81,8 @@ def share_found(name, kind, seed):
     model = small(name, epochs=30 if kind == "attributes" else 8)
     if model.scorer.builds_lists:
         model = type(model)(**model.requested.model_dump() | STEADY)
+    if isinstance(model.scorer, SequentialScorer):  # whose neighbours' counts would find the pattern by themselves
+        model = type(model)(**model.requested.model_dump() | {"neighbours": 0})
     model.fit(sparrec.read(events, CATALOGS.get(kind)), seed, device="cpu", precision="fp32", progress=False)
     best = model.recommend(k=1, seen="hide" if kind in ("taste", "attributes") else "keep")
     return len(best.join(following, on=["user_id", "item_id"])) / len(following)

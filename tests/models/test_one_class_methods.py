@@ -128,7 +128,8 @@ class Refined(Sequential[PlainSettings]):
         (Small(epochs=8), "taste"),
         (Own(epochs=8), "taste"),
         (Cold(epochs=8), "attributes"),
-        (Refined(dim=16, dropout=0.1, epochs=8, batch_size=128, learning_rate=0.01), "sequence"),
+        # Without neighbours, whose counts would find the pattern by themselves.
+        (Refined(dim=16, dropout=0.1, epochs=8, batch_size=128, learning_rate=0.01, neighbours=0), "sequence"),
     ],
     ids=lambda value: getattr(value, "name", value),
 )
