@@ -21,8 +21,10 @@ from sparrec.scorer import ColdStart, Scorer, SettingsT, Validate
 from sparrec.settings import Among, Between, Open, Settings, left_open
 from sparrec.spelling import option
 from sparrec.training import Batches, Phase, Run, inherit, load_weights, own_randomness, weights_of
+from sparrec.training.checkpoint import fingerprint_of, resumed_settings
 
 UNGUIDED_EPOCHS = 20  # for a log too small to hold anything out
+LENGTH = {"epochs", "patience"}  # a resumed run may go on for longer
 WEIGHT_BYTES = 12  # a weight and Adam's two moments
 
 
@@ -129,8 +131,11 @@ class NeuralScorer(Scorer[SettingsT]):
     def begin(self, run: Run) -> None:
         from sparrec.training.loop import Trainer  # Fabric takes a second to import, and inference needs none of it
 
-        fingerprint = self._fingerprint(run)
-        requested = self.requested.model_dump()
+        digest, requested = self._digest(run), self.requested.model_dump()
+        if (stored := resumed_settings(run, digest)) is not None:  # whose release may have had other defaults
+            chosen = {name: stored.get(name) for name in requested.keys() - LENGTH if requested[name] is None}
+            self.settings = self.settings.of(self.settings.model_dump() | chosen)
+        fingerprint = fingerprint_of(digest, self.settings.model_dump(mode="json", exclude=LENGTH))
         tasks = run.process_group.all_gather((fingerprint, requested, run.time_limit is None, run.checkpoint is None))
         if strays := [rank for rank, task in enumerate(tasks) if task != tasks[0]]:
             raise InputError(
@@ -199,13 +204,12 @@ class NeuralScorer(Scorer[SettingsT]):
     def _training(self) -> NetworkSettings:
         return cast(NetworkSettings, self.settings)
 
-    def _fingerprint(self, run: Run) -> str:
-        """Of all that a resumed run must share with the first. It may go on for longer."""
+    def _digest(self, run: Run) -> str:
+        """Of all that a resumed run must share with the first, besides its settings."""
         log = self.log
         digest = hashlib.sha256(f"{self.name} {run.seed} {log.event_types} {len(log.catalog)}".encode())
         digest.update(b"" if self.previous is None else f"after {self.previous.record}".encode())
         features = item_features(log.catalog.columns, len(log.catalog))
         for array in (log.offsets, log.items, log.kinds, log.visits, log.times, self.worth(log), *features):
             digest.update(b"" if array is None else np.ascontiguousarray(array).data)
-        settings = self.settings.model_dump(mode="json", exclude={"epochs", "patience"})
-        return "\n".join([digest.hexdigest(), *(f"{name}={value!r}" for name, value in settings.items())])
+        return digest.hexdigest()

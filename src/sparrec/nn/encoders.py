@@ -1,5 +1,8 @@
 """What a history encoder is, and those besides the Transformer. They run over packed windows."""
 
+from collections.abc import Iterable
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -16,9 +19,16 @@ HORIZONTAL, VERTICAL = 16, 4  # filters, the first for each height
 class Encoder(nn.Module):
     """`forward(inputs, positions)` gives the state after every place, from that place's own window up to there."""
 
+    norm: nn.LayerNorm
+
     def last(self, inputs: Tensor, positions: Tensor, places: Tensor) -> Tensor:
         """The state after one place in each row, for rows that hold one window. Records no gradient."""
         return self(inputs, positions)[torch.arange(len(places), device=places.device), places]
+
+    def pass_through(self, gain: float, constant: float) -> None:
+        """Sets the weights so that a state is a fading average of the inputs, of about the size `gain` in each
+        coordinate, and its last coordinate is `constant`. Records no gradient."""
+        self.norm.weight.fill_(gain)[-1], self.norm.bias[-1] = 0, constant
 
 
 class Recurrent(Encoder):
@@ -46,6 +56,12 @@ class Recurrent(Encoder):
                 states = dropout(torch.cat(outputs[1:]), self.rate * self.training)
             return self.norm(states).index_select(0, order.argsort()).view(inputs.shape)
 
+    def pass_through(self, gain: float, constant: float) -> None:
+        for cell in cast(Iterable[nn.GRUCell], self.cells):
+            nn.init.eye_(cell.weight_ih.chunk(3)[2])  # the candidate state's
+            cell.weight_hh.chunk(3)[2].zero_()
+        super().pass_through(gain, constant)
+
 
 class Convolutional(Encoder):
     """Caser's (Tang and Wang 2018). A horizontal filter finds a run of events; a vertical one is their weighted sum."""
@@ -67,6 +83,11 @@ class Convolutional(Encoder):
             features.append(_latest(runs, positions, SPAN - height + 1).amax(2))
         return self.norm(self.join(dropout(torch.cat(features, dim=2), self.rate * self.training)))
 
+    def pass_through(self, gain: float, constant: float) -> None:
+        dim = self.join.out_features
+        nn.init.eye_(self.join.weight.mul_(0.1)[:, 2 * dim : 3 * dim])  # the third vertical filter's
+        super().pass_through(gain, constant)
+
 
 def _latest(vectors: Tensor, positions: Tensor, count: int) -> Tensor:
     """rows × width × count × features: each place's vector and those before it, with zeros before its window."""
@@ -86,3 +107,7 @@ class Markov(Encoder):
     def forward(self, inputs: Tensor, positions: Tensor) -> Tensor:
         taste = (visible(positions) / (positions[..., None] + 1)).to(inputs.dtype) @ inputs
         return self.join(torch.cat([taste, inputs], dim=2))
+
+    def pass_through(self, gain: float, constant: float) -> None:
+        self.join.weight.copy_(gain / 2 * torch.eye(self.join.out_features).repeat(1, 2))[-1] = 0
+        self.join.bias.zero_()[-1] = constant

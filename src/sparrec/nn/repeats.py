@@ -1,5 +1,6 @@
 """The probability that the next event returns to an item of the history, and to which one."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -37,6 +38,20 @@ class RepeatHead(nn.Module):
         self.of_state = nn.Parameter(torch.zeros(dim, 2 * WIDTH)) if dim else None
         self.own, self.rivals = nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, 2 * WIDTH, bias=False)
         self.slot_score, self.new_score = nn.Linear(WIDTH, 1), nn.Linear(WIDTH, 1)
+
+    def favour_latest(self, share: float) -> None:
+        """Sets the weights so that about this `share` of the probability goes to the latest and most met items.
+
+        Two units carry how many items came later and the item's counts, straight to its score. Records no gradient.
+        """
+        for layer in (self.then, self.now, self.between, self.own, self.rivals):
+            for weights in layer.parameters():
+                weights[:2] = 0
+        self.between.weight[0, 0] = self.then.weight[1, self.kinds : 2 * self.kinds] = 1
+        self.own.weight[0, 0] = self.own.weight[1, 1] = 1
+        self.slot_score.weight.mul_(0.1)[0, 0], self.slot_score.weight[0, 1] = -1.5, 1
+        self.new_score.weight.mul_(0.1)
+        self.new_score.bias.fill_(1.5 + math.log((1.01 - share) / (share + 0.01)))
 
     def forward(self, windows: Windows, places: Tensor, states: Tensor, vectors: Tensor) -> Repeats:
         """`states` are those at `places`, which count along the flattened rows. `vectors` are all places' items'."""

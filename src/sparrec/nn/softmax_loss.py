@@ -12,6 +12,7 @@ from sparrec.nn.products import add_product, compute_type, full_precision, produ
 _CPU_CHUNK_BYTES = 3 * 2**20  # of logits: what stays in the cache
 _GPU_CHUNK_BYTES = 2**29
 _ROWS = 64  # chunks come in few shapes, as a kernel is compiled for each
+_LN2 = math.log(2)
 _SAFE_LOGIT = 50.0  # up to here, exponentials and their sums neither overflow nor vanish in bf16 or fp32
 
 
@@ -25,7 +26,8 @@ def softmax_loss(
 ) -> Tensor:
     """The sum over i of −weights[i] · log softmax(states[i] · tableᵀ + bias)[targets[i]].
 
-    `weights` and `bias` get no gradient. `omitted` holds i × len(table) + item, in order of i, for each item that is
+    With a `bias`, a state's softmax holds its target, which gets none, and the first `len(bias)` items. `weights` and
+    `bias` get no gradient. `omitted` holds i × the number of those items + item, in order of i, for each item that is
     left out of a state's softmax; a state's own target never is.
     """
     if not len(states):
@@ -33,7 +35,10 @@ def softmax_loss(
     weights = torch.ones(len(states), device=states.device) if weights is None else weights
     dtype = compute_type(table)
     with full_precision(states):
-        return _SoftmaxLoss.apply(states, table.to(dtype), targets, weights, bias, omitted)
+        table = table.to(dtype)
+        own = (states * table.index_select(0, targets)).sum(1)
+        others = table if bias is None else table[: len(bias)]
+        return _SoftmaxLoss.apply(states, others, own, targets, weights, bias, omitted)
 
 
 class _SoftmaxLoss(torch.autograd.Function):
@@ -47,6 +52,7 @@ class _SoftmaxLoss(torch.autograd.Function):
         ctx: Any,
         states: Tensor,
         table: Tensor,
+        own: Tensor,
         targets: Tensor,
         weights: Tensor,
         bias: Tensor | None,
@@ -54,20 +60,21 @@ class _SoftmaxLoss(torch.autograd.Function):
     ) -> Tensor:
         count, padding = len(states), -len(states) % _ROWS
         dtype, exact = table.dtype, torch.promote_types(table.dtype, torch.float32)
-        states = functional.pad(states.to(exact), (0, 0, 0, padding))
-        weights = functional.pad(weights.to(exact), (0, padding))[:, None]
-        shift = not (states.is_cpu and _largest_logit(states, table, bias) < _SAFE_LOGIT)
-        queries = (states / math.log(2)).to(dtype)  # powers of 2 are cheaper than powers of e
-        bias = None if bias is None else (bias / math.log(2)).to(dtype)
-        weighted = (states * weights).T.contiguous()
+        shift = not (states.is_cpu and max(_largest_logit(states, table, bias), own.abs().max()) < _SAFE_LOGIT)
+        states, own, weights, targets = (
+            functional.pad(part, (0, 0, 0, padding))
+            for part in (states.to(exact), own.to(exact)[:, None] / _LN2, weights.to(exact)[:, None], targets[:, None])
+        )
+        queries = (states / _LN2).to(dtype)  # powers of 2 are cheaper than powers of e
+        bias = None if bias is None else (bias / _LN2).to(dtype)
+        # A target counts through `own` alone, so it is hidden where it is in the table too.
+        columns = targets.clamp_max(len(table) - 1)
+        hiding = torch.where(targets == columns, -torch.inf, 0.0).to(dtype)
 
         budget = _CPU_CHUNK_BYTES if states.is_cpu else _GPU_CHUNK_BYTES
         step = max(2, budget // (len(table) * table.element_size() * _ROWS)) * _ROWS
-        own = torch.arange(len(states), device=states.device) % step * len(table) + functional.pad(
-            targets, (0, padding)
-        )
         table_grad = torch.zeros(table.T.shape, dtype=exact, device=table.device)
-        state_grads, sums, own_logits = [], [], []
+        state_grads, own_grads, losses = [], [], []
         firsts = range(0, len(states), step)
         if omitted is not None:
             cuts = torch.searchsorted(
@@ -75,25 +82,28 @@ class _SoftmaxLoss(torch.autograd.Function):
             )
             omissions = iter(omitted.tensor_split(cuts.tolist()))
         for first, powers in zip(firsts, products(queries.split(step), table, bias), strict=True):
-            rows, flat = slice(first, first + step), powers.view(-1)  # MPS has no kernel for `take` or `put_`
+            rows = slice(first, first + step)
+            logits = own[rows]
+            powers.scatter_add_(1, columns[rows], hiding[rows])
             if omitted is not None:
-                kept = flat.gather(0, own[rows])
-                flat.index_fill_(0, next(omissions) - first * len(table), -torch.inf).scatter_(0, own[rows], kept)
+                powers.view(-1).index_fill_(0, next(omissions) - first * len(table), -torch.inf)
             if shift:
-                powers -= powers.amax(1, keepdim=True)
-            own_logits.append(flat.gather(0, own[rows]))
-            sums.append(powers.exp2_().sum(1, keepdim=True))
-            errors = flat.scatter_add_(0, own[rows], -sums[-1][:, 0]).view_as(powers)
-            state_grads.append(product(errors, table.T))
-            add_product(table_grad, (weighted[:, rows] / sums[-1].T).to(dtype), errors.T)
-        totals = torch.cat(sums).to(exact)
-        ctx.save_for_backward((torch.cat(state_grads) * (weights / totals))[:count], table_grad.T)
-        return (weights * (totals.log() - torch.cat(own_logits)[:, None].to(exact) * math.log(2))).sum()
+                highest = powers.amax(1, keepdim=True).maximum(logits.to(dtype))
+                powers -= highest
+                logits = logits - highest
+            others = powers.exp2_().sum(1, keepdim=True).to(exact)
+            totals = others + logits.exp2()
+            scales = weights[rows] / totals
+            losses.append(weights[rows] * (totals.log() - logits * _LN2))
+            own_grads.append(-others * scales)
+            state_grads.append(product(powers, table.T) * scales)
+            add_product(table_grad, (states[rows] * scales).to(dtype).T.contiguous(), powers.T)
+        ctx.save_for_backward(torch.cat(state_grads)[:count], table_grad.T, torch.cat(own_grads)[:count, 0])
+        return torch.cat(losses).sum()
 
     @staticmethod
     def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
-        state_grad, table_grad = ctx.saved_tensors
-        return state_grad * scale, table_grad * scale, None, None, None, None
+        return *(grad * scale for grad in ctx.saved_tensors), None, None, None, None
 
 
 def _largest_logit(states: Tensor, table: Tensor, bias: Tensor | None) -> Tensor:

@@ -37,6 +37,15 @@ class Transformer(Encoder):
             states = block(states, mask[None, None], distances)
         return self.norm(top.at(states, places, mask[places], distances[places]))
 
+    def pass_through(self, gain: float, constant: float) -> None:
+        first, *_ = blocks = list(cast(Iterable[Block], self.blocks))
+        for block in blocks:
+            for weights in (*block.out.parameters(), *block.down.parameters()):
+                weights.zero_()
+        nn.init.eye_(first.qkv.weight.chunk(3)[2])
+        nn.init.eye_(first.out.weight).mul_(0.5)
+        super().pass_through(gain, constant)
+
     def _placed(self, inputs: Tensor, positions: Tensor) -> Tensor:
         return inputs if self.places is None else inputs + functional.embedding(positions, self.places).to(inputs.dtype)
 

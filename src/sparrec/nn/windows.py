@@ -32,7 +32,7 @@ class Batch(NamedTuple):
     final: Tensor  # whether it ends its history
     seen: Tensor | None = None  # state × the softmax's size + item, for the items that a state's softmax leaves out
     items: Tensor | None = None
-    draws: Tensor | None = None  # the log-probability of each of the first `items` to be in this step's softmax
+    draws: Tensor | None = None  # the log-probability of each of the first `items` to be drawn for this step's softmax
 
     @property
     def positions(self) -> Tensor:

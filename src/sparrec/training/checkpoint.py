@@ -1,6 +1,7 @@
 """The file from which an interrupted run goes on."""
 
 import time
+from ast import literal_eval
 from pathlib import Path
 from typing import Any
 
@@ -26,16 +27,12 @@ class Checkpoint:
         self._saved: list[dict[str, Any]] = []
         self._next_save = 0.0
         if (path := self.path) is not None:
-            self._saved = self.group.on_rank_zero(lambda: self._read(path, run.resume))
+            self._saved = self.group.on_rank_zero(lambda: self._read(path, run))
 
-    def _read(self, path: Path, resume: bool) -> list[dict[str, Any]]:
+    def _read(self, path: Path, run: Run) -> list[dict[str, Any]]:
         check_writable(path)
-        if not (resume and path.exists()):
+        if (tree := _stored(run)) is None:
             return []
-        try:
-            tree = read_archive(path, "checkpoint")
-        except InputError as error:
-            raise InputError(f"{error} Without {option('resume', True)}, training starts afresh.") from error
         # A line for each setting, so that a later release may add settings and still go on from this file.
         if not set(tree["fingerprint"].split("\n")) <= set(self.fingerprint.split("\n")):
             raise InputError(
@@ -68,3 +65,27 @@ class Checkpoint:
     def close(self) -> None:
         """Leaves the file as it is from now on."""
         self.path = None
+
+
+def fingerprint_of(digest: str, settings: dict[str, Any]) -> str:
+    return "\n".join([digest, *(f"{name}={value!r}" for name, value in settings.items())])
+
+
+def resumed_settings(run: Run, digest: str) -> dict[str, Any] | None:
+    """Those of the run that this one resumes, if its events and seed have this digest."""
+
+    def read() -> dict[str, Any] | None:
+        own, *lines = tree["fingerprint"].split("\n") if (tree := _stored(run)) else [None]
+        pairs = (line.split("=", 1) for line in lines)
+        return {name: literal_eval(value) for name, value in pairs} if own == digest else None
+
+    return run.process_group.on_rank_zero(read)
+
+
+def _stored(run: Run) -> dict[str, Any] | None:
+    if not (run.resume and run.checkpoint and run.checkpoint.exists()):
+        return None
+    try:
+        return read_archive(run.checkpoint, "checkpoint")
+    except InputError as error:
+        raise InputError(f"{error} Without {option('resume', True)}, training starts afresh.") from error

@@ -21,9 +21,18 @@ from sparrec.training.memory import reuse_freed_memory
 from sparrec.training.phase import Divisible, Phase
 from sparrec.training.randomness import kept_randomness, reseed, turn_passed
 from sparrec.training.run import PhaseRecord, Run
-from sparrec.training.weights import RunningAverage, buffers_of, load_moments, load_weights, moments_of, weights_of
+from sparrec.training.weights import (
+    RunningAverage,
+    buffers_of,
+    load_moments,
+    load_weights,
+    moments_fit,
+    moments_of,
+    weights_of,
+)
 
 WARM_UP_STEPS = 20
+FADING_SHARE = 0.7  # of a phase's time; one that ends before this last part never depends on the clock
 READ_EVERY = 32  # steps between looks at the losses: each look makes a GPU wait
 SAVE_EVERY_SECONDS = 300  # within a long epoch
 MIN_GAIN = 0.005  # over `patience` epochs; a smaller relative gain on validation is kept, but not waited for
@@ -87,6 +96,7 @@ class _PhaseLoop:
         self.best: dict[str, np.ndarray] | None = None
         self.step = 0  # within the epoch
         self.idle = True  # however short the time, a phase takes one step
+        self.seconds = self.run.seconds_left(phase.time_share)  # that the phase has
         self.sums: dict[str, float] = {}  # of the epoch's figures
         self.unread: list[dict[str, torch.Tensor]] = []
 
@@ -133,9 +143,9 @@ class _PhaseLoop:
         status = self._status()
         phase.objective.train()
         began = saved = time.monotonic()
-        while self.step < len(batches) and (self.idle or self.run.seconds_left(phase.time_share) > 0):
+        while self.step < len(batches) and (time_left := self._time_left()) > 0:
             reseed(seeds[self.step], self.fabric.device)
-            self._update(batch(self.step), (len(record.epochs) + self.step / len(batches)) / phase.epochs)
+            self._update(batch(self.step), self._rate(self.step / len(batches), time_left))
             if self.average:
                 self.average.update(record.steps, self.step == len(batches))
             if len(self.unread) == READ_EVERY:
@@ -146,21 +156,35 @@ class _PhaseLoop:
             advance(self.step / len(batches), status)
         self._read_figures()
         self.sums["seconds"] = self.sums.get("seconds", 0.0) + self.group.broadcast(time.monotonic() - began)
-        return self.step == len(batches)
+        return self.step >= len(batches)
 
-    def _update(self, batch: Any, done: float) -> None:
+    def _time_left(self) -> float:
+        """As a share of the phase's."""
+        if self.idle or self.run.time_limit is None:
+            return 1.0
+        return max(0, self.run.seconds_left(self.phase.time_share)) / max(self.seconds, 1e-9)
+
+    def _rate(self, of_epoch: float, time_left: float) -> float:
+        """The next step's share of the full learning rate. It rises at first, and falls towards a known end."""
+        phase, faded = self.phase, min(1.0, time_left / FADING_SHARE)
+        warmth = min(1.0, (self.record.steps + 1) / WARM_UP_STEPS)
+        if phase.anneal:
+            return warmth * min(faded, 1 - (len(self.record.epochs) + of_epoch) / phase.epochs)
+        return warmth * (1 - (1 - faded) * (1 - phase.fade_to))
+
+    def _update(self, batch: Any, factor: float) -> None:
         self.step, self.idle = self.step + 1, False
         self.record.steps += 1
-        factor = min(1.0, self.record.steps / WARM_UP_STEPS) * (1 - done if self.phase.anneal else 1.0)
         for parameters, rate in self.rates:
             parameters["lr"] = rate * factor
         with self.autocast:
             figures = self.objective(self.fabric.to_device(batch))
         self.fabric.backward(figures["loss"])
         self.group.average_gradients(self.parameters)
-        for optimizer in self.optimizers:
-            optimizer.step()
-            optimizer.zero_grad()
+        with self.autocast:  # for Muon's matrix products
+            for optimizer in self.optimizers:
+                optimizer.step()
+                optimizer.zero_grad()
         self.unread.append({name: figure.detach() for name, figure in figures.items()})
 
     def _read_figures(self) -> None:
@@ -256,8 +280,9 @@ class _PhaseLoop:
         ranks = state.get("ranks", [{}])  # there may now be more of them, or fewer
         load_weights(self.phase.objective, saved.pop("weights") | ranks[self.group.worker.rank % len(ranks)])
         _restore_randomness(state)
-        for optimizer, moments in zip(self.optimizers, state["moments"], strict=True):
-            load_moments(optimizer, moments)
+        if moments_fit(self.optimizers, state["moments"]):  # an earlier release may have had other optimisers
+            for optimizer, moments in zip(self.optimizers, state["moments"], strict=True):
+                load_moments(optimizer, moments)
         groups = [group for optimizer in self.optimizers for group in optimizer.param_groups]
         self.rates = [(group, rate) for group, (_, rate) in zip(groups, self.rates, strict=True)]
         for mean, array in zip(self.average.means if self.average else [], state["average"], strict=True):

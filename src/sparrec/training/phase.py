@@ -38,5 +38,6 @@ class Phase:
     least_epochs: int = 0  # before it may stop for that
     must_gain: bool = False  # keep the weights that the phase began with, unless an epoch validates better
     average: bool = False  # validate and keep a running average of the weights
-    anneal: bool = False  # lower the learning rate to zero by the last step
+    anneal: bool = False  # lower the learning rate to zero by the last step, or by the end of the phase's time
+    fade_to: float = 1.0  # the share of the learning rate that is left when the phase's time is up
     time_share: float = 1.0  # stop when this share of the run's time limit is used up

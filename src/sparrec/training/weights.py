@@ -1,6 +1,6 @@
 """Copies of a network's weights: as arrays to store, and as a running average."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -30,6 +30,14 @@ def moments_of(optimizer: Optimizer) -> dict[str, dict[str, Any]]:
         str(index): {name: value.cpu().numpy() if torch.is_tensor(value) else value for name, value in state.items()}
         for index, state in optimizer.state_dict()["state"].items()
     }
+
+
+def moments_fit(optimizers: Sequence[Optimizer], moments: list[dict[str, dict[str, Any]]]) -> bool:
+    def fit(optimizer: Optimizer, own: dict[str, dict[str, Any]]) -> bool:
+        shapes = dict(enumerate(weights.shape for group in optimizer.param_groups for weights in group["params"]))
+        return all(np.shape(v) in ((), shapes.get(int(index))) for index, state in own.items() for v in state.values())
+
+    return len(optimizers) == len(moments) and all(map(fit, optimizers, moments))
 
 
 def load_moments(optimizer: Optimizer, moments: dict[str, dict[str, Any]]) -> None:

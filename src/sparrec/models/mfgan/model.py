@@ -202,6 +202,10 @@ class MFGANScorer(SequentialScorer[MFGANSettings]):
     later_phases: ClassVar[float] = 0.3
     discriminators: Discriminators | None = None
 
+    @property
+    def given_a_network(self) -> bool:
+        return super().given_a_network or self.settings.generator is not None
+
     def settings_for(self, log: EventLog) -> MFGANSettings:
         requested = self.requested
         chosen = requested.model_dump() | {"factors": choose_factors(log.catalog, requested.factors)}
@@ -234,6 +238,8 @@ class MFGANScorer(SequentialScorer[MFGANSettings]):
         if epochs := self.epochs(validate, unguided=2, phase="adversarial"):
             phase = self.phase("adversarial", epochs, ADVERSARIAL_RATE, objective, validate, must_gain=True)
             self.train(replace(phase, patience=min(s.patience, ADVERSARIAL_PATIENCE)))
+            if objective is not None and self.record[-1].best_epoch:
+                self._objective = objective  # fine-tuning on the likelihood alone would undo what was gained
 
     def partner_rate(self) -> float:
         return self.settings.discriminator_learning_rate
@@ -282,7 +288,7 @@ class MFGANScorer(SequentialScorer[MFGANSettings]):
         )
         sizes = len(self._counts), self.data.fitted_on
         towers = [
-            ItemTower(item_features([c] if c else [], *sizes), dim, s.loss == "sampled", ids=c is None)
+            ItemTower(item_features([c] if c else [], *sizes), dim, s.updates_few_rows(sizes[0]), ids=c is None)
             for c in self._factors().values()
         ]
         return Discriminators(towers, dim, heads, DISCRIMINATOR_DROPOUT, s.matches)

@@ -1,6 +1,9 @@
 """From a log to batches. Histories are cut into windows and packed end to end, so that little is padding."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,40 +12,12 @@ import torch
 from sparrec.data import EventLog, Queries
 from sparrec.data.clock import SECOND
 from sparrec.data.ragged import offsets_of, spans
+from sparrec.models.sequential.negatives import NegativeSampler
 from sparrec.nn.windows import Batch, Windows
 from sparrec.training.process_group import ALONE, Worker
 
 SEEN_BEFORE = 400  # events before a window that still count as seen, which bounds a step's cost
 TIMELESS_SHARE = 0.05  # of rows are shown without their times, as a request may come without any
-ROUND_TO = 256  # a softmax comes in few sizes, as a kernel is compiled and kept for each
-
-
-class NegativeSampler:
-    """A step's softmax holds its own targets, which follow popularity, and at least `count` others drawn uniformly.
-
-    Subtracting each item's log-probability of being there from its logit makes the sampled loss learn the same
-    distribution as the full one (the logQ correction, Bengio and Senécal 2008).
-    """
-
-    def __init__(self, counts: np.ndarray, count: int) -> None:
-        self.shares = counts / max(1, counts.sum())
-        self.count = count
-
-    def narrow(
-        self, inputs: np.ndarray, targets: np.ndarray, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Numbers a step's items anew, the softmax's first. Returns inputs, targets, items and those corrections."""
-        catalogue = len(self.shares)
-        own = np.unique(targets)
-        size = min(catalogue, len(own) + self.count + -(len(own) + self.count) % min(ROUND_TO, self.count))
-        drawn = rng.choice(catalogue, size, replace=False)
-        drawn = drawn[~np.isin(drawn, own)][: size - len(own)]
-        ranked = np.union1d(own, drawn)
-        items = np.concatenate([ranked, np.setdiff1d(inputs, ranked)])
-        order = np.argsort(items)
-        inputs, targets = (order[np.searchsorted(items, wanted, sorter=order)] for wanted in (inputs, targets))
-        absent = (1 - self.shares[ranked]) ** len(targets) * (1 - len(drawn) / max(1, catalogue - len(own)))
-        return inputs, targets, items, np.log1p(-absent).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -54,9 +29,27 @@ class Batching:
     whole_histories: bool = True
     sampler: NegativeSampler | None = None
     omit_seen: bool = False
+    odds: Callable[[np.ndarray], np.ndarray] | None = None  # from windows' ends to their probability to be in an epoch
 
     def __call__(self, rng: np.random.Generator) -> "Epoch":
         return Epoch(self, rng)
+
+    def latest(self, learned: np.ndarray, events: float) -> tuple["Batching", int]:
+        """Thinned-out epochs, and how many of them hold about so many `events`.
+
+        Each has all windows that reach past a user's first `learned` events. Of the others, the later are likelier.
+        """
+        log = self.log
+
+        def odds(ends: np.ndarray, share: float = 1.0) -> np.ndarray:
+            users = log.owners[ends]
+            recency = self.length / np.maximum(self.length, log.offsets[users + 1] - ends)
+            return np.where(ends >= log.offsets[users] + learned[users], 1.0, share * recency)
+
+        starts, ends = self.cut(np.random.default_rng(0))
+        passes = max(0, events) / max(1, (ends - starts) @ odds(ends))
+        epochs = max(1, math.ceil(passes))
+        return replace(self, odds=partial(odds, share=passes / epochs)), epochs
 
     def cut(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Where each window starts and ends in the log. A long history is cut at other places each time.
@@ -78,6 +71,8 @@ class Epoch:
         self.batching = batching
         starts, ends = batching.cut(rng)
         order = rng.permutation(len(starts))
+        if batching.odds is not None:
+            order = order[rng.random(len(order)) < batching.odds(ends[order])]
         starts, ends = starts[order], ends[order]
         self.width = int((ends - starts).max(initial=1))
         rows, columns = pack(ends - starts, self.width)

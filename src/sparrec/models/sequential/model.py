@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -13,11 +14,14 @@ from torch.optim import Optimizer
 from sparrec.data import EventLog, Queries
 from sparrec.data.holdout import Holdout
 from sparrec.models.neural import WEIGHT_BYTES, NeuralScorer
-from sparrec.models.sequential.batches import Batching, NegativeSampler, latest_windows, padded_width
+from sparrec.models.sequential.batches import Batching, latest_windows, padded_width
 from sparrec.models.sequential.candidates import candidate_log_probs, indexed_top
-from sparrec.models.sequential.neighbours import Neighbours
+from sparrec.models.sequential.initialisation import follow_counts, start_from_counts
+from sparrec.models.sequential.negatives import NegativeSampler
+from sparrec.models.sequential.neighbours import Neighbours, countable
 from sparrec.models.sequential.objective import Likelihood
-from sparrec.models.sequential.settings import LARGE_FROM, SequentialSettings, SettingsT
+from sparrec.models.sequential.optimizers import optimizers_for
+from sparrec.models.sequential.settings import SequentialSettings, SettingsT
 from sparrec.nn.encoders import Convolutional, Encoder, Markov, Recurrent
 from sparrec.nn.policy import Context, Policy, PolicyOutput, Similarity, next_item_log_probs
 from sparrec.nn.products import product
@@ -32,8 +36,8 @@ from sparrec.scorer import SCORES_AT_ONCE, ColdStart, Items, Validate, by_embedd
 from sparrec.training import Run
 
 EVENTS_AT_ONCE = 4096  # when ranking
-REFIT_FROM = 0.03  # a smaller held-out share is fine-tuned on; a larger one is worth retraining for
-FINE_TUNING_EPOCHS = 2
+REFIT_FROM = 0.1  # a smaller held-out share is fine-tuned on; a larger one is worth retraining for
+FINE_TUNING_SHARE, FINE_TUNING_RATE = 0.3, 0.3  # of the epochs that were kept; of the learning rate
 EXACT_UP_TO = 50_000  # items; below this, a softmax's whole total costs less than an estimate of it
 LAYERED = ("sasrec", "gru4rec")
 # Repeats are learned at once, and validation then pauses for up to this long before new items begin to count.
@@ -46,10 +50,16 @@ class SequentialScorer(NeuralScorer[SettingsT]):
     later_phases: ClassVar[float] = 0.0  # the share of a time limit that the first phase leaves to `refine`
     network: Policy
     neighbours: Neighbours | None = None
+    _first_counts: np.ndarray | None = None  # those that the weights started from
 
     @property
     def policy(self) -> Policy:
         return self.network
+
+    @property
+    def given_a_network(self) -> bool:
+        """Whether training starts from another model's weights."""
+        return self.previous is not None
 
     def build(self, features: ItemFeatures) -> Policy:
         return policy_of(self.settings, features, len(self.log.event_types))
@@ -73,15 +83,7 @@ class SequentialScorer(NeuralScorer[SettingsT]):
         return Batching(data.state, values, s.max_length, s.batch_size, s.whole_histories, sampler, s.omit_seen)
 
     def optimizers(self, objective: nn.Module, rate: float) -> list[Optimizer]:
-        s = self.settings
-        tables = {part.weight for part in objective.modules() if isinstance(part, nn.Embedding) and part.sparse}
-        dense, sparse = [], []
-        for own, lr, decay in ((True, rate * s.learning_rate, s.weight_decay), (False, self.partner_rate(), 0.0)):
-            weights = [w for name, w in objective.named_parameters() if name.startswith("policy.") == own and lr]
-            dense.append({"params": [w for w in weights if w not in tables], "lr": lr, "weight_decay": decay})
-            sparse.append({"params": [w for w in weights if w in tables], "lr": lr})
-        adam = torch.optim.AdamW(dense, betas=(0.9, 0.98), fused=True)
-        return [adam, torch.optim.SparseAdam(sparse)] if tables else [adam]
+        return optimizers_for(objective, self.policy, self.settings, rate, self.partner_rate())
 
     def worth(self, log: EventLog) -> np.ndarray:
         return log.priced_values if self.settings.revenue else log.values
@@ -100,13 +102,22 @@ class SequentialScorer(NeuralScorer[SettingsT]):
         }
 
     def learn(self, run: Run, validate: Validate | None) -> None:
-        self._count_neighbours()
+        if not self.given_a_network:
+            self.settings = self.settings.in_a_hurry(self.requested, len(self.data.state), run.time_limit)
+        self._count_neighbours(run)
         super().learn(run, validate)
-        choose(self, "neighbours", NEIGHBOUR_SHARES, validate if run.seconds_left() > 0 else None)
+        choose(self, "neighbours", NEIGHBOUR_SHARES, validate)
 
     def refit(self, run: Run, holdout: Holdout) -> None:
-        self._count_neighbours()
+        self._count_neighbours(run)
+        self._learned_lengths = holdout.split.train.select(holdout.split.train.in_state).lengths
         super().refit(run, holdout)
+
+    def reset(self) -> None:
+        super().reset()
+        if self.settings.initialisation == "counts" and not self.given_a_network:
+            self._first_counts = self.data.counts
+            start_from_counts(self.policy, self.data.counts, countable(self.data.state, self._trainer.run.time_limit))
 
     def pretrain(self, validate: Validate | None, **options: Any) -> None:
         if not self.refitting:
@@ -114,14 +125,25 @@ class SequentialScorer(NeuralScorer[SettingsT]):
         if self.settings.repeats != "off" and self.requested.patience is None:
             steps = math.ceil(len(self.data.state) / self.settings.batch_size)
             options["least_epochs"] = min(PAUSE_EPOCHS, math.ceil(PAUSE_STEPS / steps))
-        super().pretrain(validate, **options)
+        super().pretrain(validate, fade_to=FINE_TUNING_RATE if validate else 0, **options)
 
     def can_retrain(self, run: Run, holdout: Holdout) -> bool:
         repeatable = self.record[0].name == "training" and all(phase.stopped_by != "time" for phase in self.record)
         return holdout.split.held.mean() >= REFIT_FROM and repeatable and super().can_retrain(run, holdout)
 
-    def fine_tune(self, epochs: int = FINE_TUNING_EPOCHS, rate: float = 0.3) -> None:
-        super().fine_tune(1 if len(self.log) >= LARGE_FROM or self.record[0].best_epoch < 2 else epochs, rate)
+    def fine_tune(self, epochs: int = 1, rate: float = FINE_TUNING_RATE) -> None:
+        """The end of the learning rate's schedule, on the held-out events and mostly the latest of the others.
+
+        It is worth a share of the epochs that were kept, and at least `epochs`, as far as the time allows.
+        """
+        if self._first_counts is not None:
+            follow_counts(self.policy, self._first_counts, self.data.counts)
+        first = self.record[0]
+        pace = first.steps * self.settings.batch_size / max(1e-3, sum(epoch["seconds"] for epoch in first.epochs))
+        wanted = max(epochs, FINE_TUNING_SHARE * first.best_epoch) * len(self.data.state)
+        affordable = pace * self._trainer.run.seconds_left()
+        batches, passes = self.batches().latest(self._learned_lengths, min(wanted, affordable))
+        self.train(replace(self.phase("catching up", passes, rate, average=False, anneal=True), batches=batches))
 
     def log_probs(self, output: PolicyOutput, queries: Queries) -> Tensor:
         """Of every item, at these queries' states."""
@@ -205,8 +227,9 @@ class SequentialScorer(NeuralScorer[SettingsT]):
         rows, items, probs = self.neighbours.near(queries)
         return [rows, items, share * probs]
 
-    def _count_neighbours(self) -> None:
-        self.neighbours = None if self.settings.neighbours == 0 else Neighbours.of(self.data.state)
+    def _count_neighbours(self, run: Run) -> None:
+        wanted = self.settings.neighbours != 0
+        self.neighbours = Neighbours.of(countable(self.data.state, run.time_limit)) if wanted else None
 
     def _outputs(self, queries: Queries) -> Iterator[tuple[np.ndarray, PolicyOutput]]:
         limit, device = self.settings.max_length, self.policy.tower.offsets.device
@@ -225,7 +248,7 @@ class Sequential(Recommender[SettingsT]):
 def policy_of(s: SequentialSettings, features: ItemFeatures, kinds: int) -> Policy:
     """With fresh weights, for so many `kinds` of event."""
     return Policy(
-        ItemTower(features, s.dim, sparse=s.loss == "sampled"),
+        ItemTower(features, s.dim, sparse=s.updates_few_rows(len(features.vectors))),
         Context(s.dim, kinds) if s.context else None,
         _encoder(s),
         Similarity(s.dim, s.projection, s.cosine, s.item_dropout),

@@ -3,6 +3,7 @@
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 
 from sparrec.data import EventLog, Queries
 from sparrec.data.matrices import summed
@@ -12,7 +13,7 @@ REACH = 7  # events on either side; one at distance d counts 1/d
 KEPT = 50  # neighbours for each item
 SHRINKAGE = 3.0  # added to an item's total count, so that a pair seen once gets little
 LATEST, FADING = 4, 0.55  # the events of a history that lend their neighbours, each less than the one after it
-_EVENTS_AT_ONCE = 2**17
+COUNTED_A_SECOND, LEAST_COUNTED, MOST_COUNTED = 100_000, 1_000_000, 5_000_000  # events; a second of the time limit
 
 
 class Neighbours(NamedTuple):
@@ -24,12 +25,13 @@ class Neighbours(NamedTuple):
 
     @classmethod
     def of(cls, log: EventLog) -> Self:
-        by_item = np.argsort(log.items, kind="stable")
-        in_order = log.items[by_item]
-        cuts = np.unique(np.searchsorted(in_order, in_order[::_EVENTS_AT_ONCE]))[1:]  # never within an item's events
-        parts = [_nearest(log, events) for events in np.split(by_item, cuts)]
-        sources, items, shares = map(np.concatenate, zip(*parts, strict=True))
-        return cls(offsets_of(np.bincount(sources, minlength=len(log.catalog))), items, shares)
+        pairs = cooccurrence(log).tocoo()
+        sources, items = pairs.coords
+        shares = pairs.data / (np.bincount(sources, pairs.data)[sources] + SHRINKAGE)
+        order = np.argsort(sources - shares, kind="stable")  # by item, and then by falling share
+        kept = order[np.arange(len(order)) - np.searchsorted(sources, sources) < KEPT]
+        offsets = offsets_of(np.bincount(sources[kept], minlength=len(log.catalog)))
+        return cls(offsets, items[kept].astype(np.int32), shares[kept].astype(np.float32))
 
     def near(self, queries: Queries) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """A query, an item and a probability, once for each neighbour of that query's latest events."""
@@ -42,18 +44,20 @@ class Neighbours(NamedTuple):
         return rows, items, probs.astype(np.float32)
 
 
-def _nearest(log: EventLog, events: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The items of these events, their closest neighbours, and those neighbours' shares."""
-    users = log.owners[events]
-    starts, ends = (
-        np.maximum(events - REACH, log.offsets[users]),
-        np.minimum(events + REACH + 1, log.offsets[users + 1]),
-    )
-    rows, others = spans(starts, ends)
-    differ = log.items[events[rows]] != log.items[others]
-    events, others = events[rows[differ]], others[differ]
-    sources, items, counts = summed(log.items[events], log.items[others], 1 / np.abs(events - others))
-    shares = counts / (np.bincount(sources, counts)[sources] + SHRINKAGE)
-    order = np.lexsort((-shares, sources))
-    kept = order[np.arange(len(order)) - np.searchsorted(sources, sources) < KEPT]
-    return sources[kept], items[kept].astype(np.int32), shares[kept].astype(np.float32)
+def countable(log: EventLog, time_limit: float | None) -> EventLog:
+    """The histories of as many users as there is time and memory to count."""
+    most = np.clip(COUNTED_A_SECOND * (time_limit or np.inf), LEAST_COUNTED, MOST_COUNTED)
+    if len(log) <= most:
+        return log
+    return log.select(np.repeat(np.random.default_rng(0).random(len(log.users)) < most / len(log), log.lengths))
+
+
+def cooccurrence(log: EventLog) -> sparse.csr_array:
+    """Items × items, and symmetric. No item counts as near itself."""
+    items, pairs = log.items, sparse.csr_array((len(log.catalog),) * 2, dtype=np.float32)
+    for distance in range(1, REACH + 1):
+        earlier, later = slice(-distance), slice(distance, None)
+        near = (log.owners[earlier] == log.owners[later]) & (items[earlier] != items[later])
+        weights = np.full(np.count_nonzero(near), 1 / distance, dtype=np.float32)
+        pairs += sparse.csr_array((weights, (items[earlier][near], items[later][near])), pairs.shape)
+    return pairs + pairs.T

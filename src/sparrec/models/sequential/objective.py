@@ -46,19 +46,19 @@ def likelihood_loss(output: PolicyOutput, batch: Batch, weights: Tensor | None =
     """The mean of −weight · log π(target | state).
 
     A target in the state's window has its slot's probability. Any other has that of a new item, times its softmax
-    among such items. A sampled softmax is corrected by each item's probability of being in the sample.
+    among such items. In a sampled softmax, the other items are corrected by their probability of being drawn.
     """
     states, table, repeats = output
     targets, bias = batch.targets, None if batch.draws is None else -batch.draws
-    table = table if bias is None else table[: len(bias)]
+    size = len(table if bias is None else bias)
     weights = torch.ones(len(targets), device=targets.device) if weights is None else weights
     if repeats is None:
         return softmax_loss(states, table, targets, weights, bias, batch.seen) / len(targets)
 
     slots, is_new = taken_slots(repeats, targets)
     new = is_new.nonzero()[:, 0]
-    omitted = ((is_new.cumsum(0) - 1)[repeats.states] * len(table) + repeats.items)[
-        is_new[repeats.states] & (repeats.items < len(table))
+    omitted = ((is_new.cumsum(0) - 1)[repeats.states] * size + repeats.items)[
+        is_new[repeats.states] & (repeats.items < size)
     ]
     among_new = softmax_loss(states.index_select(0, new), table, targets[new], weights[new], bias, omitted)
     choice = repeats.log_probs[slots] * weights[repeats.states[slots]], repeats.log_new[new] * weights[new]

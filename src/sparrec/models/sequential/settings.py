@@ -12,12 +12,14 @@ from sparrec.errors import InputError
 from sparrec.settings import Among, Between, Open, Settings, left_open
 from sparrec.spelling import option
 
-SAMPLED_FROM = 10_000  # items
+SAMPLED_FROM = 2_000  # items
+SPARSE_UPDATES_FROM = 50_000  # items; below this, updating all rows of their table costs less than finding a few
 NARROW_FROM = 500_000  # items; training holds up to seven copies of their table
 WIDE_FROM = 50_000  # events
 LARGE_FROM = 500_000  # events
 VAST_FROM = 5_000_000  # events; counting their neighbours would take minutes from the training
-SPARSE_BELOW, DENSE_FROM = 8, 100  # events for each item
+HURRIED_FROM = 12_000  # events for each second of the time limit
+SPARSE_BELOW, THIN_BELOW, DENSE_FROM = 8, 25, 100  # events for each item
 
 EncoderName = Literal["sasrec", "gru4rec", "caser", "fpmc"]
 # The network that the papers build on, without what sparrec adds to it.
@@ -32,6 +34,8 @@ PLAIN_SASREC: dict[str, Any] = {
     "cosine": 0,
     "item_dropout": 0,
     "loss": "softmax",
+    "initialisation": "random",
+    "optimizer": "adamw",
 }
 
 
@@ -66,8 +70,8 @@ class SequentialSettings(Settings):
     """A softmax over the whole catalogue, or over a sample of it."""
     omit_seen: Open[bool] = left_open()
     """Whether a history's own items are left out of the softmax, as they will be left out of the lists."""
-    negatives: int = Field(1024, ge=1, le=1_000_000)
-    """Items drawn for each step of the sampled loss, beside the batch's own."""
+    negatives: Open[int] = left_open(ge=1, le=1_000_000)
+    """Items drawn for each step of the sampled loss."""
     value_weighted: bool = False
     """Whether each event counts in the likelihood in proportion to its value."""
     revenue: bool = False
@@ -78,6 +82,10 @@ class SequentialSettings(Settings):
     """On the encoder's inputs and branches."""
     item_dropout: Annotated[Open[float], Between(0, 0.4)] = left_open(ge=0, lt=1)
     """On the item embeddings that states are multiplied with."""
+    initialisation: Open[Literal["counts", "random"]] = left_open()
+    """Whether the first weights come from the items' popularity and co-occurrence."""
+    optimizer: Open[Literal["muon", "adamw"]] = left_open()
+    """Of the encoder's matrices. All other weights learn by AdamW."""
     learning_rate: Annotated[Open[float], Between(0.0005, 0.01, log=True)] = left_open(gt=0)
     weight_decay: float = Field(0.0, ge=0)
     batch_size: Open[int] = left_open(ge=1, le=1_000_000)
@@ -101,6 +109,20 @@ class SequentialSettings(Settings):
             raise ValueError("omit_seen=true needs repeats=off")
         return self
 
+    def updates_few_rows(self, items: int) -> bool:
+        """Whether a step updates only its own rows of the item tables."""
+        return self.loss == "sampled" and items >= SPARSE_UPDATES_FROM
+
+    def in_a_hurry(self, requested: Self, events: int, time_limit: float | None) -> Self:
+        """Where the time allows few passes, a small network that takes more steps ends ahead of a large one."""
+        if time_limit is None or events < max(WIDE_FROM, HURRIED_FROM * time_limit):
+            return self
+        small = {"dim": self._dim(64), "max_length": 32, "dropout": self.dropout / 4}
+        return self.of(self.model_dump() | {name: small[name] for name in small if getattr(requested, name) is None})
+
+    def _dim(self, about: int) -> int:
+        return -(-about // self.heads) * self.heads
+
     def suited_to(self, log: EventLog) -> Self:
         if self.revenue and log.revenues is None:
             raise InputError(
@@ -112,20 +134,23 @@ class SequentialSettings(Settings):
         repeats = log.repeat_share >= REPEATS_MATTER_FROM
         long = np.quantile(lengths, 0.75) > 50
         per_item = len(state) / np.count_nonzero(tally(state.items, len(log.catalog)))
-        sparse, countable = per_item < SPARSE_BELOW, per_item < DENSE_FROM and len(state) < VAST_FROM
+        sparse, thin = per_item < SPARSE_BELOW, per_item < THIN_BELOW
+        countable = per_item < DENSE_FROM and len(state) < VAST_FROM
         return self.filled(
             neighbours=None if self.early_stopping and countable else 0,  # left for validation to choose
-            dim=-(-(128 if len(state) >= WIDE_FROM and len(log.catalog) < NARROW_FROM else 64) // self.heads)
-            * self.heads,
-            layers=2 if self.encoder == "sasrec" else 1,
-            max_length=200 if long and not repeats else 50,
+            dim=self._dim(128 if len(state) >= WIDE_FROM and len(log.catalog) < NARROW_FROM else 64),
+            layers=2 if self.encoder == "sasrec" and long else 1,
+            max_length=64 if long and not repeats else 50,
             context=log.times is not None or len(log.event_types) > 1 or int(state.visits[-1]) >= len(log.users),
             repeats="off" if not repeats or self.omit_seen else "events" if sparse else "items",
             omit_seen=not repeats and self.repeats in (None, "off"),
-            cosine=10 if sparse else 0,
-            item_dropout=0.2 if sparse else 0,
+            cosine=10 if sparse else 14 if thin else 0,
+            item_dropout=0.2 if thin else 0,
             loss="sampled" if len(log.catalog) >= SAMPLED_FROM else "softmax",
-            dropout=0.2 if long else 0.5,
+            negatives=512 if len(log.catalog) < 10_000 else 1024,
+            initialisation="counts",
+            optimizer="muon",
+            dropout=0.15 if long else 0.5,
             batch_size=int(np.clip(len(state) // 50, 64, 2048)),
             learning_rate=0.003 if len(state) >= LARGE_FROM else 0.005,
             patience=2 if len(state) >= LARGE_FROM else 5,

@@ -1,0 +1,78 @@
+"""First weights from counts: before any step, the network recommends what is popular and near the latest events."""
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+from torch.nn import functional
+
+from sparrec.data import EventLog
+from sparrec.models.sequential.neighbours import cooccurrence
+from sparrec.models.sequential.settings import THIN_BELOW
+from sparrec.nn.policy import Policy
+
+SPREAD = 0.1  # the standard deviation of the embeddings' entries
+SMOOTHING = 0.6  # added to a pair's expected count, so that one of rare items is no strong tie
+EXTRA_COLUMNS, POWER_ITERATIONS = 8, 2  # of the randomised SVD (Halko et al. 2011)
+GAINS = (0.1, 0.2, 0.3, 0.45, 0.6)
+UNCOUNTED, TRIED_PAIRS = 16, 1024  # every 16th user is kept out of the counts, to choose the gain on
+CONSTANT, COSINE_CONSTANT = 10.0, 2.0
+
+
+@torch.no_grad()
+def start_from_counts(policy: Policy, counts: np.ndarray, log: EventLog) -> None:
+    """The last coordinate is a bias: constant in every state, and log popularity in an item.
+
+    Where the `log` has enough events for each item, the others are singular vectors of its co-occurrences.
+    """
+    table, gain = policy.tower.ids.weight, GAINS[0]  # type: ignore[union-attr]
+    counted = log.owners % UNCOUNTED > 0
+    if counted.sum() > THIN_BELOW * np.count_nonzero(counts):  # or the vectors are noise that training must undo
+        vectors = singular_vectors(_affinities(cooccurrence(log.select(counted))), table.shape[1] - 1)
+        gain = _best_gain(vectors, log.select(~counted))
+        table[:, : vectors.shape[1]] += vectors
+    table[:, -1] = log_popularity(counts) / CONSTANT
+    policy.encoder.pass_through(gain, COSINE_CONSTANT if policy.similarity.scale else CONSTANT)
+    if policy.repeats is not None:
+        policy.repeats.favour_latest(log.repeat_share)
+
+
+@torch.no_grad()
+def follow_counts(policy: Policy, before: np.ndarray, now: np.ndarray) -> None:
+    """An item that took off in the newest events would need many steps to make up for its low start."""
+    policy.tower.ids.weight[:, -1] += (log_popularity(now) - log_popularity(before)) / CONSTANT  # type: ignore[union-attr]
+
+
+def log_popularity(counts: np.ndarray) -> Tensor:
+    logarithms = torch.from_numpy(np.log1p(counts, dtype=np.float32))
+    return logarithms - logarithms.mean()
+
+
+def singular_vectors(matrix: sparse.csr_array, count: int) -> Tensor:
+    """Up to `count` columns, weighted by the root of their value. The first is left out, as it is popularity."""
+    basis = torch.randn(matrix.shape[0], min(matrix.shape[0], count + EXTRA_COLUMNS))
+    for _ in range(POWER_ITERATIONS):
+        basis = torch.linalg.qr(torch.from_numpy(matrix @ (matrix @ basis.numpy()))).Q
+    vectors, values, _ = torch.linalg.svd(torch.from_numpy(matrix @ basis.numpy()), full_matrices=False)
+    vectors = (vectors * values.sqrt())[:, 1 : count + 1]
+    return vectors * SPREAD / (vectors.square().mean().sqrt() + 1e-12)
+
+
+def _affinities(pairs: sparse.csr_array) -> sparse.csr_array:
+    """log(1 + count / expected count), a smoothed pointwise mutual information that keeps the matrix sparse."""
+    totals = pairs.sum(axis=1)
+    expected = np.repeat(totals, np.diff(pairs.indptr)) * totals[pairs.indices] / max(1, totals.sum())
+    pairs.data = np.log1p(pairs.data / (expected + SMOOTHING), dtype=np.float32)
+    return pairs
+
+
+def _best_gain(vectors: Tensor, log: EventLog) -> float:
+    """How far to trust the vectors: the factor on their products that best tells next items from popular ones."""
+    events = torch.from_numpy(np.flatnonzero(log.owners[1:] == log.owners[:-1]))
+    events, items = events[torch.randperm(len(events))[:TRIED_PAIRS]], torch.from_numpy(log.items).long()
+    # An item that the user has met is no test, and the other targets stand in for a draw by popularity.
+    last, following = items[events], items[events + 1]
+    logits = functional.layer_norm(vectors[last], vectors.shape[1:]) @ vectors[following].T
+    logits = logits.masked_fill(last[:, None] == following, -torch.inf)
+    new = (last != following).nonzero()[:, 0]
+    return min(GAINS, key=lambda gain: functional.cross_entropy(gain * logits[new], new, reduction="sum").item())

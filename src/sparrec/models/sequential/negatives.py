@@ -1,0 +1,35 @@
+"""The items that a step's sampled softmax compares each target with."""
+
+import numpy as np
+
+FLATTENING = 0.5  # the power of its count that an item is drawn by
+
+
+class NegativeSampler:
+    """Draws `count` different items for all states of a step, popular ones more often.
+
+    Subtracting each one's log-probability of being drawn from its logit makes the sampled loss learn the same
+    distribution as the full one (the logQ correction, Bengio and Senécal 2008).
+    """
+
+    def __init__(self, counts: np.ndarray, count: int) -> None:
+        self.count = min(count, len(counts))
+        weights = (counts + 1.0) ** FLATTENING
+        # No probability can pass 1, so the heaviest items are certain, and the others share the remaining draws.
+        heaviest = np.sort(weights)[::-1]
+        scales = (self.count - np.arange(self.count)) / heaviest[::-1].cumsum()[::-1][: self.count]
+        self.probs = np.minimum(1, weights * scales[np.argmax(scales * heaviest[: self.count] <= 1 + 1e-9)])
+        self.bounds = self.probs.cumsum()
+
+    def narrow(
+        self, inputs: np.ndarray, targets: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Numbers a step's items anew, the drawn ones first. Returns inputs, targets, items and those corrections."""
+        # Systematic sampling: the probabilities are laid end to end, and cut at steps of 1 from a random start.
+        drawn = self.bounds[:-1].searchsorted(rng.random() + np.arange(self.count), side="right")
+        met, places = np.unique(np.concatenate([inputs, targets]), return_inverse=True)
+        rows = drawn.searchsorted(met)
+        others = drawn.take(rows, mode="clip") != met
+        rows[others] = self.count + np.arange(np.count_nonzero(others))
+        items, log_probs = np.concatenate([drawn, met[others]]), np.log(self.probs[drawn], dtype=np.float32)
+        return rows[places[: len(inputs)]], rows[places[len(inputs) :]], items, log_probs
