@@ -1,4 +1,4 @@
-"""Speed, accuracy and scale of the sequential core, as Markdown tables.
+"""Speed, accuracy, time to quality and scale of the sequential core, as Markdown tables.
 
 DATA_FOLDER holds ml-1m/ and beauty/, each with events.parquet (rows in time order) and items.csv.
 Finished measurements are kept, so a run that was stopped goes on where it was.
@@ -8,13 +8,14 @@ import argparse
 from pathlib import Path
 
 import accuracy
+import curves
 import scale
 import speed
 from measure import OURS, Bench, machine
 from peers import PEERS
 
 RUNS = Path(__file__).parent / "runs"
-PARTS = ["speed", "accuracy", "scale"]
+PARTS = ["speed", "accuracy", "curves", "scale"]
 
 
 def main() -> None:
@@ -26,6 +27,7 @@ def main() -> None:
     parser.add_argument("--runs", type=Path, default=RUNS, metavar="FOLDER", help="where measurements are kept")
     parser.add_argument("--peers", type=Path, metavar="FOLDER", help="for the peers' environments (default: in --runs)")
     parser.add_argument("--picture", type=Path, metavar="FILE.svg", help="draw the speed table")
+    parser.add_argument("--curves", type=Path, metavar="FILE.svg", help="draw the learning curves")
     options = parser.parse_args()
 
     parts = [options.only] if options.only else PARTS
@@ -36,6 +38,8 @@ def main() -> None:
             parser.error(f"{folder} has no events.parquet")
     if options.picture and "speed" not in parts:
         parser.error("--picture draws the speed table, which --only leaves out")
+    if options.curves and "curves" not in parts:
+        parser.error("--curves draws the learning curves, which --only leaves out")
 
     bench = Bench(options.runs, options.peers or options.runs / "peers", options.again)
     print(f"Measured on {machine()}.", flush=True)
@@ -44,6 +48,11 @@ def main() -> None:
         print(speed.report(bench, rows), flush=True)
     if "accuracy" in parts:
         print(accuracy.report(bench, folders), flush=True)
+    if "curves" in parts:
+        races = [curves.measure(bench, folder) for folder in folders]
+        print(curves.report(races), flush=True)
+        if options.curves:
+            curves.draw(races, options.curves)
     if "scale" in parts:
         print(scale.report(bench), flush=True)
     if options.picture:

@@ -33,6 +33,7 @@ def epoch(events: str, length: int, model_file: str) -> dict[str, Any]:
     log = sparrec.read(_bare(events))
     network = {"dim": DIM, "layers": BLOCKS, "heads": HEADS, "expansion": 1, "max_length": length}
     work = {"loss": "softmax", "whole_histories": False, "omit_seen": False, "early_stopping": False, "epochs": 3}
+    work |= {"optimizer": "adamw", "cosine": 0, "item_dropout": 0}
     model = sparrec.SASRec(**network, **work).fit(log, device="cpu", progress=False)
     model.save(model_file)
     return {
@@ -76,6 +77,12 @@ def accuracy(folder: str, lists_file: str, trial_file: str, cache: str) -> dict[
     pl.DataFrame(columns).write_csv(lists_file)
     figures = {label: {metric: result.figure(label, metric) for metric in ("ndcg", "hr")} for label in result.runs}
     return {"figures": figures, "precision": PRECISION, "runs": result.to_dict()["runs"]}
+
+
+def limited(folder: str, seconds: float) -> dict[str, Any]:
+    split = by_last_event(sparrec.read(Path(folder, "events.parquet"), items=Path(folder, "items.csv")))
+    result = sparrec.compare(["sasrec"], split, k=K, seen="hide", progress=False, **FIT | {"time_limit": seconds})
+    return result.figure("sasrec", "ndcg") | {"runs": result.to_dict()["runs"]}
 
 
 def whole_run(data: str, data_set: str, model: str, settings: dict[str, Any], cache: str) -> dict[str, Any]:

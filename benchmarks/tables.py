@@ -1,7 +1,9 @@
 """Figures as text, Markdown tables and pictures."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 # Mid-tones on a transparent ground can be read on both light and dark pages.
 INK, ACCENT, MUTED = "#7d8590", "#2f81f7", "#9aa4af"
@@ -55,19 +57,39 @@ def draw_durations(panels: Mapping[str, Mapping[str, float]], path: Path) -> Non
 
 def draw_curves(panels: Mapping[str, Mapping[str, Sequence[float]]], measure: str, path: Path) -> None:
     """A panel for each title, with a line over the epochs for each label."""
+    from matplotlib.ticker import MaxNLocator
+
+    with _line_panels(panels, path) as row:
+        for axes, lines in row:
+            for label, values in lines.items():
+                axes.plot(range(1, len(values) + 1), values, marker=".", label=label)
+            axes.set(xlabel="Epoch", ylabel=measure)
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+
+
+def draw_races(panels: Mapping[str, Mapping[str, Mapping[float, float]]], measure: str, path: Path) -> None:
+    """Likewise over seconds, on a logarithmic scale. The first line of a panel stands out."""
+    with _line_panels(panels, path) as row:
+        for axes, lines in row:
+            for (label, points), colour in zip(lines.items(), (ACCENT, MUTED), strict=True):
+                axes.plot(*zip(*sorted(points.items()), strict=True), marker=".", label=label, color=colour)
+            axes.set(xlabel="Seconds of training", ylabel=measure, xscale="log", ylim=(0, None))
+            axes.xaxis.set_major_formatter("{x:,.0f}")
+
+
+@contextmanager
+def _line_panels(panels: Mapping[str, Any], path: Path) -> Iterator[list[tuple[Any, Any]]]:
+    """Gives each panel's axes and lines, and saves the picture once they are drawn."""
     import matplotlib
     from matplotlib.figure import Figure
-    from matplotlib.ticker import MaxNLocator
 
     inked = ("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color")
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": ""} | dict.fromkeys(inked, INK)):
         picture = Figure(figsize=(4.5 * len(panels), 3.4), layout="constrained")
         row = picture.subplots(1, len(panels), squeeze=False)[0]
-        for axes, (title, lines) in zip(row, panels.items(), strict=True):
-            for label, values in lines.items():
-                axes.plot(range(1, len(values) + 1), values, marker=".", label=label)
-            axes.set(title=title, xlabel="Epoch", ylabel=measure)
-            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        yield list(zip(row, panels.values(), strict=True))
+        for axes, title in zip(row, panels, strict=True):
+            axes.set(title=title)
             axes.spines[["top", "right"]].set_visible(False)
             axes.legend(frameon=False, fontsize=8)
         picture.savefig(path, transparent=True, metadata={"Date": None} if path.suffix == ".svg" else None)

@@ -26,8 +26,8 @@ class Clock(Callback):
 
 
 def epoch(events: str, length: int) -> dict[str, Any]:
-    _, histories, ids = _read(events)
-    model, transforms = _model(len(ids), length)
+    _, histories, ids = read(events)
+    model, transforms = build(len(ids), length)
     histories.to_parquet("train.parquet")
     columns = {"item_id": {"shape": length + 1, "padding": len(ids)}}
     data = ParquetModule(PEER_BATCH, {"train": columns}, transforms, train_path="train.parquet")
@@ -36,8 +36,8 @@ def epoch(events: str, length: int) -> dict[str, Any]:
 
 
 def lists(events: str, length: int) -> dict[str, Any]:
-    frame, histories, ids = _read(events)
-    model, transforms = _model(len(ids), length)
+    frame, histories, ids = read(events)
+    model, transforms = build(len(ids), length)
     top = PandasTopItemsCallback(K, "user_id", "item_id", postprocessors=[SeenItemsFilter(len(ids))])
     trainer = Trainer(**QUIET_TRAINER, callbacks=[top])
 
@@ -62,14 +62,14 @@ def lists(events: str, length: int) -> dict[str, Any]:
     return time_lists(recommend, frame)
 
 
-def _read(events: str) -> tuple[pd.DataFrame, pd.DataFrame, np.ndarray]:
+def read(events: str) -> tuple[pd.DataFrame, pd.DataFrame, np.ndarray]:
     """The events, a row of item numbers for each user, and the id of each number."""
     frame = pd.read_parquet(events, columns=["user_id", "item_id"])
     ids, numbers = np.unique(frame["item_id"], return_inverse=True)
     return frame, frame.assign(item_id=numbers).groupby("user_id", as_index=False).agg(list), ids
 
 
-def _model(items: int, length: int) -> tuple[LightningModule, dict[str, Any]]:
+def build(items: int, length: int) -> tuple[LightningModule, dict[str, Any]]:
     feature = TensorFeatureInfo(
         "item_id",
         FeatureType.CATEGORICAL,
