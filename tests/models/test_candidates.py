@@ -43,7 +43,7 @@ def test_a_sample_stands_in_for_the_rest_of_a_sequential_softmax(settings, sampl
     items = np.union1d(scorer.data.state.items[:40], CANDIDATES)[::-1].copy()  # repeats and neighbours among them
     exact = scorer.scores(queries)[:, items]
     monkeypatch.setattr("sparrec.models.sequential.model.EXACT_UP_TO", 0)
-    monkeypatch.setattr("sparrec.ranking.search.SAMPLED", sampled)
+    monkeypatch.setattr("sparrec.ranking.shortlist.SAMPLED", sampled)
     monkeypatch.setattr(scorer, "log_probs", lambda *_: pytest.fail("The whole catalogue was scored."))
     np.testing.assert_allclose(scorer.score_candidates(queries, items), exact, rtol=error)
 

@@ -2,6 +2,7 @@
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -14,10 +15,13 @@ from sparrec import InputError, Notice
 from sparrec.cli import main
 from sparrec.io.archive import read_archive, write_archive
 from sparrec.models.registry import MODELS, model_class
-from sparrec.ranking.graph import Graph
+from sparrec.ranking import Mask, Search
+from sparrec.ranking.cells import Cells
 
 ITEMS, USERS, SHELF = 3000, 900, 30
 ASKED = range(60)
+# A model that release 0.1.0 indexed with a graph, and that release's answers from it.
+WITH_GRAPH, GRAPH_LISTS = (Path(__file__).with_name(f"graph_index.{ending}") for ending in ("sparrec", "csv"))
 SMALL = {"dim": 16, "layers": 1, "max_length": 10, "epochs": 2, "early_stopping": False, "learning_rate": 0.01}
 CASES = {
     "als": ("als", {"l2": 1.0}),
@@ -70,9 +74,9 @@ def saved(indexed, tmp_path):
 
 @pytest.fixture
 def searches(monkeypatch):
-    """The number of candidates that each search of a graph asked for."""
-    counts, nearest = [], Graph.nearest
-    monkeypatch.setattr(Graph, "nearest", lambda graph, at, count: counts.append(count) or nearest(graph, at, count))
+    """The effort of each query's search of the cells."""
+    counts, nearest = [], Cells.nearest
+    monkeypatch.setattr(Cells, "nearest", lambda cells, at, n: counts.extend([n] * len(at)) or nearest(cells, at, n))
     return counts
 
 
@@ -149,19 +153,32 @@ def test_the_server_searches_the_saved_index(indexed, saved, searches, tmp_path)
 
 
 @only_one
-def test_without_the_extra_a_file_is_searched_exactly(exact, saved, monkeypatch):
+def test_an_index_needs_no_extra(exact, saved, searches, monkeypatch):
+    monkeypatch.setitem(sys.modules, "usearch", None)
+    assert_frame_equal(sparrec.load(saved).recommend(ASKED), exact.with_index().recommend(ASKED))
+    assert searches
+
+
+@pytest.mark.parametrize("users", [range(40), [7]], ids=["many", "one"])
+def test_a_file_with_a_graph_gives_its_released_lists(users, searches, tmp_path):
+    wanted = pl.read_csv(GRAPH_LISTS).filter(pl.col("user_id").is_in(users))
+    sparrec.load(WITH_GRAPH).save(tmp_path / "again.sparrec")
+    for path in (WITH_GRAPH, tmp_path / "again.sparrec"):
+        assert_frame_equal(sparrec.load(path).recommend(users), wanted, check_dtypes=False, rel_tol=1e-4)
+    assert len(searches) >= 2 * len(users)
+
+
+def test_without_the_extra_a_file_with_a_graph_is_searched_exactly(searches, monkeypatch):
     monkeypatch.setitem(sys.modules, "usearch", None)
     with pytest.warns(Notice, match=r"sparrec\[index\]"):
-        assert_frame_equal(sparrec.load(saved).recommend(ASKED), exact.recommend(ASKED))
-    with pytest.raises(InputError, match=r"sparrec\[index\]"):
-        exact.with_index()
+        assert recall(sparrec.load(WITH_GRAPH).recommend(range(40)), pl.read_csv(GRAPH_LISTS)) >= 0.95
+    assert not searches
 
 
-@only_one
-def test_a_damaged_index_is_refused(saved):
-    tree = read_archive(saved, "model")
+def test_a_damaged_graph_is_refused(tmp_path):
+    tree = read_archive(WITH_GRAPH, "model")
     tree["indexes"][0]["graphs"][0]["content"][-100:] ^= 255
-    write_archive(saved, "model", tree)
+    write_archive(saved := tmp_path / "shop.sparrec", "model", tree)
     with pytest.raises(InputError, match="damaged"):
         sparrec.load(saved)
 
@@ -196,11 +213,36 @@ def test_clumps_of_like_items_are_found_whole(spread):
     middles = rng.normal(size=(12, 32))
     vectors = (middles.repeat(400, 0) + spread * rng.normal(size=(4800, 32))).astype(np.float32)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-    graph = Graph.build(vectors, lambda *_: None)
-    for clump in range(12):
-        found = graph.nearest(vectors[400 * clump], 128)
+    for clump, found in enumerate(Cells.of_units(vectors, lambda *_: None).nearest(vectors[::400], 128)):
         assert np.count_nonzero(found // 400 == clump) == 400
         assert len(set(found)) == len(found) < 2400
+
+
+@pytest.mark.parametrize("scale", [0.01, 1, 100])
+def test_popularity_in_one_coordinate_is_searched_at_the_least_effort(scale):
+    """Most items are noise about their category, as after little training."""
+    rng = np.random.default_rng(0)
+    categories, asked = rng.normal(size=(80, 32)), rng.integers(80, size=400)
+    vectors = 0.1 * categories.repeat(250, 0) + 0.02 * rng.normal(size=(20_000, 32))
+    queries = categories[asked] + 0.3 * rng.normal(size=(400, 32))
+    vectors[:, -1], queries[:, -1] = scale * np.log(1 + 2000 / (1 + rng.permutation(20_000))), 1 / scale
+    vectors, queries = vectors.astype(np.float32), queries.astype(np.float32)
+    search = Search(Cells.build(vectors, queries[100:], lambda *_: None), vectors)
+    found, wanted = search.top(queries[:100], Mask(np.ones(20_000, bool)), 10), np.argsort(-queries[:100] @ vectors.T)
+    assert (found.items[:, :, None] == wanted[:, None, :10]).any(2).mean() >= 0.98
+
+
+@only_one
+def test_lists_stay_exact_where_the_index_finds_too_little(exact, searches, monkeypatch, tmp_path):
+    with monkeypatch.context() as patch, pytest.warns(Notice, match="lists stay exact"):
+        patch.setattr("sparrec.ranking.search.FEW_CANDIDATES", 0)
+        patch.setattr(Cells, "nearest", lambda _, at, effort: [np.arange(0)] * len(at))
+        patch.setattr("sparrec.ranking.search.MARGIN", 0)  # or each search would widen until it is exact
+        exact.with_index().save(tmp_path / "shop.sparrec")
+    indexed = sparrec.load(tmp_path / "shop.sparrec")
+    assert_frame_equal(indexed.recommend(ASKED), exact.recommend(ASKED))
+    assert_frame_equal(indexed.similar(ASKED), exact.similar(ASKED))
+    assert not searches
 
 
 def test_a_blend_indexes_the_members_that_can_be(tmp_path):

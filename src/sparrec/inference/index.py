@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from sparrec.data import Queries
-from sparrec.errors import InputError, notify, require_extra
+from sparrec.errors import InputError, notify
 from sparrec.progress import showing
 from sparrec.ranking import Mask, Pairs
-from sparrec.ranking.graph import Graph
+from sparrec.ranking.cells import Cells
 from sparrec.ranking.index import Index, index_tables
 from sparrec.ranking.search import CHECKED_PLACES, Search
 from sparrec.scorer import Scorer
@@ -17,6 +17,7 @@ from sparrec.torch_defaults import inferring
 
 RECALL = 0.98  # on the sample, so that other users safely get 0.95
 CHECKED = 300  # users, and items
+SAMPLED_USERS = 2000  # others, whose embeddings shape the cells
 TIED_PLACES = 50
 
 
@@ -39,31 +40,30 @@ def with_index(scorer: Scorer[Any], recall: float, progress: bool) -> Scorer[Any
 
 
 def _built(scorer: Any, recall: float, progress: bool) -> Index:
-    require_extra("An index", "index", "usearch")
     data, rng = scorer.data, np.random.default_rng(0)
     vectors, units = index_tables(scorer.item_embeddings())
+    users = rng.permutation(np.flatnonzero(data.state.lengths))[: CHECKED + SAMPLED_USERS]
+    asked = Queries.whole(data.log, users)
+    queries = scorer.query_embeddings(data.states(asked)).cpu().float().numpy()
     with showing("Indexing", progress) as advance:
-        graph = cosines = Graph.build(vectors, advance)
-    if units is not vectors:
-        with showing("Indexing for similar items", progress) as advance:
-            cosines = Graph.build(units, advance)
+        cells = Cells.build(vectors, queries[-SAMPLED_USERS:], advance)
+    with showing("Indexing for similar items", progress) as advance:
+        cosines = Cells.of_units(units, advance)
 
-    asked = Queries.whole(data.log, rng.permutation(np.flatnonzero(data.state.lengths))[:CHECKED])
-    users = scorer.query_embeddings(data.states(asked)).cpu().float().numpy()
-    rows = np.flatnonzero(users.any(1))
+    rows = np.flatnonzero(queries[:CHECKED].any(1))
     unseen = Mask(data.known, data.seen(asked[rows], "hide"))
     items = rng.permutation(np.flatnonzero(units.any(1)))[:CHECKED]
     others = Mask(data.known, Pairs(np.arange(len(items)), items))
     with showing("Checking the index", progress) as advance:
-        lists = Search(graph, vectors).tuned(users[rows], unseen, recall)
+        lists = Search(cells, vectors).tuned(queries[rows], unseen, recall)
         advance(1 / 3, "whole lists")
         lists = lists.deepened(_agreement(scorer, asked[rows]), recall) if len(rows) else lists
         advance(2 / 3, "similar items")
         index = Index(lists, Search(cosines, units).tuned(units[items], others, recall))
-    if (reached := min(index.lists.recall, index.similar.recall)) < recall:
+    if index.lists.exact:
         notify(
-            f"The index of {scorer.name} finds only {reached:.1%} of the exact top 10, not {recall:.1%}. "
-            "If that is too little, use the model without an index."
+            f"The index of {scorer.name} cannot find {recall:.1%} of the exact top 10 in less time than exact search, "
+            "so lists stay exact. A lower recall may do."
         )
     return index
 

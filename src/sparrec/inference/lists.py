@@ -68,7 +68,7 @@ def top_items(
 
 def rank(scorer: Scorer[Any], queries: Queries, mask: Mask, k: int) -> Ranked:
     """`scorer.rank`, by way of its index if it has one."""
-    if scorer.index is None or mask.candidates is not None:
+    if scorer.index is None or scorer.index.lists.exact or mask.candidates is not None:
         return scorer.rank(queries, mask, k)
     return scorer.rank_by_index(scorer.index.lists, queries, mask, k)
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from sparrec.errors import InputError, notify, require_extra
+from sparrec.ranking.cells import Cells
 from sparrec.ranking.graph import Graph
 from sparrec.ranking.search import Search
 
@@ -15,7 +16,7 @@ from sparrec.ranking.search import Search
 @dataclass(frozen=True, eq=False)
 class Index:
     lists: Search  # by product with a history's embedding
-    similar: Search  # by cosine. Where all embeddings have length 1, the two share a graph.
+    similar: Search  # by cosine
 
     def extended(self, embeddings: Tensor) -> Self:
         """For a catalogue that has more items."""
@@ -24,21 +25,26 @@ class Index:
 
     def to_tree(self) -> dict[str, Any]:
         searches = [self.lists, self.similar]
+        sources = [source.to_tree() for source in dict.fromkeys(search.source for search in searches)]
         return {
-            "graphs": [graph.to_tree() for graph in dict.fromkeys(search.graph for search in searches)],
-            "searches": [{"effort": search.effort, "recall": search.recall} for search in searches],
+            "cells" if isinstance(self.lists.source, Cells) else "graphs": sources,
+            "searches": [{"effort": s.effort, "recall": s.recall, "exact": s.exact} for s in searches],
         }
 
     @classmethod
     def from_tree(cls, tree: dict[str, Any], embeddings: Tensor) -> Self | None:
-        try:
-            require_extra("Its index", "index", "usearch")
-        except InputError as missing:
-            notify(f"This model will search exactly, which is slower. {missing}")
-            return None
-        graphs, (vectors, units) = [Graph.from_tree(graph) for graph in tree["graphs"]], index_tables(embeddings)
-        lists, similar = tree["searches"]
-        return cls(Search(graphs[0], vectors, **lists), Search(graphs[-1], units, **similar))
+        sources: list[Cells | Graph]
+        if "cells" in tree:
+            sources = [Cells(**cells) for cells in tree["cells"]]
+        else:
+            try:
+                require_extra("Its index", "index", "usearch")
+            except InputError as missing:
+                notify(f"This model will search exactly, which is slower. {missing}")
+                return None
+            sources = [Graph.from_tree(graph) for graph in tree["graphs"]]
+        (vectors, units), (lists, similar) = index_tables(embeddings), tree["searches"]
+        return cls(Search(sources[0], vectors, **lists), Search(sources[-1], units, **similar))
 
 
 def index_tables(embeddings: Tensor) -> tuple[np.ndarray, np.ndarray]:

@@ -30,7 +30,8 @@ from sparrec.nn.tower import ItemFeatures, ItemTower
 from sparrec.nn.transformer import Transformer
 from sparrec.nn.windows import Windows
 from sparrec.ranking import AudienceScorer, Mask, Met, Ranked, top_k
-from sparrec.ranking.search import SampledNormaliser, Search
+from sparrec.ranking.search import Search
+from sparrec.ranking.shortlist import SampledNormaliser
 from sparrec.recommender import Recommender
 from sparrec.scorer import SCORES_AT_ONCE, ColdStart, Items, Validate, by_embeddings, choose
 from sparrec.training import Run
@@ -182,7 +183,7 @@ class SequentialScorer(NeuralScorer[SettingsT]):
     @torch.inference_mode()
     def rank_by_index(self, search: Search, queries: Queries, mask: Mask, k: int) -> Ranked:
         ranked = Ranked.empty(len(queries), k)
-        for rows, output in self._outputs(queries):
+        for rows, output in self._outputs(queries, search.batch_size()):
             part = queries[rows]
             ranked[rows] = indexed_top(search, output, self._omitted(part), self._near(part), mask[rows], k)
         return Ranked(ranked.items, np.exp(ranked.scores))
@@ -231,10 +232,10 @@ class SequentialScorer(NeuralScorer[SettingsT]):
         wanted = self.settings.neighbours != 0
         self.neighbours = Neighbours.of(countable(self.data.state, run.time_limit)) if wanted else None
 
-    def _outputs(self, queries: Queries) -> Iterator[tuple[np.ndarray, PolicyOutput]]:
+    def _outputs(self, queries: Queries, most: int = 0) -> Iterator[tuple[np.ndarray, PolicyOutput]]:
         limit, device = self.settings.max_length, self.policy.tower.offsets.device
         lengths = np.minimum(queries.ends - queries.starts, limit)
-        for rows in _chunks(lengths, limit, most=max(32, SCORES_AT_ONCE // len(self.log.catalog))):
+        for rows in _chunks(lengths, limit, most=most or max(32, SCORES_AT_ONCE // len(self.log.catalog))):
             windows, counts = latest_windows(queries[rows], limit)
             yield rows, self.policy.latest(Windows(*(part.to(device) for part in windows)), counts.to(device))
 
