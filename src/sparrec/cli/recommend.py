@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from sparrec.cli import options
+from sparrec.cli.index import index_pays
 from sparrec.cli.lists import ROWS_ON_TERMINAL, check_out, filters_of, named_ids, show_lists, tell_unknown_blocks
 from sparrec.cli.options import Reading, grouped, reads_events
 from sparrec.cli.output import deliver, deliver_batches, on_terminal, tell, tell_reading
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     import polars as pl
 
     from sparrec.data import Catalog, EventLog
+
+MANY_USERS = 1000
 
 
 @reads_events
@@ -54,6 +57,9 @@ def recommend(
     catalog = recommender.log.catalog
     log = read_history(history, recommender.log, reading)
     tell_unknown_blocks(block, catalog)
+    count = len(named or (recommender.log if log is None else log).users)
+    if count >= MANY_USERS and at is None and not preferences and index_pays(recommender):
+        tell(f"An index would make these lists faster: sparrec index {model} --out {model}")
     asked = {"history": log, "seen": seen, **filters}
     if preferences:
         batches = iter([recommender.recommend(named, k, preferences=preferences, **asked)])

@@ -1,5 +1,6 @@
 """`sparrec train`."""
 
+import math
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -8,6 +9,7 @@ from typer import Option
 
 from sparrec.cli import options
 from sparrec.cli.comparison_tables import report
+from sparrec.cli.index import PAYS_FROM, SECONDS_AN_ITEM, add_index, index_pays
 from sparrec.cli.options import check_setting_names, content_adder, pairs, reads_events, refuse_overwriting
 from sparrec.cli.output import tell, tell_reading
 from sparrec.cli.ranks import in_processes, rank_zero_output
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 
 START_AND_END = 1.0  # seconds, for Python to start and to end
 CLOSING_SHARE = 0.2  # the most of auto's limit that is kept for the baselines and for saving
+INDEXING_SHARE = 0.15  # and for an index
 
 
 @reads_events
@@ -59,6 +62,9 @@ def train(
         int | None, Option(metavar="COUNT", min=1, help="Train a network on this many GPUs, or CPU processes.")
     ] = None,
     precision: Annotated[str, Option(metavar="auto|bf16|fp32", help="auto takes bf16 where it is faster.")] = "auto",
+    index: Annotated[
+        bool | None, Option("--index/--no-index", help=f"Add an ANN index.  [default: from {PAYS_FROM:,} items]")
+    ] = None,
     as_json: options.AsJson = False,
     reading: options.Reading,
 ) -> None:
@@ -104,6 +110,9 @@ def train(
     recommender = kind(preset=preset, **chosen)
     if earlier:
         warm_start(kind(preset=preset, **chosen).scorer, earlier.scorer)  # refuses a mismatch before the log is read
+    if index and not isinstance(recommender, Auto) and not recommender.scorer.indexable:
+        raise InputError(f"{kind.name} does not rank by the product of two embeddings. Leave --index out.")
+    had_index = earlier is not None and index is not False and _drop_index(earlier)
     Run(seed, device, choose_precision(precision, choose_device(device)), time_limit)
     if links and not graph:
         raise InputError("--links ties items to a knowledge graph. Name that too, with --graph FILE.")
@@ -126,8 +135,13 @@ def train(
     if graph:
         log = with_graph(log, graph, links, seed=seed, progress=True)
     tell_reading(log)
+    deadline = math.inf
     if isinstance(recommender, Auto):
-        time_limit = left_for_fitting(time_limit or TIME_LIMIT, time.monotonic() - began)
+        limit, items_known = time_limit or TIME_LIMIT, max(len(log.catalog), len(earlier.log.catalog) if earlier else 0)
+        time_limit = left_for_fitting(limit, time.monotonic() - began)
+        if index is None and (had_index or items_known >= PAYS_FROM):
+            time_limit -= min(INDEXING_SHARE * time_limit, SECONDS_AN_ITEM * items_known)
+            deadline = began + limit - START_AND_END
     result = fit_and_compare(
         recommender,
         log,
@@ -142,11 +156,13 @@ def train(
     )
     if not leads:
         return
+    saving = time.monotonic()
     try:
         recommender.save(out)
     except InputError as error:
         kept = f" Once that is mended, --resume takes the training from {checkpoint}." if checkpoint.exists() else ""
         raise InputError(f"{error}{kept}") from error
+    deadline -= time.monotonic() - saving  # with an index, it is saved once more
     if isinstance(recommender, Auto):
         _tell_choice(recommender)
     if earlier:
@@ -164,15 +180,28 @@ def train(
 
     if result is not None:
         report(result, as_json)
-        return
-    _tell_next_step(recommender, events, out)
-    if as_json:
-        print("null")
+    else:
+        _tell_next_step(recommender, events, out)
+        if as_json:
+            print("null")
+    if not any(part.indexable for part in recommender.scorer.parts):
+        if index or had_index:
+            tell("An index cannot serve this model, so it has none.")
+    elif index or had_index or (index is None and index_pays(recommender)):
+        add_index(recommender, out, bool(index), deadline)
 
 
 def left_for_fitting(limit: float, spent: float) -> float:
     """auto's limit is for the whole command, whose end takes about as long as its start did."""
     return max(1e-3, limit - spent - min(spent, CLOSING_SHARE * limit) - START_AND_END)
+
+
+def _drop_index(earlier: "Recommender[Any]") -> bool:
+    """Whether it had one. The new model then gets its own, so fitting need not warn that it is lost."""
+    indexed = [part for part in earlier.scorer.parts if part.index]
+    for part in indexed:
+        part.index = None
+    return bool(indexed)
 
 
 def _tell_next_step(recommender: "Recommender[Any]", events: str, out: Path) -> None:
