@@ -47,7 +47,7 @@ def report(bench: Bench, catalogues: Sequence[int] = CATALOGUES, model: str = "s
             gain, recall = result["exact"] / result["indexed"], result["recall"]
             row = {
                 "Items": f"{items:,}",
-                "One request": request,
+                "Request": request,
                 "Exact": duration(result["exact"]),
                 "Indexed": duration(result["indexed"]),
                 "Times as fast": figure(gain),
@@ -57,8 +57,8 @@ def report(bench: Bench, catalogues: Sequence[int] = CATALOGUES, model: str = "s
         notes.append(
             f"{items:,} items: training took {duration(training['seconds'])} and indexing "
             f"{duration(built['seconds'])}, with a peak of {memory(built['peak'])}. "
-            f"The index adds {memory(built['added'])} to the file, and its "
-            f"search keeps {built['effort']} candidates. The top 10 has the user's next item in "
+            f"The index adds {built['added'] / 1e6:.1f} MB to the file, and its "
+            f"search has an effort of {built['effort']}. The top 10 has the user's next item in "
             f"{asked['exact_hits']:.1%} of exact lists and {asked['indexed_hits']:.1%} of indexed ones. Scores of "
             f"unseen items differ by {asked['score_error']:.1%} in the median."
         )

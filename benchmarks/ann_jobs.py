@@ -86,6 +86,8 @@ def requests(model_file: str, indexed_file: str, answers: list[int]) -> dict[str
         results[kind] = {"exact": slow, "indexed": quick, "recall": recall}
         if len(found) != len(wanted):
             raise RuntimeError(f"The index gave short lists for {kind}.")
+    for seen in ("auto", "hide"):
+        results[f'`recommend(seen="{seen}")` for many users, each'] = _many(exact, indexed, seen)
     results["The search alone, from a history's vector"] = _searches(indexed, len(answers))
     (wanted, found, _), both = lists["`recommend`"], lists[NEW][2]
     hit = pl.col("item_id") == pl.lit(pl.Series(answers)).gather(pl.col("request"))
@@ -95,6 +97,14 @@ def requests(model_file: str, indexed_file: str, answers: list[int]) -> dict[str
         "indexed_hits": len(found.filter(hit)) / len(answers),
         "score_error": (both["score_right"] / both["score"] - 1).abs().median(),
     }
+
+
+def _many(exact: Any, indexed: Any, seen: str) -> dict[str, Any]:
+    (slow, wanted), (quick, found) = (
+        _timed(lambda model, _: model.recommend(range(ASKED), seen=seen), model, 1) for model in (exact, indexed)
+    )
+    recall = len(wanted.join(found, on=["user_id", "item_id"])) / len(wanted)
+    return {"exact": slow / ASKED, "indexed": quick / ASKED, "recall": recall}
 
 
 def _searches(model: Any, count: int) -> dict[str, Any]:

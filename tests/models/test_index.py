@@ -121,6 +121,18 @@ def test_filters_give_as_many_items_as_exact_search(exact, indexed, request_):
     assert found.join(allowed, on=["user_id", "item_id"], how="anti").is_empty()
 
 
+def test_a_filter_that_leaves_nothing_gives_no_rows(indexed):
+    assert indexed.recommend(ASKED, block=range(ITEMS)).is_empty()
+    assert indexed.similar(ASKED, block=range(ITEMS)).is_empty()
+
+
+@pytest.mark.parametrize("name", ["als", "sasrec"])
+def test_a_catalogue_shorter_than_a_list_is_indexed(name):
+    exact = fit(name, sparrec.read(pl.DataFrame({"user_id": [1, 1, 1, 2, 2], "item_id": [1, 2, 3, 2, 3]})))
+    for seen in ("keep", "hide"):
+        assert recall(exact.with_index().recommend(seen=seen), exact.recommend(seen=seen)) == 1
+
+
 def test_an_answer_depends_on_no_other_user_or_thread(indexed):
     with ThreadPoolExecutor(4) as pool:
         alone = pl.concat(pool.map(lambda user: indexed.recommend([user]), ASKED))
