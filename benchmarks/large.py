@@ -1,6 +1,6 @@
 """The cost of large logs and of the approximate index, as Markdown.
 
-python benchmarks/large.py [--only growth|costs|hundred|index]... [--scale SHARE] [--minutes N] [--again]
+python benchmarks/large.py [--only growth|costs|hundred|tenth|index]... [--scale SHARE] [--minutes N] [--again]
 """
 
 import argparse
@@ -13,7 +13,7 @@ from measure import OURS, Bench, Result, machine
 from tables import duration, figure, memory, section
 
 ASKED = 50_000  # users
-PARTS = ("growth", "costs", "hundred", "index")
+PARTS = ("growth", "costs", "hundred", "tenth", "index")
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class Shop:
     users: int
     items: int
     ending: str = "parquet"
+    shelf: int = 100  # the items to which half of a user's events go
 
     def __str__(self) -> str:
         return f"{self.events:,} events, {self.users:,} users and {self.items:,} items"
@@ -29,6 +30,8 @@ class Shop:
 
 SMALL, LARGE = Shop(2_000_000, 100_000, 100_000), Shop(20_000_000, 1_000_000, 100_000)
 HUNDRED = Shop(100_000_000, 5_000_000, 1_000_000)
+# With shelves of 100, even the true probabilities hardly beat popularity in a top 10. Here, taste counts for more.
+TENTH = Shop(10_000_000, 500_000, 100_000, shelf=20)
 BILLION = Shop(1_000_000_000, 50_000_000, 10_000_000)
 # Each differs from LARGE in one size alone, so that the difference in cost is that size's.
 VARIED = {"events": 5_000_000, "users": 3_000_000, "items": 1_000_000}
@@ -42,7 +45,9 @@ class Runs:
         self._made: set[Path] = set()
 
     def sized(self, shop: Shop) -> Shop:
-        return Shop(*(round(size * self.scale) for size in (shop.events, shop.users, shop.items)), shop.ending)
+        return Shop(
+            *(round(size * self.scale) for size in (shop.events, shop.users, shop.items)), shop.ending, shop.shelf
+        )
 
     def train(self, shop: Shop, model: str = "popular", *more: str, again: bool = False) -> Result:
         folder = self._folder(shop)
@@ -56,6 +61,14 @@ class Runs:
         if not self._kept(shop, f"{model}-lists", words, "lists.parquet") and not Path(words[1]).exists():
             training = self.train(shop, model, *more, again=True)
         return training, self._take(shop, f"{model}-lists", words, "lists.parquet")
+
+    def truth(self, shop: Shop) -> Result:
+        """Of the lists that `train_and_answer` wrote."""
+        folder, sized = self._folder(shop), self.sized(shop)
+        sizes = {"users": sized.users, "items": sized.items, "shelf": shop.shelf}
+        return self.bench.take(
+            OURS, f"large-{folder.name}-truth", "large_jobs.lists_in_truth", folder=str(folder), **sizes
+        )
 
     def _folder(self, shop: Shop) -> Path:
         return self.files / "-".join(map(str, vars(self.sized(shop)).values()))
@@ -115,8 +128,9 @@ def costs(runs: Runs) -> str:
     )
 
 
-def hundred(runs: Runs, minutes: float) -> str:
-    training, lists = runs.train_and_answer(HUNDRED, "sasrec", "--time-limit", f"{60 * minutes:g}")
+def limited(runs: Runs, title: str, shop: Shop, minutes: float) -> str:
+    training, lists = runs.train_and_answer(shop, "sasrec", "--time-limit", f"{60 * minutes:g}")
+    truth = runs.truth(shop)
     commands = {
         f"`train --model sasrec --time-limit {60 * minutes:g}`": training,
         f"`recommend` for {lists['users']:,} users": lists,
@@ -130,18 +144,22 @@ def hundred(runs: Runs, minutes: float) -> str:
         }
         for name, run in commands.items()
     ]
-    settings, shop = training["settings"], runs.sized(HUNDRED)
+    settings, shop = training["settings"], runs.sized(shop)
     rate = training["steps"] * settings["batch_size"] / training["step_seconds"]
     notes = [
-        f"{shop}, in Parquet, on {machine()}. Times include reading and saving, which the limit does not.",
+        f"{shop}, in Parquet, on {machine()}. Times include reading, indexing and saving, which the limit does not.",
         f"With `dim={settings['dim']}`, it took {training['steps']:,} steps at about {rate:,.0f} events a second, "
         f"and so saw {rate * training['step_seconds'] / shop.events:.0%} of an epoch. At that rate, an epoch of a "
         f"billion events is estimated at {BILLION.events / rate / 3600:,.0f} hours.",
-        "NDCG@10 on held-out events: "
-        + ", ".join(f"{name} {score:.3f}" for name, score in training["ndcg"].items())
-        + ".",
+        f"Without an index, the lists would take {duration(truth['exact_seconds'])}, by the time of 1,000 of them.",
+        f"NDCG@10 on held-out events: {_listed(training['ndcg'])}.",
+        f"Expected NDCG@10 of the lists, by the generator's own probabilities: {_listed(truth['ndcg'])}.",
     ]
-    return section("A hundred million events", rows, notes)
+    return section(title, rows, notes)
+
+
+def _listed(scores: dict[str, float]) -> str:
+    return ", ".join(f"{name} {score:.4f}" for name, score in scores.items())
 
 
 if __name__ == "__main__":
@@ -156,7 +174,8 @@ if __name__ == "__main__":
     reports = {
         "growth": lambda: growth(runs),
         "costs": lambda: costs(runs),
-        "hundred": lambda: hundred(runs, given.minutes),
+        "hundred": lambda: limited(runs, "A hundred million events", HUNDRED, given.minutes),
+        "tenth": lambda: limited(runs, "Ten million events, with narrower tastes", TENTH, given.minutes / 10),
         "index": lambda: ann.report(runs.bench, [round(items * given.scale) for items in ann.CATALOGUES]),
     }
     for part in given.only or PARTS:
