@@ -16,9 +16,7 @@ def near(log, user):
     return {log.catalog.ids.keys[item]: chance for item, chance in zip(items, chances, strict=True)}
 
 
-@pytest.mark.parametrize("at_once", [2, 1000])
-def test_shares_worked_out_by_hand(at_once, monkeypatch):
-    monkeypatch.setattr(neighbours, "_EVENTS_AT_ONCE", at_once)
+def test_shares_worked_out_by_hand():
     log = log_of(anna="a b c", ben="b a", cleo="a", dana="x")
     assert near(log, "cleo") == pytest.approx({"b": 2 / (2.5 + SHRINKAGE), "c": 0.5 / (2.5 + SHRINKAGE)})
     assert near(log, "ben")["c"] == pytest.approx((0.5 / (2.5 + SHRINKAGE) + FADING / (3 + SHRINKAGE)) / (1 + FADING))

@@ -12,7 +12,8 @@ from sequential import all_log_probs
 
 import sparrec
 from sparrec.data import Queries
-from sparrec.models.sequential.batches import Batching, NegativeSampler, latest_windows, pack
+from sparrec.models.sequential.batches import Batching, latest_windows, pack
+from sparrec.models.sequential.negatives import NegativeSampler
 from sparrec.models.sequential.objective import likelihood_loss, log_probs_at
 from sparrec.nn.dropout import dropout
 
@@ -105,7 +106,7 @@ def test_a_states_softmax_leaves_out_its_history_also_from_before_its_window(sam
     sampler = NegativeSampler(np.ones(40), 5) if sampled else None
     batch = Batching(log, log.values, 4, 12, sampler=sampler, omit_seen=True)(np.random.default_rng(0))[0]
     ranked = batch.items[: len(batch.draws)].numpy() if sampled else np.arange(40)
-    for state, target in enumerate(ranked[batch.targets]):
+    for state, target in enumerate(batch.items[batch.targets].numpy() if sampled else batch.targets.numpy()):
         event = np.flatnonzero(log.items == target)[0]
         history = log.items[log.offsets[log.owners[event]] : event]
         omitted = ranked[batch.seen[batch.seen // len(ranked) == state].numpy() % len(ranked)]

@@ -17,8 +17,12 @@ def problem(states, items, spread=1.0, dtype=torch.float64):
     return (spread * normal(states, 16)).requires_grad_(), (normal(items, 16) / 4).requires_grad_(), targets, normal
 
 
-def plain(states, table, targets, weights=None, bias=None):
-    losses = functional.cross_entropy(functional.linear(states, table, bias), targets, reduction="none")
+def plain(states, table, targets, weights=None, bias=None, omitted=None, target_bias=None):
+    logits = states @ table.T
+    if bias is not None:
+        shared = functional.pad(bias, (0, len(table) - len(bias)), value=-torch.inf)
+        logits = logits + shared.repeat(len(states), 1).scatter(1, targets[:, None], target_bias[:, None])
+    losses = functional.cross_entropy(logits, targets, reduction="none")
     return (losses if weights is None else losses * weights).sum()
 
 
@@ -33,12 +37,19 @@ def test_the_loss_worked_out_by_hand():
     assert loss.item() == pytest.approx(math.log(8) + 2 * math.log(4))
 
 
+def test_the_sampled_loss_worked_out_by_hand():
+    # The items are drawn with probabilities 1/2, 1/4 and 1/3, and so stand for 2 × 1, 4 × 2 and 3 × 5. Two were drawn.
+    table, bias = torch.tensor([[0.0], [math.log(2)], [math.log(5)]]), torch.tensor([2.0, 4.0, 3.0]).log()
+    loss = softmax_loss(torch.ones(2, 1), table, torch.tensor([2, 1]), bias=bias[:2], target_bias=bias[[2, 1]])
+    assert loss.item() == pytest.approx(math.log((2 + 8 + 15) / 15) + math.log((2 + 8) / 8))
+
+
 @pytest.mark.parametrize(("count", "items"), [(1, 1), (1, 7), (64, 50), (333, 9000)])
 @pytest.mark.parametrize("spread", [1, 300], ids=["small logits", "logits that would overflow"])
 @pytest.mark.parametrize("extras", [False, True], ids=["plain", "weights and bias"])
 def test_loss_and_gradients_equal_plain_pytorch(count, items, spread, extras):
     states, table, targets, normal = problem(count, items, spread)
-    more = (normal(count).abs(), normal(items)) if extras else ()
+    more = (normal(count).abs(), normal(1 + items // 2), None, normal(count)) if extras else ()
     torch.testing.assert_close(
         with_gradients(softmax_loss(states, table, targets, *more), states, table),
         with_gradients(plain(states, table, targets, *more), states, table),

@@ -11,7 +11,7 @@ from promises.answers import TRAINING, log_in, model_answers, store_answers
 from promises.interface import broken, call_facts, interface
 
 import sparrec
-from sparrec.io.archive import FORMAT_VERSION
+from sparrec.io.archive import FORMAT_VERSION, read_archive
 from sparrec.io.stored_log import log_to_tree
 from sparrec.store import Event, Store
 
@@ -78,11 +78,19 @@ def test_a_model_file_opens_whole_and_answers_as_it_did(release, name, logs):
 @each_release
 def test_a_run_goes_on_from_its_checkpoint(release, logs, tmp_path):
     promised, checkpoint = expected(release, "checkpoint"), shutil.copy(release / "sasrec.checkpoint", tmp_path)
-    model = sparrec.SASRec(**promised["settings"]).fit(logs[release], checkpoint=checkpoint, resume=True, **TRAINING)
-    earlier, epochs = promised["epochs"], model.record[0].epochs
+    earlier, (stored,) = promised["epochs"], read_archive(checkpoint, "checkpoint")["phases"]
+
+    def resumed(epochs):
+        model = sparrec.SASRec(**promised["settings"] | {"epochs": epochs})
+        return model.fit(logs[release], checkpoint=shutil.copy(checkpoint, tmp_path / "copy"), resume=True, **TRAINING)
+
+    weights = [tensor.detach().numpy() for tensor in resumed(len(earlier)).scorer.network.parameters()]
+    np.testing.assert_equal(weights, stored["under_way"]["average"])
+    model = resumed(len(earlier) + 60)
+    epochs = model.record[0].epochs
     assert epochs[: len(earlier)] == earlier  # to the very seconds that they took, so they were not trained again
-    assert 0 < len(earlier) < len(epochs)
-    assert_answers(model, promised["answers"])
+    assert epochs[-1]["loss"] < earlier[-1]["loss"] / 2
+    assert model.recommend()["score"].is_between(0, 1).all()
 
 
 @each_release

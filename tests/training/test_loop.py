@@ -103,6 +103,19 @@ def test_runs_that_each_end_within_an_epoch_add_up_to_an_unbroken_one(tmp_path):
     assert resumed.slope.item() == unbroken.slope.item()
 
 
+@pytest.mark.parametrize(
+    ("limit", "changes", "last"),
+    [(20, {}, 1), (20, {"fade_to": 0.3}, 0.35), (20, {"anneal": True}, 1 / 14), (90, {"fade_to": 0}, 1)],
+)
+def test_the_learning_rate_falls_as_the_time_runs_out(monkeypatch, limit, changes, last):
+    # Each step takes a second. The last of 20 begins with 1 of the 14 seconds left in which the rate falls.
+    line, rates = Line(lambda step: rates.append(adam.param_groups[0]["lr"]) or 1), []
+    adam = torch.optim.Adam(line.parameters(), 1.0)
+    monkeypatch.setattr("time.monotonic", lambda: len(rates))
+    trainer(time_limit=limit, started=0).train(phase_of(line, optimizers=lambda: [adam], epochs=5, **changes))
+    assert (len(rates), rates[-1]) == (min(limit, 25), pytest.approx(last))
+
+
 def test_a_checkpoint_of_another_run_is_refused(tmp_path):
     trainer("one log", checkpoint=tmp_path / "run").train(phase_of(Line()))
     with pytest.raises(InputError, match="other events, settings or seed"):

@@ -23,12 +23,13 @@ def softmax_loss(
     weights: Tensor | None = None,
     bias: Tensor | None = None,
     omitted: Tensor | None = None,
+    target_bias: Tensor | None = None,
 ) -> Tensor:
     """The sum over i of −weights[i] · log softmax(states[i] · tableᵀ + bias)[targets[i]].
 
-    With a `bias`, a state's softmax holds its target, which gets none, and the first `len(bias)` items. `weights` and
-    `bias` get no gradient. `omitted` holds i × the number of those items + item, in order of i, for each item that is
-    left out of a state's softmax; a state's own target never is.
+    With a `bias`, a state's softmax holds only the first `len(bias)` items and its target, which has its `target_bias`.
+    Those and `weights` get no gradient. `omitted` holds i × the number of those items + item, in order of i, for each
+    item that is left out of a state's softmax; a state's own target never is.
     """
     if not len(states):
         return states.sum().float()
@@ -36,7 +37,7 @@ def softmax_loss(
     dtype = compute_type(table)
     with full_precision(states):
         table = table.to(dtype)
-        own = (states * table.index_select(0, targets)).sum(1)
+        own = (states * table.index_select(0, targets)).sum(1) + (0 if target_bias is None else target_bias)
         others = table if bias is None else table[: len(bias)]
         return _SoftmaxLoss.apply(states, others, own, targets, weights, bias, omitted)
 

@@ -33,6 +33,7 @@ class Batch(NamedTuple):
     seen: Tensor | None = None  # state × the softmax's size + item, for the items that a state's softmax leaves out
     items: Tensor | None = None
     draws: Tensor | None = None  # the log-probability of each of the first `items` to be drawn for this step's softmax
+    target_draws: Tensor | None = None  # that of each target, which is in its own state's softmax in any case
 
     @property
     def positions(self) -> Tensor:
@@ -49,11 +50,13 @@ class Batch(NamedTuple):
             counts = counts[self.items[: len(self.draws)]] / self.draws.exp()
         return torch.multinomial(counts, draws, replacement=True)
 
-    def correction(self, items: int) -> Tensor | None:
-        """What a sampled softmax adds to the logit of each of the batch's `items`. It leaves out those not drawn."""
-        if self.draws is None:
+    def correction(self, items: int, states: Tensor | slice = slice(None)) -> Tensor | None:
+        """States × the batch's `items`: what a sampled softmax adds to their logits. It leaves out those not drawn."""
+        if self.draws is None or self.target_draws is None:
             return None
-        return torch.nn.functional.pad(-self.draws, (0, items - len(self.draws)), value=-torch.inf)
+        shared = torch.nn.functional.pad(-self.draws, (0, items - len(self.draws)), value=-torch.inf)
+        targets = self.targets[states, None]
+        return shared.repeat(len(targets), 1).scatter_(1, targets, -self.target_draws[states, None])
 
 
 def visible(positions: Tensor) -> Tensor:

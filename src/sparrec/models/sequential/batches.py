@@ -101,15 +101,16 @@ class Epoch:
         positions = events - self.starts[own][window]
         places = ((self.rows[own] - first) * self.width + self.columns[own])[window] + positions
         following = events + 1
-        inputs, targets, items, draws = log.items[events], log.items[following], None, None
+        inputs, targets = log.items[events], log.items[following]
+        items = ranked = draws = target_draws = None
         if sampler is not None:
-            inputs, targets, items, draws = sampler.narrow(inputs, targets, rng)
+            inputs, targets, items, corrections = sampler.narrow(inputs, targets, rng)
+            ranked, draws, target_draws = items[: sampler.count], corrections[: sampler.count], corrections[targets]
         windows = lay_out(log, events, inputs, positions, places, (last - first, self.width))
         windows.seconds[torch.from_numpy(rng.random(last - first) < TIMELESS_SHARE)] = 0
         final = following + 1 == log.offsets[log.owners[following] + 1]
-        ranked = None if items is None or draws is None else items[: len(draws)]
         seen = self._seen(self.starts[own], self.ends[own], ranked) if self.batching.omit_seen else None
-        arrays = [
+        arrays = (
             places,
             targets.astype(np.int64),
             self.batching.values[following],
@@ -117,7 +118,8 @@ class Epoch:
             seen,
             items,
             draws,
-        ]
+            target_draws,
+        )
         tensors: list[Any] = [None if array is None else torch.from_numpy(array) for array in arrays]
         return Batch(windows, *tensors)
 

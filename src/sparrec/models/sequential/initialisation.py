@@ -1,9 +1,11 @@
 """First weights from counts: before any step, the network recommends what is popular and near the latest events."""
 
+from typing import cast
+
 import numpy as np
 import torch
 from scipy import sparse
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from sparrec.data import EventLog
@@ -16,7 +18,7 @@ SMOOTHING = 0.6  # added to a pair's expected count, so that one of rare items i
 EXTRA_COLUMNS, POWER_ITERATIONS = 8, 2  # of the randomised SVD (Halko et al. 2011)
 GAINS = (0.1, 0.2, 0.3, 0.45, 0.6)
 UNCOUNTED, TRIED_PAIRS = 16, 1024  # every 16th user is kept out of the counts, to choose the gain on
-CONSTANT, COSINE_CONSTANT = 10.0, 2.0
+CONSTANT = 10.0  # a state's last coordinate
 
 
 @torch.no_grad()
@@ -25,27 +27,32 @@ def start_from_counts(policy: Policy, counts: np.ndarray, log: EventLog) -> None
 
     Where the `log` has enough events for each item, the others are singular vectors of its co-occurrences.
     """
-    table, gain = policy.tower.ids.weight, GAINS[0]  # type: ignore[union-attr]
-    counted = log.owners % UNCOUNTED > 0
+    ids, gain, counted = _ids(policy), GAINS[0], log.owners % UNCOUNTED > 0
     if counted.sum() > THIN_BELOW * np.count_nonzero(counts):  # or the vectors are noise that training must undo
-        vectors = singular_vectors(_affinities(cooccurrence(log.select(counted))), table.shape[1] - 1)
+        vectors = singular_vectors(_affinities(cooccurrence(log.select(counted))), ids.shape[1] - 1)
         gain = _best_gain(vectors, log.select(~counted))
-        table[:, : vectors.shape[1]] += vectors
-    table[:, -1] = log_popularity(counts) / CONSTANT
-    policy.encoder.pass_through(gain, COSINE_CONSTANT if policy.similarity.scale else CONSTANT)
+        ids[:, : vectors.shape[1]] += vectors
+    ids[:, -1] -= policy.tower()[:, -1]
+    follow_counts(policy, np.zeros_like(counts), counts)
+    policy.encoder.pass_through(gain, CONSTANT)
     if policy.repeats is not None:
         policy.repeats.favour_latest(log.repeat_share)
 
 
 @torch.no_grad()
 def follow_counts(policy: Policy, before: np.ndarray, now: np.ndarray) -> None:
-    """An item that took off in the newest events would need many steps to make up for its low start."""
-    policy.tower.ids.weight[:, -1] += (log_popularity(now) - log_popularity(before)) / CONSTANT  # type: ignore[union-attr]
+    """Adds each item's gain in log popularity to its logit. By gradient steps, one that took off would need many."""
+    gains, table = torch.from_numpy(np.log((1 + now) / (1 + before), dtype=np.float32)), policy.tower()
+    gains -= gains.mean()
+    if scale := policy.similarity.scale:  # turns the embedding towards the last axis
+        cosines = (table[:, -1] / (table.norm(dim=1) + 1e-12) + gains / scale).clamp(-0.95, 0.95)
+        _ids(policy)[:, -1] += table[:, :-1].norm(dim=1) * cosines.asin().tan() - table[:, -1]
+    else:
+        _ids(policy)[:, -1] += gains / CONSTANT
 
 
-def log_popularity(counts: np.ndarray) -> Tensor:
-    logarithms = torch.from_numpy(np.log1p(counts, dtype=np.float32))
-    return logarithms - logarithms.mean()
+def _ids(policy: Policy) -> Tensor:
+    return cast(nn.Embedding, policy.tower.ids).weight
 
 
 def singular_vectors(matrix: sparse.csr_array, count: int) -> Tensor:

@@ -24,12 +24,13 @@ class NegativeSampler:
     def narrow(
         self, inputs: np.ndarray, targets: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Numbers a step's items anew, the drawn ones first. Returns inputs, targets, items and those corrections."""
+        """Numbers a step's items anew, the drawn ones first. Returns inputs, targets, items and their corrections."""
         # Systematic sampling: the probabilities are laid end to end, and cut at steps of 1 from a random start.
         drawn = self.bounds[:-1].searchsorted(rng.random() + np.arange(self.count), side="right")
         met, places = np.unique(np.concatenate([inputs, targets]), return_inverse=True)
         rows = drawn.searchsorted(met)
         others = drawn.take(rows, mode="clip") != met
         rows[others] = self.count + np.arange(np.count_nonzero(others))
-        items, log_probs = np.concatenate([drawn, met[others]]), np.log(self.probs[drawn], dtype=np.float32)
-        return rows[places[: len(inputs)]], rows[places[len(inputs) :]], items, log_probs
+        items = np.concatenate([drawn, met[others]])
+        inputs, targets = np.split(rows[places], [len(inputs)])
+        return inputs, targets, items, np.log(self.probs[items], dtype=np.float32)

@@ -46,21 +46,24 @@ def likelihood_loss(output: PolicyOutput, batch: Batch, weights: Tensor | None =
     """The mean of −weight · log π(target | state).
 
     A target in the state's window has its slot's probability. Any other has that of a new item, times its softmax
-    among such items. In a sampled softmax, the other items are corrected by their probability of being drawn.
+    among such items. A sampled softmax is corrected by each item's probability of being drawn.
     """
     states, table, repeats = output
     targets, bias = batch.targets, None if batch.draws is None else -batch.draws
+    target_bias = states.new_zeros(len(targets)) if batch.target_draws is None else -batch.target_draws
     size = len(table if bias is None else bias)
     weights = torch.ones(len(targets), device=targets.device) if weights is None else weights
     if repeats is None:
-        return softmax_loss(states, table, targets, weights, bias, batch.seen) / len(targets)
+        return softmax_loss(states, table, targets, weights, bias, batch.seen, target_bias) / len(targets)
 
     slots, is_new = taken_slots(repeats, targets)
     new = is_new.nonzero()[:, 0]
     omitted = ((is_new.cumsum(0) - 1)[repeats.states] * size + repeats.items)[
         is_new[repeats.states] & (repeats.items < size)
     ]
-    among_new = softmax_loss(states.index_select(0, new), table, targets[new], weights[new], bias, omitted)
+    among_new = softmax_loss(
+        states.index_select(0, new), table, targets[new], weights[new], bias, omitted, target_bias[new]
+    )
     choice = repeats.log_probs[slots] * weights[repeats.states[slots]], repeats.log_new[new] * weights[new]
     return (among_new - torch.cat(choice).sum()) / len(targets)
 
@@ -69,7 +72,7 @@ def log_probs_at(output: PolicyOutput, batch: Batch, chosen: Tensor) -> Tensor:
     """log π(item | state) with its gradient, for some different states and all of the batch's items."""
     states, table, repeats = output
     rows = torch.full_like(batch.targets, -1).index_copy_(0, chosen, torch.arange(len(chosen), device=chosen.device))
-    logits = torch.nn.functional.linear(states[chosen], table.float(), batch.correction(len(table)))
+    logits = torch.nn.functional.linear(states[chosen], table.float(), batch.correction(len(table), chosen))
     if repeats is None:
         if batch.seen is not None:
             size = len(table if batch.draws is None else batch.draws)

@@ -1,0 +1,143 @@
+"""What makes a next-item model good early: its start from counts, its negatives, and its plan for the time."""
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given, settings, strategies as st
+
+import sparrec
+from sparrec.data.splits import by_last_event
+from sparrec.fitting import validation_score
+from sparrec.models.sequential.batches import Batching
+from sparrec.models.sequential.negatives import NegativeSampler
+from sparrec.models.sequential.neighbours import countable
+
+
+def log_of(histories):
+    users = np.repeat(np.arange(len(histories)), [len(history) for history in histories])
+    return sparrec.read(pl.DataFrame({"user_id": users, "item_id": np.concatenate(histories)}))
+
+
+def histories_of(kind, users=1500):
+    rng = np.random.default_rng(0)
+    items = 5000 if kind == "popular and sparse" else 200
+    shares = 1 / np.arange(1, items + 1) / (1 / np.arange(1, items + 1)).sum()
+    if kind == "tastes":
+        return [user % 10 * 20 + rng.choice(20, 8, replace=False) for user in range(users)]
+    if kind == "repeats":  # each item is mostly met twice in a row
+        return [np.repeat(rng.choice(items, 8), rng.choice([1, 2, 2, 3], 8))[:8] for _ in range(users)]
+    return [rng.choice(items, 8, replace=False, p=shares) for _ in range(users)]
+
+
+def after_one_step(kind, baseline, model=sparrec.SASRec, **changes):
+    """Its NDCG@10 on each user's last event, as a share of the baseline's."""
+    split = by_last_event(log_of(histories_of(kind)))
+    hurried = model(**changes).fit(split.train, time_limit=1e-9, progress=False)
+    assert max(phase.steps for phase in hurried.record) == 1
+    fitted, cases = baseline().fit(split.train, progress=False), split.next_steps()
+    return validation_score(hurried.scorer, cases) / validation_score(fitted.scorer, cases)
+
+
+@pytest.mark.parametrize(
+    ("kind", "baseline"),
+    [
+        ("popular", sparrec.Popular),
+        ("popular and sparse", sparrec.Popular),
+        ("tastes", sparrec.EASE),
+        ("repeats", sparrec.Repeat),
+    ],
+)
+def test_however_short_the_time_it_is_level_with_the_baseline_that_suits_the_log(kind, baseline):
+    assert after_one_step(kind, baseline) > 0.96
+    assert after_one_step(kind, baseline, initialisation="random", neighbours=0) < 0.8
+
+
+@pytest.mark.parametrize("model", [sparrec.SASRec, sparrec.GRU4Rec, sparrec.Caser, sparrec.FPMC, sparrec.COG4Rec])
+@pytest.mark.parametrize(("kind", "baseline"), [("popular", sparrec.Popular), ("tastes", sparrec.EASE)])
+def test_every_encoder_starts_from_the_counts_without_its_neighbours_too(model, kind, baseline):
+    assert after_one_step(kind, baseline, model, neighbours=0) > 0.93
+
+
+def test_an_item_that_took_off_in_the_held_out_events_is_popular_at_once():
+    histories = [*histories_of("popular", 850), *[[100 + user % 50, 999] for user in range(850)]]
+    users = np.repeat(np.arange(len(histories)), [len(history) for history in histories])
+    events = {
+        "user_id": users,
+        "item_id": np.concatenate(histories),
+        "timestamp": 1_700_000_000 + np.arange(len(users)),
+    }
+    model = sparrec.SASRec(neighbours=0).fit(sparrec.read(pl.DataFrame(events)), time_limit=1e-9, progress=False)
+    assert 999 in model.recommend(history=[{"item_id": 50}], k=3)["item_id"]
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(st.lists(st.sampled_from([0, 1, 5, 10**3, 10**7]), min_size=1, max_size=30), st.integers(1, 35))
+def test_negatives_differ_and_come_as_often_as_their_correction_says(counts, count):
+    sampler, rng, size = NegativeSampler(np.array(counts), count), np.random.default_rng(0), len(counts)
+    inputs, targets, estimates = rng.integers(size, size=5), rng.integers(size, size=5), np.zeros(size)
+    for start in (np.arange(40) + 0.5) / 40:
+        even = type("Even", (), {"random": lambda start=start: start})
+        own_inputs, own_targets, items, draws = sampler.narrow(inputs, targets, even)
+        assert len(set(items)) == len(items) >= sampler.count == min(count, size)
+        assert [*items[own_inputs], *items[own_targets]] == [*inputs, *targets]
+        np.testing.assert_allclose(np.exp(draws), sampler.probs[items], rtol=1e-5)
+        estimates[items[: sampler.count]] += 1 / 40
+    np.testing.assert_allclose(estimates, sampler.probs, atol=1.01 / 40)
+
+
+def test_the_probabilities_of_negatives_worked_out_by_hand():
+    # The weights are 1, 2, 3 and 100. The last is certain, and the others share one draw.
+    assert NegativeSampler(np.array([0, 3, 8, 9999]), 2).probs == pytest.approx([1 / 6, 2 / 6, 3 / 6, 1])
+
+
+@pytest.mark.parametrize("events", [0, 3000, 30_000])
+def test_the_last_phase_shows_every_held_out_event_and_favours_the_latest_others(events):
+    log = log_of(np.arange(10_000).reshape(100, 100))
+    learned = np.where(np.arange(100) < 3, 40, 100)
+    batches, epochs = Batching(log, log.values, 10, 500).latest(learned, events)
+    shown = np.zeros(len(log))
+    for epoch in (batches(np.random.default_rng(seed)) for seed in range(epochs)):
+        np.add.at(shown, np.concatenate([epoch[step].targets for step in range(len(epoch))]), 1)
+    shown = shown[log.items].reshape(100, 100)
+    assert (shown[:3, 40:] == epochs).all()
+    assert shown.sum() == pytest.approx(events, rel=0.1, abs=220)
+    assert shown[3:, -20:].sum() >= 4 * shown[3:, :20].sum()
+
+
+@pytest.mark.parametrize(("time_limit", "dim"), [(None, 128), (100, 128), (2, 64)])
+def test_a_limit_that_allows_few_passes_gets_a_smaller_network_unless_one_is_named(time_limit, dim):
+    log, requested = log_of(np.arange(60_000).reshape(-1, 6) % 97), sparrec.SASRec(max_length=40).requested
+    chosen = requested.suited_to(log).in_a_hurry(requested, len(log), time_limit)
+    assert (chosen.dim, chosen.max_length) == (dim, 40)
+
+
+def test_a_short_limit_counts_only_some_users_and_all_of_their_events(monkeypatch):
+    monkeypatch.setattr("sparrec.models.sequential.neighbours.LEAST_COUNTED", 1000)
+    log = log_of(histories_of("tastes"))
+    assert countable(log, None) is log
+    assert len(countable(log, 0.04)) == pytest.approx(4000, rel=0.1)
+    assert set(countable(log, 0.04).lengths) == {0, 8}
+
+
+def test_a_resumed_run_keeps_the_defaults_that_it_began_with(tmp_path, monkeypatch):
+    log, options = log_of(histories_of("tastes", 100)), {"checkpoint": tmp_path / "run", "resume": True}
+    first = sparrec.SASRec(epochs=1, early_stopping=False).fit(log, progress=False, **options)
+    monkeypatch.setattr("sparrec.models.sequential.settings.WIDE_FROM", 1)
+    assert sparrec.SASRec().requested.suited_to(log).dim != first.settings.dim
+    assert sparrec.SASRec(epochs=1, early_stopping=False).fit(log, progress=False, **options).record == first.record
+    with pytest.raises(sparrec.InputError, match="other events, settings or seed"):
+        sparrec.SASRec(epochs=1, early_stopping=False, dim=128).fit(log, progress=False, **options)
+
+
+def test_sparse_updates_learn_too_and_can_follow_dense_ones_from_a_checkpoint(tmp_path, monkeypatch):
+    split, options = (
+        by_last_event(log_of(histories_of("tastes", 500))),
+        {"checkpoint": tmp_path / "run", "resume": True},
+    )
+    own = {"dim": 16, "loss": "sampled", "negatives": 32, "initialisation": "random", "early_stopping": False}
+    first = sparrec.SASRec(**own).fit(split.train, progress=False, time_limit=1e-9, **options)
+    monkeypatch.setattr("sparrec.models.sequential.settings.SPARSE_UPDATES_FROM", 1)
+    resumed = sparrec.SASRec(**own, epochs=5).fit(split.train, progress=False, **options)
+    assert resumed.scorer.policy.tower.ids.sparse
+    before, after = (validation_score(model.scorer, split.next_steps()) for model in (first, resumed))
+    assert before < 0.05 < 0.25 < after
