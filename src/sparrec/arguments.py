@@ -24,6 +24,7 @@ _WORDS: dict[Any, str] = {
 }
 _NO_VALUES: Any = (Iterable, os.PathLike, Callable, slice)
 _NO_VALUES_BY_NAME = ("Expr", "EventLog", "Ids", "Catalog")
+_PLAIN_IDS = frozenset([int, str])
 _EXAMPLES = {
     "where": {"brand": "Acme"},
     "at_most": {"brand": 2},
@@ -48,7 +49,7 @@ def checked(function: Callable[P, T]) -> Callable[P, T]:
         default = parameters[name].default
         if value is None and default is not inspect.Parameter.empty:
             return False if default is True else default
-        if name not in shapes:
+        if name not in shapes or type(value) in shapes[name]:
             return value
         value = value.item() if getattr(value, "ndim", None) == 0 else value
         if any(_fits(value, kind) for kind in shapes[name]):
@@ -93,6 +94,8 @@ def several(values: Any, name: str) -> list[Any]:
 
 def several_ids(ids: Any, name: str) -> list[Any]:
     """`several`, where a dict stands for its keys, unless it holds lists of ids."""
+    if type(ids) in (list, tuple) and _PLAIN_IDS.issuperset(map(type, ids)):
+        return list(ids)
     if isinstance(ids, Mapping) and all(isinstance(own, str) or not isinstance(own, Iterable) for own in ids.values()):
         ids = ids.keys()
     ids = several(ids, name)

@@ -15,6 +15,9 @@ def offsets_of(lengths: np.ndarray) -> np.ndarray:
 
 def spans(starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Every position from `starts[i]` up to `ends[i]`, for each i in turn. Returns the i and the position."""
+    if len(starts) == 1:
+        places = np.arange(starts[0], ends[0], dtype=np.int64)
+        return np.zeros(len(places), dtype=np.int64), places
     lengths = ends - starts
     rows = np.repeat(np.arange(len(starts)), lengths)
     return rows, np.arange(len(rows)) + (ends - np.cumsum(lengths))[rows]

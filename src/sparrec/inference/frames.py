@@ -1,16 +1,19 @@
 """Between the user's ids and row numbers: requests as queries, and lists as frames."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 import numpy as np
 import polars as pl
 
 from sparrec.arguments import several_ids
 from sparrec.data import EventLog, Ids, Queries
+from sparrec.data.ids import UNKNOWN
 from sparrec.errors import InputError
 from sparrec.inference.filters import check_count
 from sparrec.io.events import read_like
 from sparrec.io.ids import as_series, keys_of
+from sparrec.io.plain_history import read_plain
 from sparrec.io.tables import Source
 from sparrec.ranking import EMPTY, Ranked
 
@@ -23,10 +26,14 @@ def queries_for(
     if users is not None and history is not None:
         raise InputError("Name either users or a history. A history is answered from its own events alone.")
     if users is None:
-        log = log if history is None else numbered_like(history, log)
+        if history is not None:
+            plain = read_plain(history, log)
+            log = numbered_like(history, log) if plain is None else plain
         return Queries.whole(log), as_series("user_id", log.users, np.arange(len(log.users)))
     keys = distinct_keys(users, "users")
     rows = log.users.find(keys)
+    if UNKNOWN not in rows.tolist():
+        return Queries.whole(log, rows), as_series("user_id", log.users, rows)
     # An unknown user is asked about as the first user, before that user's first event.
     queries = Queries(log, rows.clip(0), np.where(rows >= 0, log.offsets[rows + 1], 0))
     return queries, typed_ids("user_id", log.users, keys, rows)
@@ -41,6 +48,11 @@ def lists_frame(
     asked: pl.Series, ranked: Ranked, fallback: np.ndarray, ids: Ids | pl.Series, name: str = "item_id"
 ) -> pl.DataFrame:
     """A row for each place of each list. The lists' entries are rows of `ids`."""
+    if len(ranked.items) == 1 and isinstance(ids, Ids) and EMPTY not in ranked.items[0].tolist():
+        k = ranked.items.shape[1]
+        ranks, flags = _fixed_columns(k, bool(fallback[0]))
+        columns = [as_series(name, ids, ranked.items[0]), ranks, pl.Series("score", ranked.scores[0]), flags]
+        return asked.new_from_index(0, k).to_frame().hstack(columns, in_place=True)
     rows, places = np.nonzero(ranked.items != EMPTY)
     entries = ranked.items[rows, places]
     return pl.DataFrame(
@@ -52,6 +64,12 @@ def lists_frame(
             pl.Series("fallback", fallback[rows]),
         ]
     )
+
+
+@lru_cache(maxsize=16)
+def _fixed_columns(k: int, fallback: bool) -> tuple[pl.Series, pl.Series]:
+    """Of one full list. Frames can share them, as Polars copies a column before it changes it."""
+    return pl.Series("rank", np.arange(1, k + 1)), pl.Series("fallback", np.full(k, fallback))
 
 
 def with_unknown_items(

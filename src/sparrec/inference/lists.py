@@ -47,6 +47,10 @@ def top_items(
     k = min(k, len(allowed))
     check_rows(len(queries) * k, "users")
     states = data.states(queries)
+    if len(queries) == 1 and not (at_most or hidden or candidates) and states.ends[0] > states.starts[0]:
+        # One history needs no sorting into batches.
+        own = rank(scorer, states, Mask(allowed, data.seen(queries, seen)), k)
+        return Ranked(np.asarray(own.items, np.int64), np.asarray(own.scores, np.float32)), np.zeros(1, dtype=bool)
     limits = Limits.of(scorer.log.catalog, at_most)
     lengths = states.ends - states.starts
     ranked = Ranked.empty(len(queries), k)

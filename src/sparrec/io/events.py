@@ -100,7 +100,7 @@ def read_after(
     **overrides: Any,
 ) -> EventLog:
     """As `read`, with a catalogue of its own, but with the options and the top rating of `like`."""
-    options, columns_of = _options_like(like, overrides)
+    options, columns_of = options_like(like, overrides)
     return _read(events, items, options, query, impressions, columns_of, like)
 
 
@@ -138,7 +138,7 @@ def read_like(events: Source, like: EventLog, query: str | None = None, **overri
 
     Items that the catalogue lacks are numbered from its end. Without a user column, all events are one user's.
     """
-    options, columns_of = _options_like(like, overrides)
+    options, columns_of = options_like(like, overrides)
     table = _events_table(events, options, query, False)
     roles = roles_of(table, columns_of(table))
     if "item_id" not in roles and len(table):
@@ -168,7 +168,7 @@ def read_like(events: Source, like: EventLog, query: str | None = None, **overri
     return replace(log, report=report_of(rows, log))
 
 
-def _options_like(like: EventLog, overrides: dict[str, Any]) -> tuple[ReadOptions, ColumnsOf]:
+def options_like(like: EventLog, overrides: dict[str, Any]) -> tuple[ReadOptions, ColumnsOf]:
     """Those of `like`, with these changes."""
     changes = check_options(**overrides)
     given = changes.get("columns", {})

@@ -13,7 +13,9 @@ from sparrec.io.table import Table, blank_out
 from sparrec.spelling import option
 
 NULLS = ["null", "NULL", "Null", "\\N", "#N/A", "(not set)"]
-_NULLS_AMONG_NUMBERS = ["NA", "N/A", "n/a", "NaN", "nan", "None", "<NA>", "undefined", "-"]
+NULLS_AMONG_NUMBERS = ["NA", "N/A", "n/a", "NaN", "nan", "None", "<NA>", "undefined", "-"]
+_FEW = 32  # ids, which Python converts sooner than Polars looks them up
+_PLAIN_TYPES: dict[str, tuple[type, type[pl.DataType]]] = {"Int64": (int, pl.Int64), "String": (str, pl.String)}
 _SERIES: WeakKeyDictionary[Ids, pl.Series] = WeakKeyDictionary()
 
 
@@ -33,7 +35,7 @@ def key_of(value: object) -> str:
 
 def keys_of(values: Iterable[object]) -> list[str]:
     """The text by which each id is matched: 42, 42.0 and "42" are all "42"."""
-    return [key_of(value) for value in values]
+    return [str(value) if type(value) in (int, str) else key_of(value) for value in values]
 
 
 def key_column(table: Table, header: str) -> pl.Series:
@@ -52,14 +54,14 @@ def key_column(table: Table, header: str) -> pl.Series:
 def group_column(table: Table, header: str) -> pl.Series:
     """Likewise for users, orders and sessions. Among numbers `NA` is none, or all guests would be one person."""
     keys = key_column(table, header)
-    if table.frame[header].dtype.is_numeric() or not (unsure := keys.is_in(_NULLS_AMONG_NUMBERS)).any():
+    if table.frame[header].dtype.is_numeric() or not (unsure := keys.is_in(NULLS_AMONG_NUMBERS)).any():
         return keys
     return keys if header in table.hints.non_numeric or has_non_numeric(keys) else blank_out(keys, unsure)
 
 
 def has_non_numeric(keys: pl.Series) -> bool:
     """Whether any id is neither a number nor a way to write none."""
-    return not (keys.str.contains(r"^(0|[1-9]\d*)(\.0)?$") | keys.is_in(_NULLS_AMONG_NUMBERS)).all()
+    return not (keys.str.contains(r"^(0|[1-9]\d*)(\.0)?$") | keys.is_in(NULLS_AMONG_NUMBERS)).all()
 
 
 def encode(keys: pl.Series, distinct: pl.Series | None = None) -> Encoded:
@@ -96,6 +98,8 @@ class IncrementalEncoder:
 
 def as_series(name: str, ids: Ids, rows: np.ndarray) -> pl.Series:
     """The ids at `rows`, in the type that the user gave them in."""
+    if len(rows) <= _FEW and (plain := _PLAIN_TYPES.get(ids.dtype)):
+        return pl.Series(name, [plain[0](ids.keys[row]) for row in rows.tolist()], plain[1])
     if ids not in _SERIES:
         _SERIES[ids] = pl.Series(ids.keys, dtype=pl.String).cast(getattr(pl, ids.dtype))
     # `gather` would start the query engine, and Polars would check and convert indices of any other type.

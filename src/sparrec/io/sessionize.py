@@ -24,11 +24,13 @@ def sessionize(
 
     # Every row of an order moves up to the order's first row, and takes its time and session.
     anchors = np.arange(len(rows))
-    ordered = np.flatnonzero(orders[rows] >= 0)
-    _, firsts, groups = np.unique(_pairs(users, orders)[rows[ordered]], return_index=True, return_inverse=True)
-    anchors[ordered] = ordered[firsts][groups]
-    moved = np.argsort(anchors, kind="stable")
-    rows, anchors = rows[moved], rows[anchors[moved]]
+    if len(ordered := np.flatnonzero(orders[rows] >= 0)):
+        _, firsts, groups = np.unique(_pairs(users, orders)[rows[ordered]], return_index=True, return_inverse=True)
+        anchors[ordered] = ordered[firsts][groups]
+        moved = np.argsort(anchors, kind="stable")
+        rows, anchors = rows[moved], rows[anchors[moved]]
+    else:
+        anchors = rows
 
     sessions = sessions[anchors]
     new_visit = run_starts(users[rows]) | run_starts(sessions)

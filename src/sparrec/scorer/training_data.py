@@ -101,11 +101,12 @@ class TrainingData:
         longest = queries.longest() if len(queries) > 1 else queries
         shared = len(longest) < len(queries)
         rows, events = (longest if shared else queries).events()
-        listed = queries.log.items[events] < len(self.known)
-        if queries.log.served is not None:
-            listed &= ~queries.log.served[events]
-        rows, events = rows[listed], events[listed]
         items = queries.log.items[events]
+        if queries.log.served is not None or (queries.log is not self.log and queries.log is not self.state):
+            listed = items < len(self.known)
+            if queries.log.served is not None:
+                listed &= ~queries.log.served[events]
+            rows, events, items = rows[listed], events[listed], items[listed]
         if not shared:
             return Pairs(rows, items)
         return Prefixes.of(rows, items, events.searchsorted(queries.starts), events.searchsorted(queries.ends))

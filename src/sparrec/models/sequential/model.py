@@ -14,21 +14,21 @@ from torch.optim import Optimizer
 from sparrec.data import EventLog, Queries
 from sparrec.data.holdout import Holdout
 from sparrec.models.neural import WEIGHT_BYTES, NeuralScorer
-from sparrec.models.sequential.batches import Batching, latest_windows, padded_width
+from sparrec.models.sequential.batches import Batching
 from sparrec.models.sequential.candidates import candidate_log_probs, indexed_top
 from sparrec.models.sequential.initialisation import follow_counts, start_from_counts
 from sparrec.models.sequential.negatives import NegativeSampler
 from sparrec.models.sequential.neighbours import Neighbours, countable
 from sparrec.models.sequential.objective import Likelihood
 from sparrec.models.sequential.optimizers import optimizers_for
+from sparrec.models.sequential.outputs import logits_of, one_by_one, outputs
+from sparrec.models.sequential.score_cache import ScoreCache
 from sparrec.models.sequential.settings import SequentialSettings, SettingsT
 from sparrec.nn.encoders import Convolutional, Encoder, Markov, Recurrent
 from sparrec.nn.policy import Context, Policy, PolicyOutput, Similarity, next_item_log_probs
-from sparrec.nn.products import product
 from sparrec.nn.repeats import RepeatHead
 from sparrec.nn.tower import ItemFeatures, ItemTower
 from sparrec.nn.transformer import Transformer
-from sparrec.nn.windows import Windows
 from sparrec.ranking import AudienceScorer, Mask, Met, Ranked, top_k
 from sparrec.ranking.search import Search
 from sparrec.ranking.shortlist import SampledNormaliser
@@ -36,7 +36,6 @@ from sparrec.recommender import Recommender
 from sparrec.scorer import SCORES_AT_ONCE, ColdStart, Items, Validate, by_embeddings, choose
 from sparrec.training import Run
 
-EVENTS_AT_ONCE = 4096  # when ranking
 REFIT_FROM = 0.1  # a smaller held-out share is fine-tuned on; a larger one is worth retraining for
 FINE_TUNING_SHARE, FINE_TUNING_RATE = 0.3, 0.3  # of the epochs that were kept; of the learning rate
 EXACT_UP_TO = 50_000  # items; below this, a softmax's whole total costs less than an estimate of it
@@ -151,7 +150,7 @@ class SequentialScorer(NeuralScorer[SettingsT]):
         omitted, near = self._omitted(queries), self._near(queries)
         move = partial(torch.as_tensor, device=output.states.device)
         return next_item_log_probs(
-            product(output.states, output.table),
+            logits_of(output),
             None if omitted is None else [move(omitted.rows), move(omitted.items)],
             None if near is None else [*map(move, near)],
             output.repeats,
@@ -174,10 +173,13 @@ class SequentialScorer(NeuralScorer[SettingsT]):
         return torch.from_numpy(np.exp(scores))
 
     def rank(self, queries: Queries, mask: Mask, k: int) -> Ranked:
-        ranked = Ranked.empty(len(queries), k)
-        with torch.inference_mode():
-            for rows, output in self._outputs(queries):
-                ranked[rows] = top_k(self.log_probs(output, queries[rows]), mask[rows], k)
+        if len(queries) == 1:
+            ranked = top_k(torch.from_numpy(self._cached_log_probs(queries)), mask, k)
+        else:
+            ranked = Ranked.empty(len(queries), k)
+            with torch.inference_mode():
+                for rows, output in self._outputs(queries):
+                    ranked[rows] = top_k(self.log_probs(output, queries[rows]), mask[rows], k)
         return Ranked(ranked.items, np.exp(ranked.scores))
 
     @torch.inference_mode()
@@ -218,6 +220,18 @@ class SequentialScorer(NeuralScorer[SettingsT]):
         super().restore(learned)
         self.neighbours = learned["neighbours"] and Neighbours(**learned["neighbours"])
 
+    def _cached_log_probs(self, query: Queries) -> np.ndarray:
+        """Of one query. Only the model's own histories are kept, as they never change."""
+
+        def make() -> np.ndarray:
+            with torch.inference_mode():
+                return self.log_probs(one_by_one(self.policy, query, self.settings.max_length), query).cpu().numpy()
+
+        if query.log is not self.data.state:
+            return make()
+        cache = ScoreCache.of(self, (self.policy.tables(), self.data, self.settings, self.neighbours))
+        return cache.get(int(query.ends[0]), make)
+
     def _omitted(self, queries: Queries) -> Met | None:
         return self.data.seen(queries, "hide" if self.settings.omit_seen else "keep")
 
@@ -233,11 +247,8 @@ class SequentialScorer(NeuralScorer[SettingsT]):
         self.neighbours = Neighbours.of(countable(self.data.state, run.time_limit)) if wanted else None
 
     def _outputs(self, queries: Queries, most: int = 0) -> Iterator[tuple[np.ndarray, PolicyOutput]]:
-        limit, device = self.settings.max_length, self.policy.tower.offsets.device
-        lengths = np.minimum(queries.ends - queries.starts, limit)
-        for rows in _chunks(lengths, limit, most=most or max(32, SCORES_AT_ONCE // len(self.log.catalog))):
-            windows, counts = latest_windows(queries[rows], limit)
-            yield rows, self.policy.latest(Windows(*(part.to(device) for part in windows)), counts.to(device))
+        most = most or max(32, SCORES_AT_ONCE // len(self.log.catalog))
+        return outputs(self.policy, queries, self.settings.max_length, most)
 
 
 class Sequential(Recommender[SettingsT]):
@@ -267,13 +278,3 @@ def _encoder(s: SequentialSettings) -> Encoder:
         return Markov(s.dim)
     length = s.max_length if s.positions == "absolute" else None
     return Transformer(s.dim, s.layers, s.heads, s.expansion, s.dropout, length)
-
-
-def _chunks(lengths: np.ndarray, limit: int, most: int) -> Iterator[np.ndarray]:
-    """Groups of queries of like length, small enough to stay in the cache."""
-    order, last = np.argsort(lengths, kind="stable"), len(lengths)
-    while last:
-        width = padded_width(int(lengths[order[last - 1]]), limit)
-        first = max(0, last - max(1, min(most, EVENTS_AT_ONCE // width)))
-        yield order[first:last]
-        last = first

@@ -1,0 +1,102 @@
+"""`Policy.latest` around a `NumpyTransformer`: one window at a time, with no padding."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, cast
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+
+from sparrec.nn.numpy_transformer import Affine, NumpyTransformer, array_of
+from sparrec.nn.policy import GAPS, Policy, PolicyOutput
+from sparrec.nn.repeats import WIDTH, RepeatHead, Repeats
+from sparrec.nn.transformer import Transformer
+
+_PAUSES = 2 ** np.arange(1, GAPS) - 1  # the seconds from which each of `Context`'s gaps but the first begins
+
+
+class Window(NamedTuple):
+    """One row of `Windows`, without spare places."""
+
+    items: np.ndarray
+    kinds: np.ndarray
+    visits: np.ndarray
+    seconds: np.ndarray
+
+
+class NumpyPolicy:
+    def __init__(self, policy: Policy, length: int) -> None:
+        self.tables, self.similarity = policy.tables(), policy.similarity
+        self.inputs = array_of(self.tables[0])
+        self.context = policy.context and (array_of(policy.context.kinds), array_of(policy.context.gaps))
+        self.encoder = NumpyTransformer(cast(Transformer, policy.encoder), length)
+        self.repeats = policy.repeats and _RepeatHead(policy.repeats)
+
+    @classmethod
+    def of(cls, policy: Policy, length: int) -> "NumpyPolicy | None":
+        """For windows up to this length, if it is a Transformer on the CPU. It is kept for as long as the tables are."""
+        tables, made = policy.tables(), _MADE.get(policy)
+        if made is None or made.tables is not tables:
+            if type(policy.encoder) is not Transformer or not tables[0].is_cpu:
+                return None
+            made = _MADE[policy] = cls(policy, length)
+        return made
+
+    def latest(self, windows: Sequence[Window]) -> PolicyOutput:
+        states, slots = np.empty((len(windows), self.inputs.shape[1]), dtype=np.float32), []
+        for row, window in enumerate(windows):
+            vectors = self.inputs.take(window.items, 0)
+            states[row] = self.encoder.last(self._inputs(vectors, window))
+            if self.repeats is not None:
+                slots.append(self.repeats.slots(row, window, states[row], vectors))
+        repeats = Repeats(*map(torch.from_numpy, map(np.concatenate, zip(*slots, strict=True)))) if slots else None
+        return PolicyOutput(self.similarity.states(torch.from_numpy(states)), self.tables[1], repeats)
+
+    def _inputs(self, vectors: np.ndarray, window: Window) -> np.ndarray:
+        inputs = vectors * vectors.shape[1] ** 0.5
+        if self.context is not None:
+            (kinds, gaps), (_, _, visits, seconds) = self.context, window
+            rows = _PAUSES.searchsorted(seconds[1:] - seconds[:-1], "right") + GAPS * (visits[1:] != visits[:-1])
+            inputs += kinds.take(window.kinds, 0)
+            inputs[0] += gaps[GAPS]
+            inputs[1:] += gaps.take(rows, 0)
+        return inputs
+
+
+class _RepeatHead:
+    def __init__(self, head: RepeatHead) -> None:
+        self.kinds = np.eye(head.kinds, dtype=np.float32)
+        self.then, self.now, self.between = map(Affine.of, (head.then, head.now, head.between))
+        self.own, self.rivals = map(Affine.of, (head.own, head.rivals))
+        self.slot_score, self.new_score = map(Affine.of, (head.slot_score, head.new_score))
+        self.of_item, self.of_state = (None if own is None else array_of(own) for own in (head.of_item, head.of_state))
+
+    def slots(self, row: int, window: Window, state: np.ndarray, vectors: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The fields of `Repeats`, for the state in this row. A slot is the last event on its item."""
+        items, _, visits, seconds = window
+        then = np.array(sorted({item: place for place, item in enumerate(items.tolist())}.values()))
+        before, follows = np.maximum(then - 1, 0), (then > 0)[:, None]
+        kinds = self.kinds.take(window.kinds, 0)
+        counts, totals = (items[then, None] == items) @ kinds, kinds.cumsum(0)[then]
+        gaps = np.log1p(np.maximum(seconds[then] - seconds[before], 0))[:, None] / 4
+        again = (items[then] == items[before])[:, None] & follows
+        parts = [kinds[then], np.log1p(counts), counts > 0, np.log1p(totals), kinds[before] * follows, gaps, again]
+        described = np.concatenate(parts, 1, dtype=np.float32)
+        later, pause = np.arange(len(then))[::-1], np.log1p(np.maximum(seconds[-1] - seconds[then], 0)) / 4
+        parts = [np.log1p(later), later == 0, later == 1, later == later[0], pause, visits[-1] == visits[then]]
+        between = np.concatenate([np.array(parts).T, np.log1p(totals[-1] - totals)], 1, dtype=np.float32)
+
+        present, past = self.now(described[-1]), self.then(described)
+        if self.of_item is not None:
+            past += vectors[then] @ self.of_item
+            present += state @ self.of_state
+        hidden = np.maximum(past + present[:WIDTH] + self.between(between), 0)
+        pooled = self.rivals(hidden.sum(0) / len(then) ** 0.5)
+        features = np.maximum(self.own(hidden) + pooled[:WIDTH], 0)
+        summary = np.maximum(present[WIDTH:] + pooled[WIDTH:], 0)
+        scores = np.concatenate([self.slot_score(features)[:, 0], self.new_score(summary)])
+        scores -= np.logaddexp.reduce(scores)
+        return np.full(len(then), row), items[then].astype(np.int64), scores[:-1], features, scores[-1:], summary[None]
+
+
+_MADE: WeakKeyDictionary[Policy, NumpyPolicy] = WeakKeyDictionary()

@@ -1,0 +1,125 @@
+"""`Transformer.last` for one window, in NumPy. So little arithmetic costs less than PyTorch's calls to start it."""
+
+from typing import NamedTuple, cast
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from torch import Tensor, nn
+
+from sparrec.nn.transformer import Block, Transformer
+
+# NumPy has no erf. With P of these coefficients, x (1 + tanh(x P(x²))) / 2 is within 4e-6 of GELU everywhere.
+_GELU = tuple(map(np.float32, (1.119084076e-6, -3.058103837e-5, -1.248614633e-4, 0.03646879059, 0.7978281363)))
+
+
+class Affine(NamedTuple):
+    weight: np.ndarray  # inputs × outputs
+    bias: np.ndarray
+
+    @classmethod
+    def of(cls, layer: nn.Linear) -> "Affine":
+        weight = array_of(layer.weight).T.copy()
+        return cls(weight, np.zeros_like(weight[0]) if layer.bias is None else array_of(layer.bias))
+
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        outputs = inputs @ self.weight
+        outputs += self.bias
+        return outputs
+
+
+class NumpyTransformer:
+    """States are only read through layer norms. So their mean is taken off once, and all that is added has none."""
+
+    def __init__(self, encoder: Transformer, length: int) -> None:
+        self.places = None if encoder.places is None else array_of(encoder.places)
+        *self.lower, self.top = (_Block(cast(Block, block), length) for block in encoder.blocks)
+        dim = len(encoder.norm.weight)
+        self.gain, self.shift = array_of(encoder.norm.weight) * dim**0.5, array_of(encoder.norm.bias)
+        self.mean = np.full((dim, 1), 1 / dim, dtype=np.float32)
+
+    def last(self, inputs: np.ndarray) -> np.ndarray:
+        """The state after all `inputs` (events × dim), which it overwrites."""
+        if self.places is not None:
+            inputs += self.places[: len(inputs)]
+        inputs -= inputs @ self.mean
+        for block in self.lower:
+            block.everywhere(inputs)
+        return _unit(self.top.at_last(inputs)) * self.gain + self.shift
+
+
+class _Block:
+    def __init__(self, block: Block, length: int) -> None:
+        self.heads, dim = block.heads, block.out.in_features
+        self.qkv, self.up = _after(block.attention_norm, block.qkv), _after(block.feed_norm, block.up)
+        self.out, self.down = _centred(block.out, 1), _centred(block.down, 0.5)
+        for part in self.qkv:
+            part[..., :dim] *= block.scale
+        self.query = Affine(self.qkv.weight[:, :dim].copy(), self.qkv.bias[:dim])
+        _, to_key, to_value = self.qkv.weight.T.reshape(3, self.heads, -1, dim)
+        self.to_key, self.to_value, self.value_bias = to_key.copy(), to_value.mT.copy(), self.qkv.bias[2 * dim :]
+        slopes = np.zeros(self.heads) if block.slopes is None else array_of(block.slopes)
+        distances = np.arange(1 - length, length)
+        fading = np.where(distances < 0, -np.inf, -slopes[:, None] * np.log1p(np.abs(distances))).astype(np.float32)
+        self.bias = sliding_window_view(fading, length, 1)[:, ::-1]  # heads × keys × queries
+
+    def everywhere(self, states: np.ndarray) -> None:
+        count = len(states)
+        queries, keys, values = self.qkv(_unit(states)).reshape(count, 3, self.heads, -1).transpose(1, 2, 0, 3)
+        shares = _softmax(keys @ queries.mT, self.bias[:, :count, :count])
+        self._absorb(states, (shares.mT @ values).transpose(1, 0, 2).reshape(count, -1))
+
+    def at_last(self, states: np.ndarray) -> np.ndarray:
+        """As in `Block.at`, the weights of keys and values move to the query."""
+        count, normed = len(states), _unit(states)
+        queries = self.query(normed[-1]).reshape(self.heads, 1, -1) @ self.to_key
+        shares = _softmax(normed @ queries.mT, self.bias[:, :count, count - 1 : count])
+        self._absorb(states[-1], (shares.mT @ normed @ self.to_value).ravel() + self.value_bias)
+        return states[-1]
+
+    def _absorb(self, states: np.ndarray, mixed: np.ndarray) -> None:
+        states += self.out(mixed)
+        states += self.down(_twice_gelu(self.up(_unit(states))))
+
+
+def array_of(weights: Tensor) -> np.ndarray:
+    return weights.detach().numpy()
+
+
+def _unit(centred: np.ndarray) -> np.ndarray:
+    """A layer norm without its weights, over √dim. The constant is `nn.LayerNorm`'s."""
+    return centred * (np.vecdot(centred, centred, keepdims=True) + 1e-5 * centred.shape[-1]) ** -0.5
+
+
+def _after(norm: nn.LayerNorm, layer: nn.Linear) -> Affine:
+    """The two as one map of `_unit`'s result."""
+    plain = Affine.of(layer)
+    return Affine(plain.weight * array_of(norm.weight)[:, None] * layer.in_features**0.5, plain(array_of(norm.bias)))
+
+
+def _centred(layer: nn.Linear, scale: float) -> Affine:
+    """For inputs times `scale`, with outputs whose mean is 0."""
+    weight, bias = Affine.of(layer)
+    return Affine(scale * (weight - weight.mean(1, keepdims=True)), bias - bias.mean())
+
+
+def _softmax(scores: np.ndarray, bias: np.ndarray) -> np.ndarray:
+    """In place, along the second axis."""
+    scores += bias
+    scores -= np.maximum.reduce(scores, 1, keepdims=True)
+    np.exp(scores, out=scores)
+    scores /= np.add.reduce(scores, 1, keepdims=True)
+    return scores
+
+
+def _twice_gelu(inputs: np.ndarray) -> np.ndarray:
+    squares = inputs * inputs
+    result = squares * _GELU[0]
+    for coefficient in _GELU[1:-1]:
+        result += coefficient
+        result *= squares
+    result += _GELU[-1]
+    result *= inputs
+    np.tanh(result, out=result)
+    result *= inputs
+    result += inputs
+    return result
