@@ -1,14 +1,16 @@
 """`Policy.latest` around a `NumpyTransformer`: one window at a time, with no padding."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from sparrec.nn.numpy_transformer import Affine, NumpyTransformer, array_of
-from sparrec.nn.policy import GAPS, Policy, PolicyOutput
+from sparrec.nn.policy import GAPS, NEVER, Policy, PolicyOutput
 from sparrec.nn.repeats import WIDTH, RepeatHead, Repeats
 from sparrec.nn.transformer import Transformer
 
@@ -61,6 +63,27 @@ class NumpyPolicy:
             inputs[0] += gaps[GAPS]
             inputs[1:] += gaps.take(rows, 0)
         return inputs
+
+
+def log_probs_of_one(output: PolicyOutput, omitted: np.ndarray | None, near: Sequence[np.ndarray] | None) -> Tensor:
+    """`next_item_log_probs` for an output of one state on the CPU."""
+    scores, repeats = array_of(output.table) @ array_of(output.states)[0], output.repeats
+    if omitted is not None:
+        scores[omitted] = NEVER
+    if repeats is not None:
+        scores[repeats.items.numpy()] = NEVER
+    if near is not None:
+        new = scores[near[1]] > NEVER
+        items, probs = near[1][new], near[2][new]
+    scores -= np.maximum.reduce(scores)
+    scores -= math.log(np.add.reduce(np.exp(scores)))
+    if near is not None:
+        scores += math.log1p(-probs.sum())
+        scores[items] = np.logaddexp(scores[items], np.log(probs))
+    if repeats is not None:
+        scores += array_of(repeats.log_new)
+        scores[repeats.items.numpy()] = array_of(repeats.log_probs)
+    return torch.from_numpy(scores[None])
 
 
 class _RepeatHead:

@@ -82,7 +82,7 @@ class _Block:
 
 
 def array_of(weights: Tensor) -> np.ndarray:
-    return weights.detach().numpy()
+    return (weights.detach() if weights.requires_grad else weights).numpy()
 
 
 def _unit(centred: np.ndarray) -> np.ndarray:

@@ -21,11 +21,13 @@ from sparrec.models.sequential.negatives import NegativeSampler
 from sparrec.models.sequential.neighbours import Neighbours, countable
 from sparrec.models.sequential.objective import Likelihood
 from sparrec.models.sequential.optimizers import optimizers_for
-from sparrec.models.sequential.outputs import logits_of, one_by_one, outputs
+from sparrec.models.sequential.outputs import one_by_one, outputs
 from sparrec.models.sequential.score_cache import ScoreCache
 from sparrec.models.sequential.settings import SequentialSettings, SettingsT
 from sparrec.nn.encoders import Convolutional, Encoder, Markov, Recurrent
+from sparrec.nn.numpy_policy import log_probs_of_one
 from sparrec.nn.policy import Context, Policy, PolicyOutput, Similarity, next_item_log_probs
+from sparrec.nn.products import product
 from sparrec.nn.repeats import RepeatHead
 from sparrec.nn.tower import ItemFeatures, ItemTower
 from sparrec.nn.transformer import Transformer
@@ -148,9 +150,11 @@ class SequentialScorer(NeuralScorer[SettingsT]):
     def log_probs(self, output: PolicyOutput, queries: Queries) -> Tensor:
         """Of every item, at these queries' states."""
         omitted, near = self._omitted(queries), self._near(queries)
+        if len(queries) == 1 and output.states.is_cpu:
+            return log_probs_of_one(output, None if omitted is None else omitted.items, near)
         move = partial(torch.as_tensor, device=output.states.device)
         return next_item_log_probs(
-            logits_of(output),
+            product(output.states, output.table),
             None if omitted is None else [move(omitted.rows), move(omitted.items)],
             None if near is None else [*map(move, near)],
             output.repeats,

@@ -3,16 +3,12 @@
 from collections.abc import Iterator
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from sparrec.data import EventLog, Queries
 from sparrec.data.clock import SECOND
 from sparrec.models.sequential.batches import latest_windows, padded_width
 from sparrec.nn.numpy_policy import NumpyPolicy, Window
-from sparrec.nn.numpy_transformer import array_of
 from sparrec.nn.policy import Policy, PolicyOutput
-from sparrec.nn.products import product
 from sparrec.nn.windows import Windows
 
 EVENTS_AT_ONCE = 4096
@@ -40,13 +36,6 @@ def one_by_one(policy: Policy, queries: Queries, limit: int) -> PolicyOutput:
 def together(policy: Policy, queries: Queries, limit: int) -> PolicyOutput:
     device, (windows, counts) = policy.tower.offsets.device, latest_windows(queries, limit)
     return policy.latest(Windows(*(part.to(device) for part in windows)), counts.to(device))
-
-
-def logits_of(output: PolicyOutput) -> Tensor:
-    """States × items. For one state, NumPy's product is the faster, and its threads are those just used."""
-    if output.states.shape[0] == 1 and output.states.is_cpu:
-        return torch.from_numpy(array_of(output.states) @ array_of(output.table).T)
-    return product(output.states, output.table)
 
 
 def _window(log: EventLog, events: slice) -> Window:
