@@ -1,6 +1,6 @@
 """The latency of one list through `recommend`, beside the first release with the same model files.
 
-    python benchmarks/latency.py DATA_FOLDER
+python benchmarks/latency.py DATA_FOLDER [--turns N] [--cpu]
 
 Each version has a process of its own. They take turns of a few requests, so that both meet the same load.
 """
@@ -38,7 +38,10 @@ Requests = list[dict[str, Any]]
 
 @contextmanager
 def worker(source: Path) -> Iterator[Worker]:
-    command, variables = [sys.executable, ROOT / "benchmarks/latency_worker.py"], os.environ | {"PYTHONPATH": str(source)}
+    command, variables = (
+        [sys.executable, ROOT / "benchmarks/latency_worker.py"],
+        os.environ | {"PYTHONPATH": str(source)},
+    )
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=variables, text=True) as process:
 
         def call(job: str, **arguments: Any) -> Any:
@@ -60,7 +63,10 @@ def turns(events: pl.DataFrame, count: int) -> Iterator[list[tuple[str, Requests
     """Each turn's kinds of work. No user and no history comes twice, but in the row that says so."""
     histories = events.filter(pl.len().over("user_id") >= EVENTS + 1).partition_by("user_id", include_key=False)
     rng = np.random.default_rng(0)
-    users, fresh = rng.permutation(events["user_id"].unique().sort().to_numpy()).tolist(), rng.permutation(len(histories))
+    users, fresh = (
+        rng.permutation(events["user_id"].unique().sort().to_numpy()).tolist(),
+        rng.permutation(len(histories)),
+    )
     for first in range(0, count * TURN, TURN):
         known = [{"users": [user]} for user in users[first : first + TURN]]
         dicts, frames = (
@@ -75,33 +81,48 @@ def turns(events: pl.DataFrame, count: int) -> Iterator[list[tuple[str, Requests
         ]
 
 
-def compare(old: Worker, new: Worker, model_file: str, events: pl.DataFrame, count: int) -> Iterator[dict[str, str]]:
+def compare(
+    old: Worker, new: Worker, model_file: str, events: pl.DataFrame, count: int, cpu: bool
+) -> Iterator[dict[str, str]]:
     seconds = defaultdict(lambda: ([], []))
     for turn, works in enumerate(turns(events, count + 1)):
         for work, requests, form in works:
-            answers = [ask("ask", model_file=model_file, requests=requests, form=form) for ask in (old, new)]
+            answers = [ask("ask", model_file=model_file, requests=requests, form=form, cpu=cpu) for ask in (old, new)]
             np.testing.assert_allclose(answers[1]["scores"], answers[0]["scores"], rtol=1e-3)
             for kept, answer in zip(seconds[work], answers, strict=True):
                 kept += answer["seconds"] if turn else []  # the first is a warm-up
     for work, sides in seconds.items():
         before, now = map(median, sides)
-        yield {"Work": work, RELEASE: duration(before), "Now": duration(now), "Times faster": f"**{figure(before / now)}**"}
+        yield {
+            "Work": work,
+            RELEASE: duration(before),
+            "Now": duration(now),
+            "Times faster": f"**{figure(before / now)}**",
+        }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path, metavar="DATA_FOLDER", help="with ml-1m/events.parquet and ml-1m/items.csv")
-    parser.add_argument("--turns", type=int, default=25, choices=range(1, 201), metavar="N", help=f"of {TURN} requests")
+    parser.add_argument("--turns", type=int, default=25, choices=range(1, 301), metavar="N", help=f"of {TURN} requests")
+    parser.add_argument("--cpu", action="store_true", help="measure CPU time, as on a machine that is not idle")
     arguments = parser.parse_args()
     events, items = (str(arguments.data.resolve() / "ml-1m" / name) for name in ("events.parquet", "items.csv"))
     rows = []
-    with tempfile.TemporaryDirectory() as scratch, worker(unpack_release(Path(scratch))) as old, worker(ROOT / "src") as new:
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        worker(unpack_release(Path(scratch))) as old,
+        worker(ROOT / "src") as new,
+    ):
         for number, (name, whole, settings) in enumerate(MODELS):
             model_file, settings = f"{scratch}/{number}.sparrec", settings | {"early_stopping": False}
             old("train", events=events, items=items if whole else None, settings=settings, model_file=model_file)
             frame = pl.read_parquet(events, columns=None if whole else ["user_id", "item_id"])
-            rows += [{"Model": name} | row for row in compare(old, new, model_file, frame, arguments.turns)]
-    notes = [f"Medians of {arguments.turns * TURN:,} requests for {K} items, on ml-1m. {machine()}."]
+            rows += [
+                {"Model": name} | row for row in compare(old, new, model_file, frame, arguments.turns, arguments.cpu)
+            ]
+    clock = "CPU time" if arguments.cpu else "wall time"
+    notes = [f"Median {clock} of {arguments.turns * TURN:,} requests for {K} items, on ml-1m. {machine()}."]
     print(section("One list's latency", rows, notes))
 
 

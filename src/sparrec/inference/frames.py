@@ -17,6 +17,8 @@ from sparrec.io.plain_history import read_plain
 from sparrec.io.tables import Source
 from sparrec.ranking import EMPTY, Ranked
 
+SHORT_LIST = 1000  # items; the frame of one such list costs what its calls to Polars do, so it is made with few
+
 
 def queries_for(
     log: EventLog, users: Iterable[object] | None, history: Source | EventLog | None, k: object = 1
@@ -48,8 +50,8 @@ def lists_frame(
     asked: pl.Series, ranked: Ranked, fallback: np.ndarray, ids: Ids | pl.Series, name: str = "item_id"
 ) -> pl.DataFrame:
     """A row for each place of each list. The lists' entries are rows of `ids`."""
-    if len(ranked.items) == 1 and isinstance(ids, Ids) and EMPTY not in ranked.items[0].tolist():
-        k = ranked.items.shape[1]
+    count, k = ranked.items.shape
+    if count == 1 and k <= SHORT_LIST and isinstance(ids, Ids) and EMPTY not in ranked.items[0].tolist():
         ranks, flags = _fixed_columns(k, bool(fallback[0]))
         columns = [as_series(name, ids, ranked.items[0]), ranks, pl.Series("score", ranked.scores[0]), flags]
         return asked.new_from_index(0, k).to_frame().hstack(columns, in_place=True)

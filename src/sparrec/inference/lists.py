@@ -50,7 +50,7 @@ def top_items(
     if len(queries) == 1 and not (at_most or hidden or candidates) and states.ends[0] > states.starts[0]:
         # One history needs no sorting into batches.
         own = rank(scorer, states, Mask(allowed, data.seen(queries, seen)), k)
-        return Ranked(np.asarray(own.items, np.int64), np.asarray(own.scores, np.float32)), np.zeros(1, dtype=bool)
+        return Ranked(np.array(own.items, np.int64), np.array(own.scores, np.float32)), np.zeros(1, dtype=bool)
     limits = Limits.of(scorer.log.catalog, at_most)
     lengths = states.ends - states.starts
     ranked = Ranked.empty(len(queries), k)

@@ -98,7 +98,7 @@ class IncrementalEncoder:
 
 def as_series(name: str, ids: Ids, rows: np.ndarray) -> pl.Series:
     """The ids at `rows`, in the type that the user gave them in."""
-    if len(rows) <= _FEW and (plain := _PLAIN_TYPES.get(ids.dtype)):
+    if 0 < len(rows) <= _FEW and (plain := _PLAIN_TYPES.get(ids.dtype)):
         return pl.Series(name, [plain[0](ids.keys[row]) for row in rows.tolist()], plain[1])
     if ids not in _SERIES:
         _SERIES[ids] = pl.Series(ids.keys, dtype=pl.String).cast(getattr(pl, ids.dtype))

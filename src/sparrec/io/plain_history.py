@@ -23,6 +23,7 @@ from sparrec.io.columns import plain
 from sparrec.io.event_names import UNTYPED, type_like, word_of
 from sparrec.io.event_types import Names, complete_names
 from sparrec.io.events import options_like
+from sparrec.io.fork_safety import check_fork_safety
 from sparrec.io.ids import NULLS, NULLS_AMONG_NUMBERS
 from sparrec.io.rows import ANONYMOUS, top_rating_like
 from sparrec.io.table import Table, distinct_headers
@@ -46,15 +47,16 @@ T = TypeVar("T")
 _MEMOS: WeakKeyDictionary[EventLog, dict[Hashable, Any]] = WeakKeyDictionary()
 
 
-class _NotPlainError(Exception):
+class _NotPlainError(ValueError):
     pass
 
 
 def read_plain(events: object, like: EventLog) -> EventLog | None:
     """`read_like` without its report, or None. Items that the catalogue lacks all get the row after its last."""
     try:
+        check_fork_safety()
         return _read(events, like)
-    except (_NotPlainError, InputError):
+    except (ValueError, OverflowError, InputError):
         return None
 
 
@@ -96,6 +98,7 @@ def _require(plain: bool) -> None:
 
 
 def _memoised(find: Callable[[EventLog, Any], T], like: EventLog, keys: Iterable[Hashable]) -> list[T]:
+    """`find(like, key)` for each key. Requests to one model have the same few headers and kinds of event."""
     memo = _MEMOS.setdefault(like, {}).setdefault(find, {})
     if len(memo) > _REMEMBERED:
         memo.clear()
@@ -149,7 +152,7 @@ def _id_type(events: Any, header: str, cells: Cells) -> str:
         return str(events.get_column(header).dtype)
     if str in map(type, cells):
         return "String"
-    _require(-(2**63) <= min(cells) and max(cells) < 2**63)
+    _require(min(cells) >= -(2**63) and max(cells) < 2**63)
     return "Int64"
 
 
@@ -169,16 +172,13 @@ def _numbers(cells: Cells) -> np.ndarray:
 
 def _times(cells: Cells, like: EventLog) -> np.ndarray:
     types, earlier = set(map(type, cells)), like.options.time_format or like.report.time_format or ""
-    if types == {int}:
+    if types == {int}:  # the log's own format comes first, and one without separators may fit these
         units = [unit for low, high, unit in _COUNTS if low <= min(cells) and max(cells) < high]
-        _require(bool(units) and ("%" not in earlier or bool(re.search("%[A-Za-z][-/.:]", earlier))))
+        _require(bool(units) and ("%" not in earlier or not set("-/:").isdisjoint(earlier.replace("%-", "%"))))
         return np.array(cells, dtype=np.int64) * units[0]
     if types == {str}:
         _require(all(map(_ISO_TIME.fullmatch, cells)) and ("%" not in earlier or earlier.startswith("%Y-%m-%d")))
-        try:
-            cells = list(map(datetime.fromisoformat, cells))
-        except ValueError:
-            raise _NotPlainError from None
+        cells = list(map(datetime.fromisoformat, cells))
     else:
         _require(types == {datetime} and {str(cell.tzinfo) for cell in cells} in ({"None"}, {"UTC"}))
     return np.array([(cell - (_EPOCH if cell.tzinfo else _NAIVE_EPOCH)) // _MICROSECOND for cell in cells])

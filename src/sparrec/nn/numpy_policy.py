@@ -1,6 +1,5 @@
-"""`Policy.latest` around a `NumpyTransformer`: one window at a time, with no padding."""
+"""`Policy.latest` and the score in NumPy: one window at a time, with no padding. Tests hold the two equal."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple, cast
 from weakref import WeakKeyDictionary
@@ -28,22 +27,24 @@ class Window(NamedTuple):
 
 class NumpyPolicy:
     def __init__(self, policy: Policy, length: int) -> None:
-        self.tables, self.similarity = policy.tables(), policy.similarity
-        self.inputs = array_of(self.tables[0])
+        self.tables, self.length = policy.tables(), length
+        self.inputs, probe = array_of(self.tables[0]), torch.ones_like(self.tables[0][:1])
+        self.finish = _unchanged if policy.similarity.states(probe) is probe else policy.similarity.states
         self.context = policy.context and (array_of(policy.context.kinds), array_of(policy.context.gaps))
         self.encoder = NumpyTransformer(cast(Transformer, policy.encoder), length)
         self.repeats = policy.repeats and _RepeatHead(policy.repeats)
 
     @classmethod
     def of(cls, policy: Policy, length: int) -> "NumpyPolicy | None":
-        """For windows up to this length, if it is a Transformer on the CPU. It is kept for as long as the tables are."""
+        """For windows up to this length, if it is a Transformer on the CPU. It is kept until the tables change."""
         tables, made = policy.tables(), _MADE.get(policy)
-        if made is None or made.tables is not tables:
-            if type(policy.encoder) is not Transformer or not tables[0].is_cpu:
+        if made is None or made.tables is not tables or made.length < length:
+            if type(policy) is not Policy or type(policy.encoder) is not Transformer or not tables[0].is_cpu:
                 return None
             made = _MADE[policy] = cls(policy, length)
         return made
 
+    @np.errstate(all="ignore")  # as in PyTorch
     def latest(self, windows: Sequence[Window]) -> PolicyOutput:
         states, slots = np.empty((len(windows), self.inputs.shape[1]), dtype=np.float32), []
         for row, window in enumerate(windows):
@@ -52,7 +53,7 @@ class NumpyPolicy:
             if self.repeats is not None:
                 slots.append(self.repeats.slots(row, window, states[row], vectors))
         repeats = Repeats(*map(torch.from_numpy, map(np.concatenate, zip(*slots, strict=True)))) if slots else None
-        return PolicyOutput(self.similarity.states(torch.from_numpy(states)), self.tables[1], repeats)
+        return PolicyOutput(self.finish(torch.from_numpy(states)), self.tables[1], repeats)
 
     def _inputs(self, vectors: np.ndarray, window: Window) -> np.ndarray:
         inputs = vectors * vectors.shape[1] ** 0.5
@@ -65,6 +66,7 @@ class NumpyPolicy:
         return inputs
 
 
+@np.errstate(all="ignore")
 def log_probs_of_one(output: PolicyOutput, omitted: np.ndarray | None, near: Sequence[np.ndarray] | None) -> Tensor:
     """`next_item_log_probs` for an output of one state on the CPU."""
     scores, repeats = array_of(output.table) @ array_of(output.states)[0], output.repeats
@@ -76,9 +78,9 @@ def log_probs_of_one(output: PolicyOutput, omitted: np.ndarray | None, near: Seq
         new = scores[near[1]] > NEVER
         items, probs = near[1][new], near[2][new]
     scores -= np.maximum.reduce(scores)
-    scores -= math.log(np.add.reduce(np.exp(scores)))
+    scores -= np.log(np.add.reduce(np.exp(scores)))
     if near is not None:
-        scores += math.log1p(-probs.sum())
+        scores += np.log1p(-probs.sum())
         scores[items] = np.logaddexp(scores[items], np.log(probs))
     if repeats is not None:
         scores += array_of(repeats.log_new)
@@ -120,6 +122,10 @@ class _RepeatHead:
         scores = np.concatenate([self.slot_score(features)[:, 0], self.new_score(summary)])
         scores -= np.logaddexp.reduce(scores)
         return np.full(len(then), row), items[then].astype(np.int64), scores[:-1], features, scores[-1:], summary[None]
+
+
+def _unchanged(states: Tensor) -> Tensor:
+    return states
 
 
 _MADE: WeakKeyDictionary[Policy, NumpyPolicy] = WeakKeyDictionary()

@@ -1,8 +1,9 @@
 """`Transformer.last` for one window, in NumPy. So little arithmetic costs less than PyTorch's calls to start it."""
 
-from typing import NamedTuple, cast
+from typing import cast
 
 import numpy as np
+import torch
 from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor, nn
 
@@ -10,15 +11,18 @@ from sparrec.nn.transformer import Block, Transformer
 
 # NumPy has no erf. With P of these coefficients, x (1 + tanh(x P(x²))) / 2 is within 4e-6 of GELU everywhere.
 _GELU = tuple(map(np.float32, (1.119084076e-6, -3.058103837e-5, -1.248614633e-4, 0.03646879059, 0.7978281363)))
+_EPSILON = 1e-5  # `nn.LayerNorm`'s
+_SAFE_EXPONENT = 60  # within it, a softmax's terms and total fit float32 unshifted
 
 
-class Affine(NamedTuple):
-    weight: np.ndarray  # inputs × outputs
-    bias: np.ndarray
+class Affine:
+    def __init__(self, weight: np.ndarray, bias: np.ndarray) -> None:
+        """`weight` is inputs × outputs."""
+        self.weight, self.bias = _aligned(weight), _aligned(bias)
 
     @classmethod
     def of(cls, layer: nn.Linear) -> "Affine":
-        weight = array_of(layer.weight).T.copy()
+        weight = array_of(layer.weight).T
         return cls(weight, np.zeros_like(weight[0]) if layer.bias is None else array_of(layer.bias))
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
@@ -52,11 +56,11 @@ class _Block:
         self.heads, dim = block.heads, block.out.in_features
         self.qkv, self.up = _after(block.attention_norm, block.qkv), _after(block.feed_norm, block.up)
         self.out, self.down = _centred(block.out, 1), _centred(block.down, 0.5)
-        for part in self.qkv:
+        for part in (self.qkv.weight, self.qkv.bias):
             part[..., :dim] *= block.scale
-        self.query = Affine(self.qkv.weight[:, :dim].copy(), self.qkv.bias[:dim])
+        self.query = Affine(self.qkv.weight[:, :dim], self.qkv.bias[:dim])
         _, to_key, to_value = self.qkv.weight.T.reshape(3, self.heads, -1, dim)
-        self.to_key, self.to_value, self.value_bias = to_key.copy(), to_value.mT.copy(), self.qkv.bias[2 * dim :]
+        self.to_key, self.to_value, self.value_bias = _aligned(to_key), _aligned(to_value.mT), self.qkv.bias[2 * dim :]
         slopes = np.zeros(self.heads) if block.slopes is None else array_of(block.slopes)
         distances = np.arange(1 - length, length)
         fading = np.where(distances < 0, -np.inf, -slopes[:, None] * np.log1p(np.abs(distances))).astype(np.float32)
@@ -85,9 +89,16 @@ def array_of(weights: Tensor) -> np.ndarray:
     return (weights.detach() if weights.requires_grad else weights).numpy()
 
 
+def _aligned(array: np.ndarray) -> np.ndarray:
+    """A copy in PyTorch's memory, which starts on a cache line as NumPy's need not."""
+    return torch.tensor(np.ascontiguousarray(array)).numpy()
+
+
 def _unit(centred: np.ndarray) -> np.ndarray:
-    """A layer norm without its weights, over √dim. The constant is `nn.LayerNorm`'s."""
-    return centred * (np.vecdot(centred, centred, keepdims=True) + 1e-5 * centred.shape[-1]) ** -0.5
+    """A layer norm without its weights, over √dim."""
+    if centred.ndim == 1:
+        return centred * (float(centred @ centred) + _EPSILON * len(centred)) ** -0.5
+    return centred * (np.vecdot(centred, centred, keepdims=True) + _EPSILON * centred.shape[1]) ** -0.5
 
 
 def _after(norm: nn.LayerNorm, layer: nn.Linear) -> Affine:
@@ -98,16 +109,18 @@ def _after(norm: nn.LayerNorm, layer: nn.Linear) -> Affine:
 
 def _centred(layer: nn.Linear, scale: float) -> Affine:
     """For inputs times `scale`, with outputs whose mean is 0."""
-    weight, bias = Affine.of(layer)
+    weight, bias = array_of(layer.weight).T, array_of(layer.bias)
     return Affine(scale * (weight - weight.mean(1, keepdims=True)), bias - bias.mean())
 
 
 def _softmax(scores: np.ndarray, bias: np.ndarray) -> np.ndarray:
     """In place, along the second axis."""
+    least = np.minimum.reduce(scores, None)  # a query's own place has no bias, so its best score is at least this
     scores += bias
-    scores -= np.maximum.reduce(scores, 1, keepdims=True)
+    if least < -_SAFE_EXPONENT or np.maximum.reduce(scores, None) > _SAFE_EXPONENT:
+        scores -= np.maximum.reduce(scores, 1, keepdims=True)
     np.exp(scores, out=scores)
-    scores /= np.add.reduce(scores, 1, keepdims=True)
+    scores *= np.reciprocal(np.add.reduce(scores, 1, keepdims=True))
     return scores
 
 

@@ -102,7 +102,7 @@ class TrainingData:
         shared = len(longest) < len(queries)
         rows, events = (longest if shared else queries).events()
         items = queries.log.items[events]
-        if queries.log.served is not None or (queries.log is not self.log and queries.log is not self.state):
+        if queries.log.served is not None or queries.log not in (self.log, self.state):  # those have no unknown items
             listed = items < len(self.known)
             if queries.log.served is not None:
                 listed &= ~queries.log.served[events]

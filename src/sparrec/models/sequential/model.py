@@ -176,14 +176,14 @@ class SequentialScorer(NeuralScorer[SettingsT]):
                 scores[rows] = candidate_log_probs(normaliser, output, omitted, near, candidates)
         return torch.from_numpy(np.exp(scores))
 
+    @torch.inference_mode()
     def rank(self, queries: Queries, mask: Mask, k: int) -> Ranked:
         if len(queries) == 1:
             ranked = top_k(torch.from_numpy(self._cached_log_probs(queries)), mask, k)
         else:
             ranked = Ranked.empty(len(queries), k)
-            with torch.inference_mode():
-                for rows, output in self._outputs(queries):
-                    ranked[rows] = top_k(self.log_probs(output, queries[rows]), mask[rows], k)
+            for rows, output in self._outputs(queries):
+                ranked[rows] = top_k(self.log_probs(output, queries[rows]), mask[rows], k)
         return Ranked(ranked.items, np.exp(ranked.scores))
 
     @torch.inference_mode()
@@ -228,10 +228,10 @@ class SequentialScorer(NeuralScorer[SettingsT]):
         """Of one query. Only the model's own histories are kept, as they never change."""
 
         def make() -> np.ndarray:
-            with torch.inference_mode():
-                return self.log_probs(one_by_one(self.policy, query, self.settings.max_length), query).cpu().numpy()
+            return self.log_probs(one_by_one(self.policy, query, self.settings.max_length), query).cpu().numpy()
 
-        if query.log is not self.data.state:
+        # A method's own `log_probs` may depend on more than these sources.
+        if query.log is not self.data.state or type(self).log_probs is not SequentialScorer.log_probs:
             return make()
         cache = ScoreCache.of(self, (self.policy.tables(), self.data, self.settings, self.neighbours))
         return cache.get(int(query.ends[0]), make)

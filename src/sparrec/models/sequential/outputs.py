@@ -40,7 +40,9 @@ def together(policy: Policy, queries: Queries, limit: int) -> PolicyOutput:
 
 def _window(log: EventLog, events: slice) -> Window:
     items = log.items[events]
-    seconds = np.zeros(len(items), np.int64) if log.times is None else (log.times[events] - log.times[events.start]) // SECOND
+    seconds = (
+        np.zeros(len(items), np.int64) if log.times is None else (log.times[events] - log.times[events.start]) // SECOND
+    )
     return Window(items, log.kinds[events], log.visits[events], seconds)
 
 
