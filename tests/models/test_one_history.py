@@ -5,6 +5,7 @@ import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from unittest.mock import patch
 
 import numpy as np
 import polars as pl
@@ -18,6 +19,7 @@ import sparrec
 from sparrec.data import Queries
 from sparrec.models.sequential import model as sequential, score_cache
 from sparrec.models.sequential.outputs import one_by_one, together
+from sparrec.nn import numpy_transformer
 from sparrec.nn.numpy_policy import NumpyPolicy
 from sparrec.nn.numpy_transformer import _twice_gelu
 
@@ -88,12 +90,12 @@ def passes(monkeypatch):
 
 
 @examples(40)
-@given(SETTINGS, st.booleans())
-def test_numpy_gives_pytorchs_states_and_scores(settings, timed):
+@given(SETTINGS, st.booleans(), st.sampled_from([0, numpy_transformer.SMALL_TABLE]))
+def test_numpy_gives_pytorchs_states_and_scores(settings, timed, small):
     scorer = fit(log_of(timed), **settings).scorer
     shake(scorer.policy, 0.3)
     queries, limit = Queries.whole(scorer.data.state), settings["max_length"]
-    with torch.inference_mode():
+    with torch.inference_mode(), patch.object(numpy_transformer, "SMALL_TABLE", small):
         assert NumpyPolicy.of(scorer.policy, limit) is NumpyPolicy.of(scorer.policy, limit) is not None
         plain = together(scorer.policy, queries, limit)
         torch.testing.assert_close(one_by_one(scorer.policy, queries, limit), plain, atol=1e-4, rtol=1e-4)

@@ -37,7 +37,7 @@ _ISO_TIME = re.compile(r"[12]\d{3}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d{3}|\.\d{6})
 # Unix seconds and milliseconds from 2001, which cannot be taken for another unit or for a date such as 202403311800.
 _COUNTS = ((10**9, 4 * 10**9, SECOND), (10**12, 4 * 10**12, SECOND // 1000))
 _EPOCH, _NAIVE_EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), datetime(1970, 1, 1), timedelta(microseconds=1)
-_POLARS_TYPES = {pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32, pl.UInt64}
+_POLARS_TYPES: set[type] = {pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32, pl.UInt64}
 _POLARS_TYPES |= {pl.Float32, pl.Float64, pl.String, pl.Boolean, pl.Datetime, pl.Null}
 _UNRATED = object()  # where there is no column of ratings, which differs from an empty cell
 
@@ -140,7 +140,7 @@ def _keys(cells: Cells, gaps: bool = False) -> Cells:
     """Ids as text. With `gaps`, None may stay among them."""
     types = set(map(type, cells))
     _require(types <= {int, str, NoneType} and (gaps or NoneType not in types))
-    keys = [cell if cell is None else str(cell) for cell in cells]
+    keys: Cells = [cell if cell is None else str(cell) for cell in cells]
     if str in types:
         texts = set(keys) - {None}
         _require(_MAYBE_NULL.isdisjoint(map(str.strip, texts)) and "".join(texts).isprintable())

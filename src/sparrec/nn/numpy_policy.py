@@ -1,6 +1,6 @@
 """`Policy.latest` and the score in NumPy: one window at a time, with no padding. Tests hold the two equal."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, cast
 from weakref import WeakKeyDictionary
 
@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sparrec.nn.numpy_transformer import Affine, NumpyTransformer, array_of
+from sparrec.nn.numpy_transformer import SMALL_TABLE, Affine, NumpyTransformer, array_of
 from sparrec.nn.policy import GAPS, NEVER, Policy, PolicyOutput
 from sparrec.nn.repeats import WIDTH, RepeatHead, Repeats
 from sparrec.nn.transformer import Transformer
 
+MOST_KINDS = 64  # of event; the tables here grow faster with them than the weights do
 _PAUSES = 2 ** np.arange(1, GAPS) - 1  # the seconds from which each of `Context`'s gaps but the first begins
 
 
@@ -27,43 +28,52 @@ class Window(NamedTuple):
 
 class NumpyPolicy:
     def __init__(self, policy: Policy, length: int) -> None:
-        self.tables, self.length = policy.tables(), length
-        self.inputs, probe = array_of(self.tables[0]), torch.ones_like(self.tables[0][:1])
-        self.finish = _unchanged if policy.similarity.states(probe) is probe else policy.similarity.states
-        self.context = policy.context and (array_of(policy.context.kinds), array_of(policy.context.gaps))
-        self.encoder = NumpyTransformer(cast(Transformer, policy.encoder), length)
-        self.repeats = policy.repeats and _RepeatHead(policy.repeats)
+        self.tables, self.length, self.has_context = policy.tables(), length, policy.context is not None
+        inputs, outputs = self.tables
+        self.embeddings, contexts = array_of(inputs), []
+        if policy.context is not None:  # a row for each kind with each gap
+            contexts = [array_of((policy.context.kinds[:, None] + policy.context.gaps).flatten(0, 1))]
+        self.encoder = NumpyTransformer(cast(Transformer, policy.encoder), [self.embeddings, *contexts], length)
+        self.repeats = None if policy.repeats is None else _RepeatHead(policy.repeats)
+        probe = torch.ones_like(inputs[:1])
+        self.finish: Callable[[Tensor], Tensor] | None = None
+        if policy.similarity.states(probe) is not probe:
+            self.finish = policy.similarity.states
+        # One state's product is faster with a table that is laid out in columns.
+        self.columns = outputs.detach().T.contiguous().T if outputs.numel() <= SMALL_TABLE else outputs
 
     @classmethod
     def of(cls, policy: Policy, length: int) -> "NumpyPolicy | None":
         """For windows up to this length, if it is a Transformer on the CPU. It is kept until the tables change."""
         tables, made = policy.tables(), _MADE.get(policy)
         if made is None or made.tables is not tables or made.length < length:
-            if type(policy) is not Policy or type(policy.encoder) is not Transformer or not tables[0].is_cpu:
+            usual = type(policy) is Policy and type(policy.encoder) is Transformer and tables[0].is_cpu
+            kinds = max(
+                len(policy.context.kinds) if policy.context else 0, policy.repeats.kinds if policy.repeats else 0
+            )
+            if not usual or kinds > MOST_KINDS:
                 return None
             made = _MADE[policy] = cls(policy, length)
         return made
 
     @np.errstate(all="ignore")  # as in PyTorch
     def latest(self, windows: Sequence[Window]) -> PolicyOutput:
-        states, slots = np.empty((len(windows), self.inputs.shape[1]), dtype=np.float32), []
+        states, slots = np.empty((len(windows), self.embeddings.shape[1]), dtype=np.float32), []
         for row, window in enumerate(windows):
-            vectors = self.inputs.take(window.items, 0)
-            states[row] = self.encoder.last(self._inputs(vectors, window))
+            states[row] = self.encoder.last([window.items, _contexts(window)] if self.has_context else [window.items])
             if self.repeats is not None:
-                slots.append(self.repeats.slots(row, window, states[row], vectors))
+                slots.append(self.repeats.slots(row, window, states[row], self.embeddings))
         repeats = Repeats(*map(torch.from_numpy, map(np.concatenate, zip(*slots, strict=True)))) if slots else None
-        return PolicyOutput(self.finish(torch.from_numpy(states)), self.tables[1], repeats)
+        finished = torch.from_numpy(states) if self.finish is None else self.finish(torch.from_numpy(states))
+        return PolicyOutput(finished, self.columns if len(windows) == 1 else self.tables[1], repeats)
 
-    def _inputs(self, vectors: np.ndarray, window: Window) -> np.ndarray:
-        inputs = vectors * vectors.shape[1] ** 0.5
-        if self.context is not None:
-            (kinds, gaps), (_, _, visits, seconds) = self.context, window
-            rows = _PAUSES.searchsorted(seconds[1:] - seconds[:-1], "right") + GAPS * (visits[1:] != visits[:-1])
-            inputs += kinds.take(window.kinds, 0)
-            inputs[0] += gaps[GAPS]
-            inputs[1:] += gaps.take(rows, 0)
-        return inputs
+
+def _contexts(window: Window) -> np.ndarray:
+    _, kinds, visits, seconds = window
+    rows = kinds * np.int64(2 * GAPS)
+    rows[0] += GAPS
+    rows[1:] += _PAUSES.searchsorted(seconds[1:] - seconds[:-1], "right") + GAPS * (visits[1:] != visits[:-1])
+    return rows
 
 
 @np.errstate(all="ignore")
@@ -96,7 +106,7 @@ class _RepeatHead:
         self.slot_score, self.new_score = map(Affine.of, (head.slot_score, head.new_score))
         self.of_item, self.of_state = (None if own is None else array_of(own) for own in (head.of_item, head.of_state))
 
-    def slots(self, row: int, window: Window, state: np.ndarray, vectors: np.ndarray) -> tuple[np.ndarray, ...]:
+    def slots(self, row: int, window: Window, state: np.ndarray, table: np.ndarray) -> tuple[np.ndarray, ...]:
         """The fields of `Repeats`, for the state in this row. A slot is the last event on its item."""
         items, _, visits, seconds = window
         then = np.array(sorted({item: place for place, item in enumerate(items.tolist())}.values()))
@@ -113,7 +123,7 @@ class _RepeatHead:
 
         present, past = self.now(described[-1]), self.then(described)
         if self.of_item is not None:
-            past += vectors[then] @ self.of_item
+            past += table[items[then]] @ self.of_item
             present += state @ self.of_state
         hidden = np.maximum(past + present[:WIDTH] + self.between(between), 0)
         pooled = self.rivals(hidden.sum(0) / len(then) ** 0.5)
@@ -122,10 +132,6 @@ class _RepeatHead:
         scores = np.concatenate([self.slot_score(features)[:, 0], self.new_score(summary)])
         scores -= np.logaddexp.reduce(scores)
         return np.full(len(then), row), items[then].astype(np.int64), scores[:-1], features, scores[-1:], summary[None]
-
-
-def _unchanged(states: Tensor) -> Tensor:
-    return states
 
 
 _MADE: WeakKeyDictionary[Policy, NumpyPolicy] = WeakKeyDictionary()

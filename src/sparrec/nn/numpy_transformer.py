@@ -1,5 +1,6 @@
 """`Transformer.last` for one window, in NumPy. So little arithmetic costs less than PyTorch's calls to start it."""
 
+from collections.abc import Sequence
 from typing import cast
 
 import numpy as np
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 
 from sparrec.nn.transformer import Block, Transformer
 
+SMALL_TABLE = 2**21  # numbers; for up to so many, a few times their memory is spent on speed
 # NumPy has no erf. With P of these coefficients, x (1 + tanh(x P(x²))) / 2 is within 4e-6 of GELU everywhere.
 _GELU = tuple(map(np.float32, (1.119084076e-6, -3.058103837e-5, -1.248614633e-4, 0.03646879059, 0.7978281363)))
 _EPSILON = 1e-5  # `nn.LayerNorm`'s
@@ -34,21 +36,29 @@ class Affine:
 class NumpyTransformer:
     """States are only read through layer norms. So their mean is taken off once, and all that is added has none."""
 
-    def __init__(self, encoder: Transformer, length: int) -> None:
-        self.places = None if encoder.places is None else array_of(encoder.places)
+    def __init__(self, encoder: Transformer, tables: Sequence[np.ndarray], length: int) -> None:
+        """An event's input is the sum of a row from each of the `tables`, of which the first counts √dim times."""
+        self.tables = [*tables] if encoder.places is None else [*tables, array_of(encoder.places)]
         *self.lower, self.top = (_Block(cast(Block, block), length) for block in encoder.blocks)
-        dim = len(encoder.norm.weight)
+        self.positions, dim = np.arange(length), len(encoder.norm.weight)
         self.gain, self.shift = array_of(encoder.norm.weight) * dim**0.5, array_of(encoder.norm.bias)
         self.mean = np.full((dim, 1), 1 / dim, dtype=np.float32)
+        # The first product is linear in those rows, so it can be looked up too.
+        self.products = None
+        if self.lower and sum(table.size for table in self.tables) <= SMALL_TABLE:
+            self.products = [(table - table @ self.mean) @ self.lower[0].qkv.weight for table in self.tables]
+            self.products[0] *= dim**0.5
 
-    def last(self, inputs: np.ndarray) -> np.ndarray:
-        """The state after all `inputs` (events × dim), which it overwrites."""
-        if self.places is not None:
-            inputs += self.places[: len(inputs)]
-        inputs -= inputs @ self.mean
+    def last(self, rows: Sequence[np.ndarray]) -> np.ndarray:
+        """The state after all events. `rows` has their rows in each table."""
+        rows = [*rows, self.positions[: len(rows[0])]]
+        states = _summed(self.tables, rows, len(self.gain) ** 0.5)
+        states -= states @ self.mean
+        products = None if self.products is None else _summed(self.products, rows)
         for block in self.lower:
-            block.everywhere(inputs)
-        return _unit(self.top.at_last(inputs)) * self.gain + self.shift
+            block.everywhere(states, products)
+            products = None
+        return _unit(self.top.at_last(states)) * self.gain + self.shift
 
 
 class _Block:
@@ -66,9 +76,15 @@ class _Block:
         fading = np.where(distances < 0, -np.inf, -slopes[:, None] * np.log1p(np.abs(distances))).astype(np.float32)
         self.bias = sliding_window_view(fading, length, 1)[:, ::-1]  # heads × keys × queries
 
-    def everywhere(self, states: np.ndarray) -> None:
+    def everywhere(self, states: np.ndarray, products: np.ndarray | None) -> None:
+        """In place. `products` are those of the states with `qkv`'s weight, where they are known."""
+        if products is None:
+            products = self.qkv(_unit(states))
+        else:
+            products *= _scales(states)
+            products += self.qkv.bias
         count = len(states)
-        queries, keys, values = self.qkv(_unit(states)).reshape(count, 3, self.heads, -1).transpose(1, 2, 0, 3)
+        queries, keys, values = products.reshape(count, 3, self.heads, -1).transpose(1, 2, 0, 3)
         shares = _softmax(keys @ queries.mT, self.bias[:, :count, :count])
         self._absorb(states, (shares.mT @ values).transpose(1, 0, 2).reshape(count, -1))
 
@@ -98,7 +114,20 @@ def _unit(centred: np.ndarray) -> np.ndarray:
     """A layer norm without its weights, over √dim."""
     if centred.ndim == 1:
         return centred * (float(centred @ centred) + _EPSILON * len(centred)) ** -0.5
-    return centred * (np.vecdot(centred, centred, keepdims=True) + _EPSILON * centred.shape[1]) ** -0.5
+    return centred * _scales(centred)
+
+
+def _scales(centred: np.ndarray) -> np.ndarray:
+    return (np.vecdot(centred, centred)[:, None] + _EPSILON * centred.shape[1]) ** -0.5
+
+
+def _summed(tables: Sequence[np.ndarray], rows: Sequence[np.ndarray], first_scale: float = 1) -> np.ndarray:
+    total = tables[0].take(rows[0], 0)
+    if first_scale != 1:
+        total *= first_scale
+    for table, own in zip(tables[1:], rows[1:], strict=False):
+        total += table.take(own, 0)
+    return total
 
 
 def _after(norm: nn.LayerNorm, layer: nn.Linear) -> Affine:
