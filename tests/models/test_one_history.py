@@ -17,7 +17,7 @@ from seeded import examples
 
 import sparrec
 from sparrec.data import Queries
-from sparrec.models.sequential import model as sequential, score_cache
+from sparrec.models.sequential import model as sequential, outputs, score_cache
 from sparrec.models.sequential.outputs import one_by_one, together
 from sparrec.nn import numpy_transformer
 from sparrec.nn.numpy_policy import NumpyPolicy
@@ -187,3 +187,13 @@ def test_changing_a_list_leaves_the_next_one_as_it_was(model):
     expected = lists.rows()
     lists[0, "rank"], lists[0, "fallback"], lists[0, "score"] = 99, True, 0
     assert model.recommend([7]).rows() == expected
+
+
+@pytest.mark.parametrize("count", [0, 3, USERS])
+def test_a_small_batch_has_the_same_lists_by_either_route(count, monkeypatch):
+    model, lists = fit(log_of(), repeats="items", neighbours=0.3), []
+    shake(model.scorer.policy, 0.3)
+    for few in (0, USERS):
+        monkeypatch.setattr(outputs, "FEW", few)
+        lists.append(model.recommend(range(count)))
+    assert_frame_equal(*lists, rel_tol=1e-4)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+import torch
 
 from sparrec.data import EventLog, Queries
 from sparrec.data.clock import SECOND
@@ -12,14 +13,14 @@ from sparrec.nn.policy import Policy, PolicyOutput
 from sparrec.nn.windows import Windows
 
 EVENTS_AT_ONCE = 4096
-# Histories go through NumPy one by one if they are few, or a small batch of long ones, which would need padding.
-FEW, SMALL_BATCH, LONG = 4, 32, 64
+FEW, SMALL_BATCH = 4, 32  # histories
+LONG = 64  # events
 
 
 def outputs(policy: Policy, queries: Queries, limit: int, most: int) -> Iterator[tuple[np.ndarray, PolicyOutput]]:
     """For the rows of at `most` so many queries at a time, from the latest `limit` events of each."""
     lengths = np.minimum(queries.ends - queries.starts, limit)
-    if 0 < len(queries) <= FEW or (FEW < len(queries) <= SMALL_BATCH and lengths.mean() >= LONG):
+    if _suit_numpy(lengths):
         yield np.arange(len(queries)), one_by_one(policy, queries, limit)
     else:
         for rows in _chunks(lengths, limit, most):
@@ -36,6 +37,13 @@ def one_by_one(policy: Policy, queries: Queries, limit: int) -> PolicyOutput:
 def together(policy: Policy, queries: Queries, limit: int) -> PolicyOutput:
     device, (windows, counts) = policy.tower.offsets.device, latest_windows(queries, limit)
     return policy.latest(Windows(*(part.to(device) for part in windows)), counts.to(device))
+
+
+def _suit_numpy(lengths: np.ndarray) -> bool:
+    """A few histories do. So does a small batch of long ones, which would need padding, unless threads can share it."""
+    if len(lengths) <= FEW:
+        return len(lengths) > 0
+    return len(lengths) <= SMALL_BATCH and lengths.mean() >= LONG and torch.get_num_threads() == 1
 
 
 def _window(log: EventLog, events: slice) -> Window:
