@@ -107,12 +107,12 @@ class SequentialScorer(NeuralScorer[SettingsT]):
         if not self.given_a_network:
             self.settings = self.settings.in_a_hurry(self.requested, len(self.data.state), run.time_limit)
         self._count_neighbours(run)
+        self._learned_lengths = self.data.state.lengths
         super().learn(run, validate)
         choose(self, "neighbours", NEIGHBOUR_SHARES, validate)
 
     def refit(self, run: Run, holdout: Holdout) -> None:
         self._count_neighbours(run)
-        self._learned_lengths = holdout.split.train.select(holdout.split.train.in_state).lengths
         super().refit(run, holdout)
 
     def reset(self) -> None:
