@@ -4,7 +4,7 @@ import re
 import selectors
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,10 @@ PATIENCE = 120  # seconds
 class Load(NamedTuple):
     seconds: np.ndarray  # of each request
     elapsed: float
+
+    @classmethod
+    def joined(cls, parts: Sequence["Load"]) -> "Load":
+        return cls(np.concatenate([part.seconds for part in parts]), sum(part.elapsed for part in parts))
 
     @property
     def rate(self) -> float:

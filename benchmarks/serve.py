@@ -1,26 +1,30 @@
-"""Times the server on loopback with the ml-1m model, beside a plain FastAPI wrapper around RecTools.
+"""Times the server on loopback with the ml-1m model, beside a FastAPI wrapper of RecTools and beside the first release.
 
-All figures come from one run, so only the model and RecTools' environment are kept between runs. Linux only.
+All figures of a part come from one run, so only the model, the release and RecTools' environment are kept between
+runs. Linux only.
 """
 
 import argparse
+import io
 import json
 import os
 import re
 import socket
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from itertools import cycle, islice, repeat
+from contextlib import ExitStack, contextmanager
+from itertools import cycle, islice, product, repeat
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from contest import RUNS
 from load import Load, request, send
-from logs import read
 from measure import NO_TELEMETRY, machine
 from peers import ALLOCATOR, python_of
 from tables import duration, figure, section
@@ -33,6 +37,19 @@ CLIENTS, ROUNDS, ROUND = 32, 10, 100  # the lone calls take turns in rounds, so 
 STRETCHES = 10
 PEER_SECONDS, START_SECONDS = 10, 180
 WEB = ["fastapi", "uvicorn", "uvloop", "httptools"]  # the peer gets the same HTTP stack
+RELEASE = "af831c0"
+NEW_EVENTS, USERS_A_TURN = 5, 500
+TRAIN = """
+import pathlib, sys, logs, sparrec
+log = logs.read(pathlib.Path(sys.argv[1]), "ml-1m")
+sparrec.SASRec(epochs=1, early_stopping=False).fit(log, device="cpu", time_limit=5).save(sys.argv[2])
+"""  # the weights do not change the time
+
+
+class Server(NamedTuple):
+    port: int
+    pid: int
+    store: str
 
 
 @contextmanager
@@ -56,6 +73,27 @@ def running(command: Sequence[object], port: int, variables: dict[str, str]) -> 
             process.wait()
 
 
+@contextmanager
+def serving(model_file: Path, folder: str, variables: dict[str, str]) -> Iterator[Server]:
+    port = _free_port()
+    store = f"sqlite:///{folder}/{port}.db"
+    command = [sys.executable, "-m", "sparrec", "serve", model_file, "--port", port, "--store", store]
+    with running(command, port, variables) as pid:
+        yield Server(port, pid, store)
+
+
+def add_events(port: int, users: list[int], items: Iterator[str]) -> None:
+    events = [{"user_id": user, "item_id": item} for user in users for item in islice(items, NEW_EVENTS)]
+    batches = [json.dumps({"events": events[first : first + 1000]}) for first in range(0, len(events), 1000)]
+    send(port, (request("/v1/events", batch) for batch in batches), 1, len(batches))
+
+
+def check_recorded(server: Server, served: int) -> None:
+    with Store(server.store) as store:
+        if (recorded := sum(len(one.items) == K for one in store.lists())) != served:
+            raise SystemExit(f"{served:,} lists were served, but {recorded:,} whole ones were recorded.")
+
+
 def lists(path: str, users: list[int], **more: object) -> Iterator[bytes]:
     return cycle([request(path, json.dumps({"user_id": user, "k": K, **more})) for user in users])
 
@@ -76,27 +114,19 @@ def alone(model: "sparrec.SASRec", port: int, users: list[int]) -> dict[str, flo
 
 def ours(model_file: Path, users: list[int], count: int) -> tuple[dict[str, float], Load, Load, list[float]]:
     """The lone medians, the load, the load once every user has new events, and the memory after each stretch."""
-    port, model = _free_port(), sparrec.load(model_file)
+    model = sparrec.load(model_file)
     with tempfile.TemporaryDirectory(dir=model_file.parent) as folder:
-        url = f"sqlite:///{folder}/events.db"
-        with running(
-            [sys.executable, "-m", "sparrec", "serve", model_file, "--port", port, "--store", url], port, {}
-        ) as pid:
-            medians, asking = alone(model, port, users), lists("/v1/recommend", users, seen="hide")
+        with serving(model_file, folder, {}) as server:
+            medians, asking = alone(model, server.port, users), lists("/v1/recommend", users, seen="hide")
             stretches, sizes = [], []
             for done in range(1, STRETCHES + 1):
-                stretches.append(send(port, asking, CLIENTS, count // STRETCHES))
-                sizes.append(_resident(pid))
+                stretches.append(send(server.port, asking, CLIENTS, count // STRETCHES))
+                sizes.append(_resident(server.pid))
                 print(f"{done * count // STRETCHES:,} of {count:,} requests", file=sys.stderr, flush=True)
-            items, active = cycle(model.log.catalog.ids.keys), users[:1000]
-            events = ([{"user_id": user, "item_id": item} for item in islice(items, 5)] for user in active)
-            send(port, (request("/v1/events", json.dumps({"events": batch})) for batch in events), 4, len(active))
-            fresh = send(port, lists("/v1/recommend", active, seen="hide"), CLIENTS, count // 20)
-        whole = Load(np.concatenate([part.seconds for part in stretches]), sum(part.elapsed for part in stretches))
-        served = (ROUNDS + 1) * ROUND + len(whole.seconds) + len(fresh.seconds)
-        with Store(url) as store:
-            if (recorded := sum(len(one.items) == K for one in store.lists())) != served:
-                raise SystemExit(f"{served:,} lists were served, but {recorded:,} whole ones were recorded.")
+            add_events(server.port, users, cycle(model.log.catalog.ids.keys))
+            fresh = send(server.port, lists("/v1/recommend", users, seen="hide"), CLIENTS, len(users))
+        whole = Load.joined(stretches)
+        check_recorded(server, (ROUNDS + 1) * ROUND + len(whole.seconds) + len(fresh.seconds))
     return medians, whole, fresh, sizes
 
 
@@ -138,23 +168,72 @@ def report(medians: dict[str, float], load: Load, fresh: Load, sizes: list[float
     return section("Serving", summary, [*notes, sized]) + "\n" + section(f"{CLIENTS} clients", rows, [])
 
 
+def beside_release(model_file: Path, release: Path, users: list[int], items: list[str]) -> str:
+    """The two servers take turns, with the same users, so that a busy moment hits both. The first turn warms up."""
+    loads: dict[tuple[str, str], list[Load]] = defaultdict(list)
+    spent: dict[tuple[str, str], list[float]] = defaultdict(list)
+    works = {  # whether new events come first
+        "Five new events, asked for the first time": True,
+        "The same users again, with no further event": False,
+        "The same users again, after five more": True,
+    }
+    with tempfile.TemporaryDirectory(dir=model_file.parent) as folder:
+        with ExitStack() as stack:
+            sides = {"release": {"PYTHONPATH": str(release)}, "now": {}}
+            servers = {side: stack.enter_context(serving(model_file, folder, own)) for side, own in sides.items()}
+            streams = {side: cycle(items) for side in sides}
+            for first, (side, server) in product(range(0, len(users), USERS_A_TURN), servers.items()):
+                some = users[first : first + USERS_A_TURN]
+                for work, has_events in works.items():
+                    add_events(server.port, some * has_events, streams[side])
+                    began = _processor_seconds(server.pid)
+                    loads[work, side].append(
+                        send(server.port, lists("/v1/recommend", some, seen="hide"), CLIENTS, len(some))
+                    )
+                    spent[work, side].append(_processor_seconds(server.pid) - began)
+        for server in servers.values():
+            check_recorded(server, len(works) * len(users))
+    rows, count = [], len(users) - USERS_A_TURN
+    for work in works:
+        before, after = (Load.joined(loads[work, side][1:]).rate for side in sides)
+        costs = ", ".join(duration(sum(spent[work, side][1:]) / count) for side in sides)
+        rates = {f"{RELEASE}, a second": figure(before), "Now": figure(after), "Times": f"**{after / before:.2f}**"}
+        rows.append({"Each user": work} | rates | {"CPU time for each, then and now": costs})
+    notes = [f"{machine()}. The client shares the machine.", f"{count:,} requests in each row, all recorded in SQLite."]
+    return section(f"{CLIENTS} clients, beside the first release", rows, notes)
+
+
+def unpacked_release(folder: Path) -> Path:
+    """The folder to import it from."""
+    if not folder.exists():
+        archive = subprocess.check_output(["git", "archive", RELEASE, "src"], cwd=Path(__file__).parents[1])
+        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+            files.extractall(folder, filter="data")
+    return folder / "src"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, metavar="DATA_FOLDER")
     parser.add_argument("--runs", type=Path, default=RUNS, metavar="FOLDER", help="where the model is kept")
     parser.add_argument("--peers", type=Path, metavar="FOLDER", help="where RecTools is installed")
     parser.add_argument("--requests", type=int, default=100_000, metavar="N", help=f"from the {CLIENTS} clients")
+    parser.add_argument("--users", type=int, metavar="N", help="beside the release; by default, all")
+    parser.add_argument("--only", choices=["rectools", "release"], help="one part")
     options = parser.parse_args()
-    options.runs.mkdir(parents=True, exist_ok=True)
-    model_file, events = options.runs.resolve() / "served-ml-1m.sparrec", options.data / "ml-1m" / "events.parquet"
-    if not model_file.exists():  # the weights do not change the time
-        untrained = sparrec.SASRec(epochs=1, early_stopping=False)
-        untrained.fit(read(options.data, "ml-1m"), device="cpu", time_limit=15).save(model_file)
+    runs, data = options.runs.resolve(), options.data.resolve()
+    release, model_file = unpacked_release(runs / RELEASE), runs / f"served-ml-1m-{RELEASE}.sparrec"
+    if not model_file.exists():  # the release trains it, so that both servers can open it
+        variables = os.environ | {"PYTHONPATH": str(release)}
+        subprocess.check_call([sys.executable, "-c", TRAIN, data, model_file], cwd=Path(__file__).parent, env=variables)
     model = sparrec.load(model_file)
     users = np.random.default_rng(0).permutation(list(map(int, model.log.users.keys))).tolist()
-    environments = (options.peers or options.runs / "peers").resolve()
-    peers = theirs(events.resolve(), model.settings.model_dump(), users, environments)
-    print(report(*ours(model_file, users, options.requests), peers))
+    if options.only != "release":
+        environments = (options.peers or runs / "peers").resolve()
+        peers = theirs(data / "ml-1m" / "events.parquet", model.settings.model_dump(), users, environments)
+        print(report(*ours(model_file, users, options.requests), peers))
+    if options.only != "rectools":
+        print(beside_release(model_file, release, users[: options.users], model.log.catalog.ids.keys))
 
 
 def _free_port() -> int:
@@ -165,6 +244,11 @@ def _free_port() -> int:
 def _listens(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def _processor_seconds(pid: int) -> float:
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 def _resident(pid: int) -> float:
