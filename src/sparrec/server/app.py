@@ -11,10 +11,12 @@ from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.convertors import PathConvertor, register_url_convertor
+from starlette.routing import Route
 
 from sparrec import __version__
 from sparrec.server import handlers, limits, requests, responses
 from sparrec.server.errors import handle_errors
+from sparrec.server.fast_path import FastPath
 from sparrec.server.middleware import Access, AccessMiddleware
 from sparrec.server.recommendations import check_names
 from sparrec.server.responses import reply
@@ -68,11 +70,13 @@ def create_app(service: Service, access: Access | None = None) -> FastAPI:
         lifespan=lifespan,
         telemetry=NO_TELEMETRY,
     )
-    app.add_middleware(AccessMiddleware, access=access, metrics=service.metrics)
     handle_errors(app)
     for add_routes in (_inference_routes, _write_routes, _lookup_routes, _operations_routes):
         add_routes(app, service)
     app.mount("/page", StaticFiles(directory=PAGE))
+    busiest = next(route for route in app.routes if isinstance(route, Route) and route.name == "recommend")
+    app.add_middleware(FastPath, route=busiest)
+    app.add_middleware(AccessMiddleware, access=access, metrics=service.metrics)  # the last one is the outermost
     if access.has_keys:
         _document_keys(app.openapi())
     return app

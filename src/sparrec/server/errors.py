@@ -40,6 +40,10 @@ def refusal(status: int, detail: str, field: str | None = None, headers: Mapping
     return Response(body, status, {"Retry-After": "1"} if status == 503 else headers, "application/json")
 
 
+def mistake(error: InputError) -> Response:
+    return refusal(422, str(error), error.field if isinstance(error, FieldError) else None)
+
+
 def handle_errors(app: FastAPI) -> None:
     @app.exception_handler(RequestValidationError)
     async def malformed(_: Request, error: RequestValidationError) -> Response:
@@ -55,7 +59,7 @@ def handle_errors(app: FastAPI) -> None:
 
     @app.exception_handler(InputError)
     async def mistaken(_: Request, error: InputError) -> Response:
-        return refusal(422, str(error), error.field if isinstance(error, FieldError) else None)
+        return mistake(error)
 
     @app.exception_handler(Overloaded)
     async def overloaded(_: Request, error: Overloaded) -> Response:

@@ -112,8 +112,10 @@ class Histories:
         log = self.log
         if row == UNKNOWN or log.times is None or not events:
             return events
-        own = np.arange(*log.offsets[row : row + 2])
-        own = own[log.times[own] > (events[0].timestamp or 0) - SECOND]
+        first, end, since = log.offsets[row], log.offsets[row + 1], (events[0].timestamp or 0) - SECOND
+        if first == end or log.times[end - 1] <= since:  # as is usual, all came after the model's last one
+            return events
+        own = first + np.flatnonzero(log.times[first:end] > since)
         own = own if log.served is None else own[~log.served[own]]
         held = Counter(zip(log.items[own].tolist(), (log.times[own] // SECOND).tolist(), strict=True))
         new, orders = [], dict[str, int]()

@@ -14,6 +14,7 @@ OPEN_REQUESTS = 256  # more are shed
 CONNECTIONS = 2048
 WAITING = 64  # for each of the slower kinds of work
 LISTS_AT_ONCE = 64
+CACHED_LISTS, LONGEST_CACHED = 20_000, 100  # for each model; items in one
 UNRECORDED_ITEMS = 200_000  # of lists that wait for the store
 READ_SECONDS, WRITE_SECONDS = 2, 10  # after which the store counts as away
 SHUTDOWN_SECONDS = 30

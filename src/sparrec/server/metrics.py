@@ -16,6 +16,7 @@ class Metrics:
             "sparrec_batch_size", "Lists made together", buckets=(1, 2, 4, 8, 16, 32, 64), registry=own
         )
         self.lists = Counter("sparrec_lists", "Served lists", ["model"], registry=own)
+        self.cached = Counter("sparrec_cached_lists", "Lists that needed no pass of the model", registry=own)
         self.unrecorded = Counter("sparrec_unrecorded_lists", "Lists that found no room to wait in", registry=own)
         self.events = Counter("sparrec_events", "Newly stored events", registry=own)
         self.files = Counter("sparrec_model_files", "New model files", ["model", "outcome"], registry=own)

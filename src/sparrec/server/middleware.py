@@ -100,7 +100,7 @@ class AccessMiddleware:
             if isinstance(admitted, Response):
                 await admitted(scope, receive, noting)
             else:
-                await self._app(scope, _replaying(admitted, receive), noting)
+                await self._app(scope, replaying(admitted, receive), noting)
         finally:
             self._open -= 1
             route = getattr(scope.get("route"), "path", "other")  # never the path itself, of which there is no end
@@ -133,7 +133,7 @@ class AccessMiddleware:
         return bytes(body)
 
 
-def _replaying(body: bytes, receive: Receive) -> Receive:
+def replaying(body: bytes, receive: Receive) -> Receive:
     waiting: list[Message] = [{"type": "http.request", "body": body}]
 
     async def again() -> Message:

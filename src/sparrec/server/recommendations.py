@@ -17,10 +17,11 @@ from sparrec.ranking import EMPTY
 from sparrec.server.errors import FieldError, about
 from sparrec.server.exploration import explored
 from sparrec.server.histories import UserHistory
+from sparrec.server.list_cache import TopItems, cache_key
 from sparrec.server.metrics import Metrics
 from sparrec.server.model_pool import ModelPool
 from sparrec.server.requests import Recommend, Step, Visitor
-from sparrec.server.served_model import ServedModel
+from sparrec.server.served_model import ServedModel, typed
 from sparrec.server.store_client import StoreClient
 from sparrec.store import Event, ServedList, now
 
@@ -52,9 +53,8 @@ class Recommendations:
             except InputError as error:
                 results[at] = error
                 continue
-            filters = request.k, request.seen, *request.where.items(), *request.at_most.items(), *request.block
             alone = request.candidates or request.preferences
-            groups[served, at if alone else (past.timed, bool(past.events), filters)][at] = past
+            groups[served, at if alone else (past.timed, bool(past.events), request.filters)][at] = past
         for (served, _), pasts in groups.items():
             try:
                 lists = self._make(served, [requests[at] for at in pasts], list(pasts.values()))
@@ -71,24 +71,36 @@ class Recommendations:
         return served.histories.past(recalled, stored.get(user, ()) if user else (), told)
 
     def _make(self, served: ServedModel, requests: list[Recommend], pasts: list[UserHistory]) -> list[RankedList]:
-        first, model = requests[0], served.model
+        first = requests[0]
         allowed, seen = served.allowed(first), first.seen or "auto"
         if first.candidates or (first.preferences and pasts[0].row == UNKNOWN and not pasts[0].events):
             frame = _by_public_method(served, first, pasts[0])
             return [RankedList(keys_of(frame["item_id"]), frame["score"].to_list(), frame["fallback"].any())]
-        queries, lists = served.histories.queries(pasts), []
-        ranked, fallback = top_items(model.scorer, queries, first.k, seen=seen, allowed=allowed, at_most=first.at_most)
-        for row, request in enumerate(requests):
-            filled, propensities = ranked.items[row] != EMPTY, None
-            items, scores = ranked.items[row, filled], ranked.scores[row, filled].tolist()
-            if self._explore and request.record and not request.at_most:  # a random item could break that limit
+        queries, keys, lists = served.histories.queries(pasts) if self._explore else None, served.items.keys, []
+        for row, (request, top) in enumerate(zip(requests, self._top(served, first, pasts, allowed), strict=True)):
+            items, scores, propensities = top.items, top.scores.tolist(), None
+            if queries and request.record and not request.at_most:  # a random item could break that limit
                 score_of = dict(zip(items.tolist(), scores, strict=True))
                 pool = _candidates(served, queries[row : row + 1], allowed, seen)
                 items, drawn = explored(items, pool, self._explore, self._rng)
                 scores, propensities = [score_of.get(item) for item in items.tolist()], drawn.tolist()
-            keys = served.items.keys
-            lists.append(RankedList([keys[item] for item in items.tolist()], scores, bool(fallback[row]), propensities))
+            lists.append(RankedList([keys[item] for item in items.tolist()], scores, top.fallback, propensities))
         return lists
+
+    def _top(self, served: ServedModel, like: Visitor, pasts: list[UserHistory], allowed: np.ndarray) -> list[TopItems]:
+        """The model's own list for each history, from its cache or else from one pass."""
+        keys = [cache_key(past, like) for past in pasts]
+        tops = {key: top for key in keys if (top := served.cache.get(key))}
+        if missing := {key: past for key, past in zip(keys, pasts, strict=True) if key not in tops}:
+            queries, seen = served.histories.queries(list(missing.values())), like.seen or "auto"
+            ranked, fallback = top_items(
+                served.model.scorer, queries, like.k, seen=seen, allowed=allowed, at_most=like.at_most
+            )
+            for row, (key, filled) in enumerate(zip(missing, ranked.items != EMPTY, strict=True)):
+                tops[key] = TopItems(ranked.items[row][filled], ranked.scores[row][filled], bool(fallback[row]))
+                served.cache.put(key, tops[key])
+        self._metrics.cached.inc(len(keys) - len(missing))
+        return [tops[key] for key in keys]
 
     def _respond(self, served: ServedModel, request: Recommend, made: RankedList) -> Answer:
         list_id = None
@@ -102,7 +114,7 @@ class Recommendations:
                 list_id = None
             self._metrics.lists.labels(served.name).inc()
         pairs = zip(made.items, made.scores, strict=True)
-        items = [{"item_id": served.item_id(key), "score": score} for key, score in pairs]
+        items = [{"item_id": typed(key, served.id_type), "score": score} for key, score in pairs]
         return {"items": items, "list_id": list_id, "model": served.name, "fallback": made.fallback}
 
 

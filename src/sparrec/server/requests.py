@@ -166,6 +166,11 @@ class Visitor(Filters):
     seen: Seen | None = None
     """By default `auto`, or `keep` among candidates."""
 
+    @property
+    def filters(self) -> tuple[object, ...]:
+        """Equal for requests that want the same of a history."""
+        return self.k, self.seen, *self.where.items(), *self.at_most.items(), *self.block
+
 
 class Recommend(Visitor):
     candidates: Annotated[Keys, Field(min_length=1)] | None = None

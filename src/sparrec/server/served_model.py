@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from sparrec.io.ids import key_of
 from sparrec.recommender import Recommender
 from sparrec.server.errors import about
 from sparrec.server.histories import Histories
+from sparrec.server.list_cache import ListCache
 from sparrec.server.requests import Filters
 
 
@@ -30,6 +31,10 @@ class ServedModel:
     @cached_property
     def histories(self) -> Histories:
         return Histories(self.model.log)
+
+    @cached_property
+    def cache(self) -> ListCache:
+        return ListCache()
 
     @cached_property
     def available(self) -> np.ndarray:
@@ -57,6 +62,7 @@ class ServedModel:
         return added_table(rows, self.model.log.catalog, lenient=lenient)
 
 
+@lru_cache(2**14)
 def typed(key: str, dtype: str) -> object:
     """An id as JSON should have it: a number, if the model's ids are numbers and that does not change it."""
     if "Int" in dtype or "Float" in dtype:

@@ -95,14 +95,12 @@ class Store:
         """Each user's last `limit` events, oldest first. Every user is a key, as text."""
         found: dict[str, list[Event]] = {str(user): [] for user in users}
         keys = list(filter(storable, found))
-        step, limit = 1 if self._is_sqlite else _USERS_AT_ONCE, max(0, limit)
+        query = histories.IN_SQLITE if self._is_sqlite else histories.IN_POSTGRES
         with self._connected() as connection:
-            for start in range(0, len(keys), step):
-                if self._is_sqlite:
-                    rows = connection.execute(histories.OF_ONE_USER, {"user": keys[start], "limit": limit})
-                else:
-                    rows = connection.execute(histories.OF_USERS, {"users": keys[start : start + step], "limit": limit})
-                for row in reversed(rows.all()):
+            for start in range(0, len(keys), _USERS_AT_ONCE):
+                some = keys[start : start + _USERS_AT_ONCE]
+                asked = {"users": json.dumps(some) if self._is_sqlite else some, "limit": max(0, limit)}
+                for row in reversed(connection.execute(query, asked).all()):
                     found[row[0]].append(Event._make(row))
         return found
 
