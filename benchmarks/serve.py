@@ -15,7 +15,6 @@ import sys
 import tarfile
 import tempfile
 import time
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import cycle, islice, product, repeat
@@ -38,7 +37,12 @@ STRETCHES = 10
 PEER_SECONDS, START_SECONDS = 10, 180
 WEB = ["fastapi", "uvicorn", "uvloop", "httptools"]  # the peer gets the same HTTP stack
 RELEASE = "af831c0"
-NEW_EVENTS, USERS_A_TURN = 5, 500
+NEW_EVENTS, USERS_A_TURN, PASSES = 5, 400, 5
+WORKS = {  # by the passes over a turn's users that they count
+    "Asks once, so the network runs for every request": slice(1),
+    "Comes again with no further event, so the list is cached": slice(1, None),
+    "Asks five times: the two together": slice(None),
+}
 TRAIN = """
 import pathlib, sys, logs, sparrec
 log = logs.read(pathlib.Path(sys.argv[1]), "ml-1m")
@@ -50,6 +54,11 @@ class Server(NamedTuple):
     port: int
     pid: int
     store: str
+
+
+class Pass(NamedTuple):
+    load: Load
+    processor_seconds: float  # the server's
 
 
 @contextmanager
@@ -117,8 +126,9 @@ def ours(model_file: Path, users: list[int], count: int) -> tuple[dict[str, floa
     model = sparrec.load(model_file)
     with tempfile.TemporaryDirectory(dir=model_file.parent) as folder:
         with serving(model_file, folder, {}) as server:
-            medians, asking = alone(model, server.port, users), lists("/v1/recommend", users, seen="hide")
-            stretches, sizes = [], []
+            medians, stretches, sizes = alone(model, server.port, users), [], []
+            # An event without a time happens now, so that no list comes from the cache.
+            asking = lists("/v1/recommend", users, seen="hide", history=[{"item_id": model.log.catalog.ids.keys[0]}])
             for done in range(1, STRETCHES + 1):
                 stretches.append(send(server.port, asking, CLIENTS, count // STRETCHES))
                 sizes.append(_resident(server.pid))
@@ -155,7 +165,7 @@ def report(medians: dict[str, float], load: Load, fresh: Load, sizes: list[float
             f"{sizes[0] / 1e6:.0f} MB, {max(sizes) / 1e6:.0f} MB: {growth:+.1%}"
         ),
     }
-    loads = {"sparrec": load, "sparrec, each user with five new events": fresh}
+    loads = {"sparrec, a new event in each request": load, "sparrec, each user once, with five stored events": fresh}
     loads |= {f"RecTools, in a route with {label}": peer for label, peer in peers.items()}
     rows = [
         {"Server": name, "Requests": f"{len(one.seconds):,}", "A second": figure(one.rate)}
@@ -169,38 +179,36 @@ def report(medians: dict[str, float], load: Load, fresh: Load, sizes: list[float
 
 
 def beside_release(model_file: Path, release: Path, users: list[int], items: list[str]) -> str:
-    """The two servers take turns, with the same users, so that a busy moment hits both. The first turn warms up."""
-    loads: dict[tuple[str, str], list[Load]] = defaultdict(list)
-    spent: dict[tuple[str, str], list[float]] = defaultdict(list)
-    works = {  # whether new events come first
-        "Five new events, asked for the first time": True,
-        "The same users again, with no further event": False,
-        "The same users again, after five more": True,
-    }
+    """The two servers take turns, with the same users, so that a busy moment hits both."""
+    sides = {"release": {"PYTHONPATH": str(release)}, "now": {}}
+    turns: dict[str, list[list[Pass]]] = {side: [] for side in sides}
     with tempfile.TemporaryDirectory(dir=model_file.parent) as folder:
         with ExitStack() as stack:
-            sides = {"release": {"PYTHONPATH": str(release)}, "now": {}}
             servers = {side: stack.enter_context(serving(model_file, folder, own)) for side, own in sides.items()}
-            streams = {side: cycle(items) for side in sides}
             for first, (side, server) in product(range(0, len(users), USERS_A_TURN), servers.items()):
                 some = users[first : first + USERS_A_TURN]
-                for work, has_events in works.items():
-                    add_events(server.port, some * has_events, streams[side])
-                    began = _processor_seconds(server.pid)
-                    loads[work, side].append(
-                        send(server.port, lists("/v1/recommend", some, seen="hide"), CLIENTS, len(some))
-                    )
-                    spent[work, side].append(_processor_seconds(server.pid) - began)
+                add_events(server.port, some, cycle(items))
+                turns[side].append([one_pass(server, some) for _ in range(PASSES)])
         for server in servers.values():
-            check_recorded(server, len(works) * len(users))
-    rows, count = [], len(users) - USERS_A_TURN
-    for work in works:
-        before, after = (Load.joined(loads[work, side][1:]).rate for side in sides)
-        costs = ", ".join(duration(sum(spent[work, side][1:]) / count) for side in sides)
-        rates = {f"{RELEASE}, a second": figure(before), "Now": figure(after), "Times": f"**{after / before:.2f}**"}
-        rows.append({"Each user": work} | rates | {"CPU time for each, then and now": costs})
-    notes = [f"{machine()}. The client shares the machine.", f"{count:,} requests in each row, all recorded in SQLite."]
-    return section(f"{CLIENTS} clients, beside the first release", rows, notes)
+            check_recorded(server, PASSES * len(users))
+    rows = []
+    for work, which in WORKS.items():  # the first turn warms up
+        before, after = ([one for turn in turns[side][1:] for one in turn[which]] for side in sides)
+        then, now = (Load.joined([one.load for one in passes]) for passes in (before, after))
+        costs = (sum(one.processor_seconds for one in passes) / len(now.seconds) for passes in (before, after))
+        rows.append(
+            {"Each user": work, "Requests": f"{len(now.seconds):,}", f"A second, {RELEASE}": figure(then.rate)}
+            | {"A second, now": figure(now.rate), "Times as many": f"**{now.rate / then.rate:.2f}**"}
+            | {"CPU time of one, then and now": ", ".join(map(duration, costs))}
+        )
+    notes = [f"{machine()}. The client shares the machine.", "Every list was recorded, in SQLite."]
+    return section(f"{CLIENTS} clients, each user with five new events", rows, notes)
+
+
+def one_pass(server: Server, users: list[int]) -> Pass:
+    began = _processor_seconds(server.pid)
+    load = send(server.port, lists("/v1/recommend", users, seen="hide"), CLIENTS, len(users))
+    return Pass(load, _processor_seconds(server.pid) - began)
 
 
 def unpacked_release(folder: Path) -> Path:
@@ -218,7 +226,7 @@ def main() -> None:
     parser.add_argument("--runs", type=Path, default=RUNS, metavar="FOLDER", help="where the model is kept")
     parser.add_argument("--peers", type=Path, metavar="FOLDER", help="where RecTools is installed")
     parser.add_argument("--requests", type=int, default=100_000, metavar="N", help=f"from the {CLIENTS} clients")
-    parser.add_argument("--users", type=int, metavar="N", help="beside the release; by default, all")
+    parser.add_argument("--turns", type=int, default=8, metavar="N", help="of each server, beside the release")
     parser.add_argument("--only", choices=["rectools", "release"], help="one part")
     options = parser.parse_args()
     runs, data = options.runs.resolve(), options.data.resolve()
@@ -233,7 +241,8 @@ def main() -> None:
         peers = theirs(data / "ml-1m" / "events.parquet", model.settings.model_dump(), users, environments)
         print(report(*ours(model_file, users, options.requests), peers))
     if options.only != "rectools":
-        print(beside_release(model_file, release, users[: options.users], model.log.catalog.ids.keys))
+        some = users[: (options.turns + 1) * USERS_A_TURN]
+        print(beside_release(model_file, release, some, model.log.catalog.ids.keys))
 
 
 def _free_port() -> int:

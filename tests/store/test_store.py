@@ -89,6 +89,13 @@ def test_recent_events_go_by_time_and_then_by_arrival(store):
     }
 
 
+def test_recent_events_keep_ids_apart_that_look_alike(store):
+    users = ["7", "07", "7.0", "null", '"7"', "7\\", "7\n", "\\u0037", "😀"]
+    store.add_events(Event(user, str(number)) for number, user in enumerate(users))
+    found = store.recent_events(users)
+    assert [[event.item_id for event in found[user]] for user in users] == [[str(at)] for at in range(len(users))]
+
+
 def test_lists_shares_and_items_are_kept(store):
     served = [ServedList("1", "u", "m", 5, ["a", "b\0"], [0.9, 0.05]), ServedList("2", None, "m", 6, [], [])]
     store.add_lists([*served, served[0]])

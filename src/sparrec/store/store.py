@@ -99,8 +99,8 @@ class Store:
         with self._connected() as connection:
             for start in range(0, len(keys), _USERS_AT_ONCE):
                 some = keys[start : start + _USERS_AT_ONCE]
-                asked = {"users": json.dumps(some) if self._is_sqlite else some, "limit": max(0, limit)}
-                for row in reversed(connection.execute(query, asked).all()):
+                named = json.dumps(some, ensure_ascii=False) if self._is_sqlite else some
+                for row in reversed(connection.execute(query, {"users": named, "limit": max(0, limit)}).all()):
                     found[row[0]].append(Event._make(row))
         return found
 
