@@ -35,6 +35,9 @@ def serve(
     Keys come from the environment: SPARREC_API_KEY may do everything, and SPARREC_READ_KEY may only read.
     A model file that is replaced is taken up by itself.
     """
+    # NumPy reads this when it is imported. A request's products are small, and on a busy machine its threads would
+    # spend ten times as long waiting for each other.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     require_extra("Serving", "serve", "fastapi", "fastapi_offline", "uvicorn", "prometheus_client", "sqlalchemy")
     from sparrec.server import process
     from sparrec.server.app import create_app

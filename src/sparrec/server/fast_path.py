@@ -35,7 +35,7 @@ class FastPath:
             response = await self._route.endpoint(request)
         except InputError as error:
             response = mistake(error)
-        await response(scope, receive, send)
+        return await response(scope, receive, send)
 
 
 def _is_json(scope: Scope) -> bool:
