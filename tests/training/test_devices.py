@@ -23,7 +23,7 @@ from sparrec.training.launch import LOOPBACK, launch, processes
 from sparrec.training.process_group import Worker, launched
 
 PHASES = {
-    "cog4rec": {"training", "training on all events"},
+    "cog4rec": {"training", "catching up"},
     "mfgan": {"training", "discriminators", "adversarial"},
     "lsic": {"training", "discriminator", "adversarial"},
     "lird": {"simulator", "play"},

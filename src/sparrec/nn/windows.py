@@ -34,6 +34,7 @@ class Batch(NamedTuple):
     items: Tensor | None = None
     draws: Tensor | None = None  # the log-probability of each of the first `items` to be drawn for this step's softmax
     target_draws: Tensor | None = None  # that of each target, which is in its own state's softmax in any case
+    weights: Tensor | None = None  # of each target in the likelihood, with a mean of 1
 
     @property
     def positions(self) -> Tensor:

@@ -32,7 +32,7 @@ from sparrec.models.mfgan.networks import (
     step_scores,
 )
 from sparrec.models.registry import load
-from sparrec.models.sequential.model import SequentialScorer
+from sparrec.models.sequential.model import FINE_TUNING_RATE, SequentialScorer
 from sparrec.models.sequential.objective import Likelihood, log_probs_at
 from sparrec.models.sequential.settings import PLAIN_SASREC, PlainSettings
 from sparrec.nn.item_features import item_features
@@ -231,15 +231,22 @@ class MFGANScorer(SequentialScorer[MFGANSettings]):
             parts = self.policy, s, self.discriminators, self._counts
             passes = math.ceil(DISCRIMINATOR_STEPS * s.batch_size / len(self.data.state))
             passes = min(passes, s.epochs) if s.early_stopping else s.epochs
-            share = 1 if self.refitting else (0.8 if validate else 1) - self.later_phases / 2
+            share = (0.8 if validate else 1) - self.later_phases / 2
             phase = self.phase("discriminators", passes, 0, DiscriminatorTraining(*parts), time_share=share)
             self.train(replace(phase, average=False, anneal=True))
             objective = AdversarialTraining(*parts)
-        if epochs := self.epochs(validate, unguided=2, phase="adversarial"):
+        if epochs := self.epochs(validate, unguided=2):
             phase = self.phase("adversarial", epochs, ADVERSARIAL_RATE, objective, validate, must_gain=True)
             self.train(replace(phase, patience=min(s.patience, ADVERSARIAL_PATIENCE)))
             if objective is not None and self.record[-1].best_epoch:
                 self._objective = objective  # fine-tuning on the likelihood alone would undo what was gained
+
+    def fine_tune(self, epochs: int = 1, rate: float = FINE_TUNING_RATE) -> None:
+        if self.discriminators is not None:  # they too have the held-out events and the longer windows to learn
+            objective = DiscriminatorTraining(self.policy, self.settings, self.discriminators, self._counts)
+            events = min(len(self.data.state), DISCRIMINATOR_STEPS * self.settings.batch_size / 2)
+            self.train(self.last_phase("discriminators on all events", events, 0, objective=objective, time_share=0.87))
+        super().fine_tune(epochs, rate)
 
     def partner_rate(self) -> float:
         return self.settings.discriminator_learning_rate

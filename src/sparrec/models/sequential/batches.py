@@ -17,6 +17,7 @@ from sparrec.nn.windows import Batch, Windows
 from sparrec.training.process_group import ALONE, Worker
 
 SEEN_BEFORE = 400  # events before a window that still count as seen, which bounds a step's cost
+EMPHASIS = 3  # the power of how far into its history an event comes
 TIMELESS_SHARE = 0.05  # of rows are shown without their times, as a request may come without any
 
 
@@ -29,6 +30,7 @@ class Batching:
     whole_histories: bool = True
     sampler: NegativeSampler | None = None
     omit_seen: bool = False
+    emphasis: Callable[[np.ndarray], np.ndarray] | None = None  # from events to their weights as targets
     odds: Callable[[np.ndarray], np.ndarray] | None = None  # from windows' ends to their probability to be in an epoch
 
     def __call__(self, rng: np.random.Generator) -> "Epoch":
@@ -37,7 +39,8 @@ class Batching:
     def latest(self, learned: np.ndarray, events: float) -> tuple["Batching", int]:
         """Thinned-out epochs, and how many of them hold about so many `events`.
 
-        Each has all windows that reach past a user's first `learned` events. Of the others, the later are likelier.
+        Each has all windows that reach past a user's first `learned` events. Of the others, the later are likelier,
+        and their events count for more, as a list is asked for at a history's end.
         """
         log = self.log
 
@@ -46,10 +49,17 @@ class Batching:
             recency = self.length / np.maximum(self.length, log.offsets[users + 1] - ends)
             return np.where(ends >= log.offsets[users] + learned[users], 1.0, share * recency)
 
+        def emphasis(events: np.ndarray) -> np.ndarray:
+            users = log.owners[events]
+            places, lengths = events - log.offsets[users], log.offsets[users + 1] - log.offsets[users]
+            return np.where(places >= learned[users], 1.0, ((places + 1) / lengths) ** EMPHASIS)
+
         starts, ends = self.cut(np.random.default_rng(0))
         passes = max(0, events) / max(1, (ends - starts) @ odds(ends))
         epochs = max(1, math.ceil(passes))
-        return replace(self, odds=partial(odds, share=passes / epochs)), epochs
+        # Where histories repeat items, they tend to end in a purchase, and emphasis would make that seem likelier.
+        thinned = replace(self, odds=partial(odds, share=passes / epochs))
+        return replace(thinned, emphasis=emphasis if self.omit_seen else None), epochs
 
     def cut(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Where each window starts and ends in the log. A long history is cut at other places each time.
@@ -110,16 +120,11 @@ class Epoch:
         windows.seconds[torch.from_numpy(rng.random(last - first) < TIMELESS_SHARE)] = 0
         final = following + 1 == log.offsets[log.owners[following] + 1]
         seen = self._seen(self.starts[own], self.ends[own], ranked) if self.batching.omit_seen else None
-        arrays = (
-            places,
-            targets.astype(np.int64),
-            self.batching.values[following],
-            final,
-            seen,
-            items,
-            draws,
-            target_draws,
-        )
+        weights = None
+        if (emphasis := self.batching.emphasis) is not None:
+            weights = (raw := emphasis(following).astype(np.float32)) / raw.mean()
+        values, sampled = self.batching.values[following], (items, draws, target_draws)
+        arrays = places, targets.astype(np.int64), values, final, seen, *sampled, weights
         tensors: list[Any] = [None if array is None else torch.from_numpy(array) for array in arrays]
         return Batch(windows, *tensors)
 

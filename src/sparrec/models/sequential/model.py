@@ -36,9 +36,8 @@ from sparrec.ranking.search import Search
 from sparrec.ranking.shortlist import SampledNormaliser
 from sparrec.recommender import Recommender
 from sparrec.scorer import SCORES_AT_ONCE, ColdStart, Items, Validate, by_embeddings, choose
-from sparrec.training import Run
+from sparrec.training import Phase, Run
 
-REFIT_FROM = 0.1  # a smaller held-out share is fine-tuned on; a larger one is worth retraining for
 FINE_TUNING_SHARE, FINE_TUNING_RATE = 0.3, 0.3  # of the epochs that were kept; of the learning rate
 EXACT_UP_TO = 50_000  # items; below this, a softmax's whole total costs less than an estimate of it
 LAYERED = ("sasrec", "gru4rec")
@@ -113,6 +112,8 @@ class SequentialScorer(NeuralScorer[SettingsT]):
 
     def refit(self, run: Run, holdout: Holdout) -> None:
         self._count_neighbours(run)
+        if not self.given_a_network:
+            self.settings = self.settings.for_last_phase(self.requested)
         super().refit(run, holdout)
 
     def reset(self) -> None:
@@ -122,16 +123,14 @@ class SequentialScorer(NeuralScorer[SettingsT]):
             start_from_counts(self.policy, self.data.counts, countable(self.data.state, self._trainer.run.time_limit))
 
     def pretrain(self, validate: Validate | None, **options: Any) -> None:
-        if not self.refitting:
-            options["time_share"] = (0.8 if validate else 1) - self.later_phases
+        options["time_share"] = (0.8 if validate else 1) - self.later_phases
         if self.settings.repeats != "off" and self.requested.patience is None:
             steps = math.ceil(len(self.data.state) / self.settings.batch_size)
             options["least_epochs"] = min(PAUSE_EPOCHS, math.ceil(PAUSE_STEPS / steps))
         super().pretrain(validate, fade_to=FINE_TUNING_RATE if validate else 0, **options)
 
     def can_retrain(self, run: Run, holdout: Holdout) -> bool:
-        repeatable = self.record[0].name == "training" and all(phase.stopped_by != "time" for phase in self.record)
-        return holdout.split.held.mean() >= REFIT_FROM and repeatable and super().can_retrain(run, holdout)
+        return False  # the last phase learns the held-out events at a third of the cost
 
     def fine_tune(self, epochs: int = 1, rate: float = FINE_TUNING_RATE) -> None:
         """The end of the learning rate's schedule, on the held-out events and mostly the latest of the others.
@@ -140,12 +139,15 @@ class SequentialScorer(NeuralScorer[SettingsT]):
         """
         if self._first_counts is not None:
             follow_counts(self.policy, self._first_counts, self.data.counts)
-        first = self.record[0]
+        events = max(epochs, FINE_TUNING_SHARE * self.record[0].best_epoch) * len(self.data.state)
+        self.train(self.last_phase("catching up", events, rate))
+
+    def last_phase(self, name: str, events: float, rate: float, **options: Any) -> Phase:
+        """Of about so many events, the held-out ones among them, or of as many as the first phase's pace allows."""
+        first, seconds = self.record[0], self._trainer.run.seconds_left(options.get("time_share", 1))
         pace = first.steps * self.settings.batch_size / max(1e-3, sum(epoch["seconds"] for epoch in first.epochs))
-        wanted = max(epochs, FINE_TUNING_SHARE * first.best_epoch) * len(self.data.state)
-        affordable = pace * self._trainer.run.seconds_left()
-        batches, passes = self.batches().latest(self._learned_lengths, min(wanted, affordable))
-        self.train(replace(self.phase("catching up", passes, rate, average=False, anneal=True), batches=batches))
+        batches, epochs = self.batches().latest(self._learned_lengths, min(events, pace * seconds))
+        return replace(self.phase(name, epochs, rate, average=False, anneal=True, **options), batches=batches)
 
     def log_probs(self, output: PolicyOutput, queries: Queries) -> Tensor:
         """Of every item, at these queries' states."""

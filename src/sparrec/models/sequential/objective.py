@@ -36,6 +36,8 @@ class Likelihood(nn.Module, Generic[SettingsT]):
         return {"loss": self.likelihood(output, batch)}
 
     def likelihood(self, output: PolicyOutput, batch: Batch, weights: Tensor | None = None) -> Tensor:
+        if batch.weights is not None:
+            weights = batch.weights if weights is None else weights * batch.weights
         if self.settings.value_weighted:
             worth = batch.values / batch.values.mean().clamp_min(1e-6)
             weights = worth if weights is None else weights * worth

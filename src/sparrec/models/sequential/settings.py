@@ -18,6 +18,8 @@ NARROW_FROM = 500_000  # items; training holds up to seven copies of their table
 WIDE_FROM = 50_000  # events
 LARGE_FROM = 500_000  # events
 VAST_FROM = 5_000_000  # events; counting their neighbours would take minutes from the training
+SHORT_WINDOW = 40  # events; most of what there is to learn from long histories shows in so many
+FINAL_LENGTH, FINAL_NEGATIVES = 4, 3  # times those of the first phase
 HURRIED_FROM = 12_000  # events for each second of the time limit
 SPARSE_BELOW, THIN_BELOW, DENSE_FROM = 8, 25, 100  # events for each item
 
@@ -36,6 +38,7 @@ PLAIN_SASREC: dict[str, Any] = {
     "loss": "softmax",
     "initialisation": "random",
     "optimizer": "adamw",
+    "weight_decay": 0,
 }
 
 
@@ -87,7 +90,7 @@ class SequentialSettings(Settings):
     optimizer: Open[Literal["muon", "adamw"]] = left_open()
     """Of the encoder's matrices. All other weights learn by AdamW."""
     learning_rate: Annotated[Open[float], Between(0.0005, 0.01, log=True)] = left_open(gt=0)
-    weight_decay: float = Field(0.0, ge=0)
+    weight_decay: Open[float] = left_open(ge=0)
     batch_size: Open[int] = left_open(ge=1, le=1_000_000)
     """Events in one step."""
     whole_histories: bool = True
@@ -117,8 +120,17 @@ class SequentialSettings(Settings):
         """Where the time allows few passes, a small network that takes more steps ends ahead of a large one."""
         if time_limit is None or events < max(WIDE_FROM, HURRIED_FROM * time_limit):
             return self
-        small = {"dim": self._dim(64), "max_length": 32, "dropout": self.dropout / 4}
-        return self.of(self.model_dump() | {name: small[name] for name in small if getattr(requested, name) is None})
+        return self._revised(requested, dim=self._dim(64), negatives=512, dropout=self.dropout / 4)
+
+    def for_last_phase(self, requested: Self) -> Self:
+        """Long windows and many negatives are dear, and a few passes with them give most of what they can."""
+        lengthens = self.max_length == SHORT_WINDOW and self.positions == "relative"
+        length = self.max_length * (FINAL_LENGTH if lengthens else 1)
+        return self._revised(requested, max_length=length, negatives=FINAL_NEGATIVES * self.negatives)
+
+    def _revised(self, requested: Self, **values: Any) -> Self:
+        """With those of the values whose settings were left open."""
+        return self.of(self.model_dump() | {name: values[name] for name in values if getattr(requested, name) is None})
 
     def _dim(self, about: int) -> int:
         return -(-about // self.heads) * self.heads
@@ -132,7 +144,7 @@ class SequentialSettings(Settings):
         state = log.select(log.in_state)
         lengths = state.lengths[state.lengths > 0]
         repeats = log.repeat_share >= REPEATS_MATTER_FROM
-        long = np.quantile(lengths, 0.75) > 50
+        long, large = np.quantile(lengths, 0.75) > 50, len(state) >= LARGE_FROM
         per_item = len(state) / np.count_nonzero(tally(state.items, len(log.catalog)))
         sparse, thin = per_item < SPARSE_BELOW, per_item < THIN_BELOW
         countable = per_item < DENSE_FROM and len(state) < VAST_FROM
@@ -140,20 +152,21 @@ class SequentialSettings(Settings):
             neighbours=None if self.early_stopping and countable else 0,  # left for validation to choose
             dim=self._dim(128 if len(state) >= WIDE_FROM and len(log.catalog) < NARROW_FROM else 64),
             layers=2 if self.encoder == "sasrec" and long else 1,
-            max_length=64 if long and not repeats else 50,
+            max_length=SHORT_WINDOW if long and not repeats else 50,
             context=log.times is not None or len(log.event_types) > 1 or int(state.visits[-1]) >= len(log.users),
             repeats="off" if not repeats or self.omit_seen else "events" if sparse else "items",
             omit_seen=not repeats and self.repeats in (None, "off"),
             cosine=10 if sparse else 14 if thin else 0,
             item_dropout=0.2 if sparse else 0.15 if thin else 0,
             loss="sampled" if len(log.catalog) >= SAMPLED_FROM else "softmax",
-            negatives=512 if len(log.catalog) < 10_000 else 1024,
+            negatives=512 if len(log.catalog) < 10_000 else 1536,
             initialisation="counts",
             optimizer="muon",
-            dropout=0.15 if long else 0.5 if sparse else 0.3,
+            dropout=(0.1 if large else 0.2) if long else 0.5 if sparse else 0.3,
             batch_size=int(np.clip(len(state) // 50, 64, 2048)),
-            learning_rate=0.003 if len(state) >= LARGE_FROM else 0.005,
-            patience=2 if len(state) >= LARGE_FROM else 5,
+            learning_rate=0.004 if large else 0.005,
+            weight_decay=0.05 if large else 0,
+            patience=5 if len(state) < 2 * WIDE_FROM else 3 if len(state) < VAST_FROM else 2,
         )
 
 
