@@ -81,8 +81,8 @@ def share_found(name, kind, seed):
     model = small(name, epochs=30 if kind == "attributes" else 8)
     if model.scorer.builds_lists:
         model = type(model)(**model.requested.model_dump() | STEADY)
-    if isinstance(model.scorer, SequentialScorer):  # whose neighbours' counts would find the pattern by themselves
-        model = type(model)(**model.requested.model_dump() | {"neighbours": 0})
+    if isinstance(model.scorer, SequentialScorer):  # whose counts would find the pattern by themselves
+        model = type(model)(**model.requested.model_dump() | {"neighbours": 0, "initialisation": "random"})
     model.fit(sparrec.read(events, CATALOGS.get(kind)), seed, device="cpu", precision="fp32", progress=False)
     best = model.recommend(k=1, seen="hide" if kind in ("taste", "attributes") else "keep")
     return len(best.join(following, on=["user_id", "item_id"])) / len(following)

@@ -126,7 +126,7 @@ def _fit_without_newest_events(
         return
     if not scorer.top_n:  # which asks each user only once
         holdout = replace(holdout, validation=affordable(holdout.validation, run.time_limit))
-    data = TrainingData(holdout.split.train, log.repeat_share)
+    data, run.refit_follows = TrainingData(holdout.split.train, log.repeat_share), True
     learn(scorer, data, run, _validating(scorer, holdout.validation, run))
     if on_trial:
         on_trial(replace(holdout, test=affordable(holdout.test, run.time_limit)))

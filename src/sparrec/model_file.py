@@ -31,8 +31,7 @@ def write_model(scorer: Scorer[Any], path: str | os.PathLike[str]) -> None:
         "log": log_to_tree(log),
         "repeat_share": log.repeat_share,
         "fitted_on": scorer.data.fitted_on,
-        # Release 0.1 reads "indexes" and knows no cells, so under this name it searches exactly and does not fail.
-        "ann_indexes": [part.index and part.index.to_tree() for part in scorer.parts],
+        "indexes": [part.index and part.index.to_tree() for part in scorer.parts],
     }
     write_archive(path, "model", tree)
 
@@ -44,7 +43,7 @@ def restore_model(scorer: Scorer[Any], tree: dict[str, Any], file_bytes: int) ->
         scorer.record = [PhaseRecord(**phase) for phase in tree["record"]]
         data = TrainingData(log_from_tree(tree["log"]), tree["repeat_share"], tree.get("fitted_on"))
         restore_scorer(scorer, tree, data)
-        for part, index in zip(scorer.parts, tree.get("ann_indexes", tree.get("indexes", ())), strict=False):
+        for part, index in zip(scorer.parts, tree.get("indexes", ()), strict=False):
             part.index = None if index is None else Index.from_tree(index, cast(HasEmbeddings, part).item_embeddings())
     # Arrays that disagree with each other fail on any query, so one is asked before a user's can be.
     top_items(scorer, Queries.whole(data.log, np.argmax(data.state.lengths > 0, keepdims=True)), 1, seen="keep")

@@ -43,7 +43,9 @@ def test_the_critic_alone_teaches_the_actor(seed):
     walks = (np.random.default_rng(0).integers(8, size=(600, 1)) + 3 * np.arange(4)) % 8
     log = sparrec.read(pl.DataFrame({"user_id": np.repeat(np.arange(600), 3), "item_id": walks[:, :-1].ravel()}))
     rates = {"learning_rate": 0.0002, "critic_learning_rate": 0.01}
-    model = sparrec.COG4Rec(**SMALL | rates | {"epochs": 80, "dim": 32}, likelihood_weight=0, neighbours=0)
+    model = sparrec.COG4Rec(
+        **SMALL | rates | {"epochs": 80, "dim": 32}, likelihood_weight=0, neighbours=0, initialisation="random"
+    )
     best = model.fit(log, seed, device="cpu", precision="fp32", progress=False).recommend(range(600), k=1)
     assert (best["item_id"].to_numpy() == walks[:, -1]).mean() > 0.9
 

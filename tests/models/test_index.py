@@ -25,7 +25,10 @@ WITH_GRAPH, GRAPH_LISTS = (Path(__file__).with_name(f"graph_index.{ending}") for
 SMALL = {"dim": 16, "layers": 1, "max_length": 10, "epochs": 2, "early_stopping": False, "learning_rate": 0.01}
 CASES = {
     "als": ("als", {"l2": 1.0}),
-    "repeats": ("sasrec", {"repeats": "items", "neighbours": 0.2, "omit_seen": False, "cosine": 0}),
+    "repeats": (
+        "sasrec",
+        {"repeats": "items", "neighbours": 0.2, "omit_seen": False, "cosine": 0, "initialisation": "random"},
+    ),
     "omitted": ("sasrec", {"repeats": "off", "neighbours": 0.2, "omit_seen": True, "cosine": 10}),
 }
 

@@ -38,7 +38,7 @@ def followers():
 
 @pytest.fixture(scope="module")
 def model(followers):
-    return fit(followers, ITEMS, epochs=3)
+    return fit(followers, ITEMS, epochs=5)
 
 
 def parts(model):

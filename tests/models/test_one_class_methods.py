@@ -32,6 +32,7 @@ from sparrec.training.batches import Shuffled
 from sparrec.training.phase import Phase
 from sparrec.training.randomness import own_randomness
 
+NO_COUNTS = {"neighbours": 0, "initialisation": "random"}  # which would find a pattern without any training
 QUIET = {"device": "cpu", "progress": False}
 
 
@@ -129,7 +130,7 @@ class Refined(Sequential[PlainSettings]):
         (Own(epochs=8), "taste"),
         (Cold(epochs=8), "attributes"),
         # Without neighbours, whose counts would find the pattern by themselves.
-        (Refined(dim=16, dropout=0.1, epochs=8, batch_size=128, learning_rate=0.01, neighbours=0), "sequence"),
+        (Refined(dim=16, dropout=0.1, epochs=8, batch_size=128, learning_rate=0.01, **NO_COUNTS), "sequence"),
     ],
     ids=lambda value: getattr(value, "name", value),
 )
@@ -207,6 +208,28 @@ def test_its_own_phases_keep_their_names_and_epochs_when_they_are_repeated():
     model = Longer(dim=8, epochs=4).fit(sparrec.read(planted("sequence")[0]), **QUIET)
     assert [phase.name for phase in model.record] == ["training", "refining", "training on all events", "refining"]
     assert [len(phase.epochs) for phase in model.record[1::2]] == [4, 3]
+
+
+def test_its_objective_finds_the_targets_among_the_drawn_items_and_its_batching_may_be_any_function():
+    class PlainSoftmax(Likelihood):
+        def losses(self, output, batch):
+            logits = nn.functional.linear(output.states[::2], output.table, batch.correction(len(output.table)))
+            return {"loss": nn.functional.cross_entropy(logits[:, : len(batch.draws)], batch.targets[::2])}
+
+    class Own(Sequential):
+        name, settings_type = "own", PlainSettings
+
+        def objective(self):
+            return PlainSoftmax(self.policy, self.settings)
+
+        def batching(self):
+            return super().batching().__call__
+
+    (events, following), sizes = planted("sequence"), {"dim": 16, "epochs": 8, "batch_size": 64, "negatives": 4}
+    model, log = Own(**sizes, **NO_COUNTS, loss="sampled", learning_rate=0.01, dropout=0), sparrec.read(events)
+    assert model.fit(log, time_limit=1e-9, **QUIET).record[-1].name == "catching up"
+    best = model.fit(log, **QUIET).recommend(k=1, seen="keep")
+    assert len(best.join(following, on=["user_id", "item_id"])) > 0.9 * len(following)
 
 
 def test_vectors_of_its_own_get_no_index_as_they_need_not_give_its_order():

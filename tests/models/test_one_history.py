@@ -76,7 +76,7 @@ def assert_like_a_batch(model, user, **options):
 
 @pytest.fixture
 def model():
-    model = fit(log_of(), neighbours=0.3)
+    model = fit(log_of(), neighbours=0.3, initialisation="random")  # or its top 10 would be all repeats
     shake(model.scorer.policy, 0.3)
     return model
 

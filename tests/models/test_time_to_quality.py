@@ -9,7 +9,8 @@ import sparrec
 from sparrec.data.splits import by_last_event
 from sparrec.fitting import validation_score
 from sparrec.models.sequential.batches import Batching
-from sparrec.models.sequential.negatives import NegativeSampler
+from sparrec.models.sequential.model import SequentialScorer
+from sparrec.models.sequential.negatives import NegativeSampler, renumbered
 from sparrec.models.sequential.neighbours import countable
 
 
@@ -25,7 +26,7 @@ def histories_of(kind, users=1500):
     if kind == "tastes":
         return [user % 10 * 20 + rng.choice(20, 8, replace=False) for user in range(users)]
     if kind == "repeats":  # each item is mostly met twice in a row
-        return [np.repeat(rng.choice(items, 8), rng.choice([1, 2, 2, 3], 8))[:8] for _ in range(users)]
+        return [np.repeat(rng.choice(items, 20), rng.choice([1, 2, 2, 3], 20))[:25] for _ in range(users // 2)]
     return [rng.choice(items, 8, replace=False, p=shares) for _ in range(users)]
 
 
@@ -77,11 +78,12 @@ def test_negatives_differ_and_come_as_often_as_their_correction_says(counts, cou
     inputs, targets, estimates = rng.integers(size, size=5), rng.integers(size, size=5), np.zeros(size)
     for start in (np.arange(40) + 0.5) / 40:
         even = type("Even", (), {"random": lambda start=start: start})
-        own_inputs, own_targets, items, draws = sampler.narrow(inputs, targets, even)
-        assert len(set(items)) == len(items) >= sampler.count == min(count, size)
-        assert [*items[own_inputs], *items[own_targets]] == [*inputs, *targets]
-        np.testing.assert_allclose(np.exp(draws), sampler.probs[items], rtol=1e-5)
-        estimates[items[: sampler.count]] += 1 / 40
+        drawn, probs, _ = sampler.draw(targets, even)
+        items, own_inputs, own_targets = renumbered(drawn, inputs, targets)
+        assert len(set(items)) == len(items) >= len(drawn) == min(count, size)
+        assert [*items[: len(drawn)], *items[own_inputs], *items[own_targets]] == [*drawn, *inputs, *targets]
+        assert (probs == sampler.probs[drawn]).all()
+        estimates[drawn] += 1 / 40
     np.testing.assert_allclose(estimates, sampler.probs, atol=1.01 / 40)
 
 
@@ -124,7 +126,8 @@ def test_a_resumed_run_keeps_the_defaults_that_it_began_with(tmp_path, monkeypat
     first = sparrec.SASRec(epochs=1, early_stopping=False).fit(log, progress=False, **options)
     monkeypatch.setattr("sparrec.models.sequential.settings.WIDE_FROM", 1)
     assert sparrec.SASRec().requested.suited_to(log).dim != first.settings.dim
-    assert sparrec.SASRec(epochs=1, early_stopping=False).fit(log, progress=False, **options).record == first.record
+    with pytest.warns(sparrec.Notice, match="checkpoint's settings.*dim=64"):
+        assert sparrec.SASRec(epochs=1, early_stopping=False).fit(log, progress=False, **options).record == first.record
     with pytest.raises(sparrec.InputError, match="other events, settings or seed"):
         sparrec.SASRec(epochs=1, early_stopping=False, dim=128).fit(log, progress=False, **options)
 
@@ -141,3 +144,41 @@ def test_sparse_updates_learn_too_and_can_follow_dense_ones_from_a_checkpoint(tm
     assert resumed.scorer.policy.tower.ids.sparse
     before, after = (validation_score(model.scorer, split.next_steps()) for model in (first, resumed))
     assert before < 0.05 < 0.25 < after
+
+
+@pytest.mark.parametrize(
+    ("given", "options", "first", "last"),
+    [
+        ({}, {}, (40, 512), (160, 1536)),
+        ({"max_length": 40, "negatives": 9}, {}, (40, 9), (40, 9)),
+        ({"positions": "absolute"}, {}, (160, 512), (160, 1536)),
+        ({}, {"time_limit": 1e-9}, (40, 512), (40, 512)),
+        ({"early_stopping": False}, {}, None, (160, 512)),
+    ],
+)
+def test_long_windows_and_many_negatives_come_last(given, options, first, last):
+    log, sizes = log_of(np.arange(600).reshape(10, 60)), [None]
+
+    def note(model, _=None):
+        sizes.append((model.settings.max_length, model.settings.negatives))
+
+    note(sparrec.SASRec(dim=4, epochs=1, batch_size=256, **given).fit(log, progress=False, on_trial=note, **options))
+    assert sizes[-2:] == [first, last]
+
+
+def test_in_the_last_phase_the_end_of_a_history_counts_most_unless_items_repeat():
+    log = log_of([np.arange(4)])
+    plain, emphasised = (
+        Batching(log, log.values, 10, 10, omit_seen=new).latest(log.lengths, 3)[0] for new in (False, True)
+    )
+    assert plain(np.random.default_rng(0))[0].weights is None
+    assert emphasised(np.random.default_rng(0))[0].weights.tolist() == pytest.approx([8 / 33, 27 / 33, 64 / 33])
+
+
+def test_a_checkpoint_that_had_begun_to_retrain_goes_on_with_that(tmp_path, monkeypatch):
+    log, options = log_of(histories_of("tastes", 100)), {"checkpoint": tmp_path / "run", "resume": True}
+    with monkeypatch.context() as earlier:
+        earlier.setattr(SequentialScorer, "can_retrain", lambda *_: True)
+        first = sparrec.SASRec(dim=4, epochs=1).fit(log, progress=False, **options)
+    assert first.record[-1].name == "training on all events"
+    assert sparrec.SASRec(dim=4, epochs=1).fit(log, progress=False, **options).record == first.record

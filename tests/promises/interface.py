@@ -83,7 +83,9 @@ def _class(owner, kind, is_public):
         return
     columns = [field.name for field in fields(kind)] if is_dataclass(kind) else []
     if not columns:  # results and logs are made by sparrec, not by its users
-        yield from ((owner, fact) for fact in call_facts(kind))
+        settings = kind.settings_type.model_fields if issubclass(kind, Recommender) and hasattr(kind, "name") else ()
+        facts = (fact for fact in call_facts(kind) if fact.partition("=")[0] not in settings)  # see `_settings`
+        yield from ((owner, fact) for fact in facts)
     # The manual's `.study` is that of a search, and its `.json` a file's name.
     namesakes = {"study"} if issubclass(kind, Recommender) else {"json"}
     for member in sorted({*dir(kind), *columns} - namesakes):

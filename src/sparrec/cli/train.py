@@ -112,7 +112,7 @@ def train(
         warm_start(kind(preset=preset, **chosen).scorer, earlier.scorer)  # refuses a mismatch before the log is read
     if index and not isinstance(recommender, Auto) and not recommender.scorer.indexable:
         raise InputError(f"{kind.name} does not rank by the product of two embeddings. Leave --index out.")
-    had_index = earlier is not None and index is not False and _drop_index(earlier)
+    had_index = earlier is not None and _drop_index(earlier) and index is not False
     Run(seed, device, choose_precision(precision, choose_device(device)), time_limit)
     if links and not graph:
         raise InputError("--links ties items to a knowledge graph. Name that too, with --graph FILE.")

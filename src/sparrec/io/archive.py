@@ -13,7 +13,7 @@ from safetensors.numpy import save_file
 from sparrec.errors import InputError
 from sparrec.io.atomic import atomic_write
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _TREE = "tree"  # kept as an array of bytes, as safetensors limits the size of its header
 _ARRAY = "\0array"  # no header or id holds a NUL, so none is mistaken for this key
 

@@ -14,7 +14,7 @@ from torch.optim import Optimizer
 
 from sparrec.data import Attribute, EventLog
 from sparrec.data.holdout import Holdout
-from sparrec.errors import InputError
+from sparrec.errors import InputError, notify
 from sparrec.nn.item_features import item_features
 from sparrec.nn.tower import ItemFeatures
 from sparrec.scorer import ColdStart, Scorer, SettingsT, Validate
@@ -134,7 +134,12 @@ class NeuralScorer(Scorer[SettingsT]):
         digest, requested = self._digest(run), self.requested.model_dump()
         if (stored := resumed_settings(run, digest)) is not None:  # whose release may have had other defaults
             chosen = {name: stored.get(name) for name in requested.keys() - LENGTH if requested[name] is None}
-            self.settings = self.settings.of(self.settings.model_dump() | chosen)
+            own = self.settings.model_dump(mode="json")
+            if kept := sorted(f"{name}={value}" for name, value in chosen.items() if value not in (None, own[name])):
+                notify(
+                    f"The run goes on with its checkpoint's settings, which are not the defaults: {', '.join(kept)}."
+                )
+            self.settings = self.settings.of(own | chosen)
         fingerprint = fingerprint_of(digest, self.settings.model_dump(mode="json", exclude=LENGTH))
         tasks = run.process_group.all_gather((fingerprint, requested, run.time_limit is None, run.checkpoint is None))
         if strays := [rank for rank, task in enumerate(tasks) if task != tasks[0]]:

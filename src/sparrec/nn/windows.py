@@ -51,11 +51,16 @@ class Batch(NamedTuple):
             counts = counts[self.items[: len(self.draws)]] / self.draws.exp()
         return torch.multinomial(counts, draws, replacement=True)
 
-    def correction(self, items: int, states: Tensor | slice = slice(None)) -> Tensor | None:
-        """States × the batch's `items`: what a sampled softmax adds to their logits. It leaves out those not drawn."""
-        if self.draws is None or self.target_draws is None:
+    def correction(self, items: int) -> Tensor | None:
+        """What a sampled softmax adds to the logit of each of the batch's `items`. It leaves out those not drawn."""
+        if self.draws is None:
             return None
-        shared = torch.nn.functional.pad(-self.draws, (0, items - len(self.draws)), value=-torch.inf)
+        return torch.nn.functional.pad(-self.draws, (0, items - len(self.draws)), value=-torch.inf)
+
+    def corrections(self, items: int, states: Tensor | slice = slice(None)) -> Tensor | None:
+        """The same for each of these states, whose own target is never left out."""
+        if (shared := self.correction(items)) is None or self.target_draws is None:
+            return shared
         targets = self.targets[states, None]
         return shared.repeat(len(targets), 1).scatter_(1, targets, -self.target_draws[states, None])
 

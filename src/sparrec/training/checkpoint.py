@@ -41,9 +41,14 @@ class Checkpoint:
             )
         return tree["phases"]
 
+    @property
+    def next_phase(self) -> str | None:
+        """The name of the earlier run's."""
+        return self._saved[0]["record"]["name"] if self._saved else None
+
     def take(self, name: str) -> dict[str, Any] | None:
         """What the earlier run left of its next phase, if that is the phase with this name."""
-        if self._saved and self._saved[0]["record"]["name"] == name:
+        if self.next_phase == name:
             return self._saved.pop(0)
         self._saved = []
         return None

@@ -34,6 +34,7 @@ class Run:
     started: float = field(default_factory=time.monotonic)
     on_epoch: Callable[[str, float], None] | None = None  # hears the phase and its validation score; may raise to stop
     process_group: ProcessGroup = field(default_factory=ProcessGroup)
+    refit_follows: bool = False  # whether events are held out, to be learned afterwards
     cases: int = 0  # of validation. A time limit can make them fewer, so a resumed run may have others.
 
     def __post_init__(self) -> None:

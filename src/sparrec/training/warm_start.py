@@ -17,7 +17,7 @@ SettingsT = TypeVar("SettingsT", bound=Settings)
 # Settings that give the weights their meaning. The others follow the log as it grows.
 SHAPING = {
     *("dim", "hidden", "inputs", "layers", "heads", "expansion", "encoder", "positions", "projection", "cosine"),
-    *("max_length", "slots", "windows", "joining"),
+    *("max_length", "slots", "windows", "joining", "initialisation"),
 }
 _NOT_CARRIED = {"generator"}  # another source of first weights
 

@@ -75,6 +75,7 @@ class AutoScorer(Scorer[AutoSettings]):
         most, rng = max(LEAST_CASES, int(CASES_A_SECOND * run.time_limit)), np.random.default_rng(0)
         self.data = TrainingData(holdout.split.train if holdout else log, log.repeat_share)
         cases = cases.ahead(self.log.lengths) if self.settings.target == "future" else cases
+        run.refit_follows = holdout is not None
         trials = Trials(self.data, cases.sample(most, rng), run)
         candidates, reasons = (self._warm_starts(), []) if self.previous else self._candidates(log, run.time_limit)
         for name, scorer in candidates.items():

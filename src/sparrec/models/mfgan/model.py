@@ -231,11 +231,11 @@ class MFGANScorer(SequentialScorer[MFGANSettings]):
             parts = self.policy, s, self.discriminators, self._counts
             passes = math.ceil(DISCRIMINATOR_STEPS * s.batch_size / len(self.data.state))
             passes = min(passes, s.epochs) if s.early_stopping else s.epochs
-            share = (0.8 if validate else 1) - self.later_phases / 2
+            share = 1 if self.refitting else (0.8 if validate else 1) - self.later_phases / 2
             phase = self.phase("discriminators", passes, 0, DiscriminatorTraining(*parts), time_share=share)
             self.train(replace(phase, average=False, anneal=True))
             objective = AdversarialTraining(*parts)
-        if epochs := self.epochs(validate, unguided=2):
+        if epochs := self.epochs(validate, unguided=2, phase="adversarial"):
             phase = self.phase("adversarial", epochs, ADVERSARIAL_RATE, objective, validate, must_gain=True)
             self.train(replace(phase, patience=min(s.patience, ADVERSARIAL_PATIENCE)))
             if objective is not None and self.record[-1].best_epoch:
@@ -342,7 +342,7 @@ class MFGAN(Recommender[MFGANSettings]):
 # The settings that a network is built with.
 _NETWORK = {
     *("encoder", "dim", "layers", "heads", "expansion", "max_length", "positions", "attributes", "context"),
-    *("repeats", "cosine", "projection", "loss", "omit_seen", "dropout", "item_dropout"),
+    *("repeats", "cosine", "projection", "loss", "omit_seen", "dropout", "item_dropout", "initialisation"),
 }
 
 

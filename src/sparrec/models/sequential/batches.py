@@ -12,7 +12,7 @@ import torch
 from sparrec.data import EventLog, Queries
 from sparrec.data.clock import SECOND
 from sparrec.data.ragged import offsets_of, spans
-from sparrec.models.sequential.negatives import NegativeSampler
+from sparrec.models.sequential.negatives import NegativeSampler, renumbered
 from sparrec.nn.windows import Batch, Windows
 from sparrec.training.process_group import ALONE, Worker
 
@@ -114,8 +114,9 @@ class Epoch:
         inputs, targets = log.items[events], log.items[following]
         items = ranked = draws = target_draws = None
         if sampler is not None:
-            inputs, targets, items, corrections = sampler.narrow(inputs, targets, rng)
-            ranked, draws, target_draws = items[: sampler.count], corrections[: sampler.count], corrections[targets]
+            ranked, *probs = sampler.draw(targets, rng)
+            draws, target_draws = (np.log(own, dtype=np.float32) for own in probs)
+            items, inputs, targets = renumbered(ranked, inputs, targets)
         windows = lay_out(log, events, inputs, positions, places, (last - first, self.width))
         windows.seconds[torch.from_numpy(rng.random(last - first) < TIMELESS_SHARE)] = 0
         final = following + 1 == log.offsets[log.owners[following] + 1]

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from typing import Any, ClassVar
 
 import numpy as np
@@ -34,11 +35,11 @@ from sparrec.nn.transformer import Transformer
 from sparrec.ranking import AudienceScorer, Mask, Met, Ranked, top_k
 from sparrec.ranking.search import Search
 from sparrec.ranking.shortlist import SampledNormaliser
-from sparrec.recommender import Recommender
 from sparrec.scorer import SCORES_AT_ONCE, ColdStart, Items, Validate, by_embeddings, choose
 from sparrec.training import Phase, Run
 
 FINE_TUNING_SHARE, FINE_TUNING_RATE = 0.3, 0.3  # of the epochs that were kept; of the learning rate
+LEAST_STEPS = 50  # fewer are not enough to get used to longer windows
 EXACT_UP_TO = 50_000  # items; below this, a softmax's whole total costs less than an estimate of it
 LAYERED = ("sasrec", "gru4rec")
 # Repeats are learned at once, and validation then pauses for up to this long before new items begin to count.
@@ -84,7 +85,9 @@ class SequentialScorer(NeuralScorer[SettingsT]):
         return Batching(data.state, values, s.max_length, s.batch_size, s.whole_histories, sampler, s.omit_seen)
 
     def optimizers(self, objective: nn.Module, rate: float) -> list[Optimizer]:
-        return optimizers_for(objective, self.policy, self.settings, rate, self.partner_rate())
+        return optimizers_for(
+            objective, self.policy, self.settings, rate, self.partner_rate(), self._first_counts is not None
+        )
 
     def worth(self, log: EventLog) -> np.ndarray:
         return log.priced_values if self.settings.revenue else log.values
@@ -105,6 +108,8 @@ class SequentialScorer(NeuralScorer[SettingsT]):
     def learn(self, run: Run, validate: Validate | None) -> None:
         if not self.given_a_network:
             self.settings = self.settings.in_a_hurry(self.requested, len(self.data.state), run.time_limit)
+            if not run.refit_follows:
+                self.settings = self.settings.lengthened(self.requested)
         self._count_neighbours(run)
         self._learned_lengths = self.data.state.lengths
         super().learn(run, validate)
@@ -112,7 +117,7 @@ class SequentialScorer(NeuralScorer[SettingsT]):
 
     def refit(self, run: Run, holdout: Holdout) -> None:
         self._count_neighbours(run)
-        if not self.given_a_network:
+        if not self.given_a_network and self._affordable(run.seconds_left()) > LEAST_STEPS * self.settings.batch_size:
             self.settings = self.settings.for_last_phase(self.requested)
         super().refit(run, holdout)
 
@@ -123,14 +128,16 @@ class SequentialScorer(NeuralScorer[SettingsT]):
             start_from_counts(self.policy, self.data.counts, countable(self.data.state, self._trainer.run.time_limit))
 
     def pretrain(self, validate: Validate | None, **options: Any) -> None:
-        options["time_share"] = (0.8 if validate else 1) - self.later_phases
+        if not self.refitting:
+            options["time_share"] = (0.8 if validate else 1) - self.later_phases
         if self.settings.repeats != "off" and self.requested.patience is None:
             steps = math.ceil(len(self.data.state) / self.settings.batch_size)
             options["least_epochs"] = min(PAUSE_EPOCHS, math.ceil(PAUSE_STEPS / steps))
         super().pretrain(validate, fade_to=FINE_TUNING_RATE if validate else 0, **options)
 
     def can_retrain(self, run: Run, holdout: Holdout) -> bool:
-        return False  # the last phase learns the held-out events at a third of the cost
+        """The last phase learns the held-out events at a third of the cost. But a checkpoint may have begun to retrain."""
+        return self._trainer.checkpoint.next_phase == "training on all events"
 
     def fine_tune(self, epochs: int = 1, rate: float = FINE_TUNING_RATE) -> None:
         """The end of the learning rate's schedule, on the held-out events and mostly the latest of the others.
@@ -143,10 +150,9 @@ class SequentialScorer(NeuralScorer[SettingsT]):
         self.train(self.last_phase("catching up", events, rate))
 
     def last_phase(self, name: str, events: float, rate: float, **options: Any) -> Phase:
-        """Of about so many events, the held-out ones among them, or of as many as the first phase's pace allows."""
-        first, seconds = self.record[0], self._trainer.run.seconds_left(options.get("time_share", 1))
-        pace = first.steps * self.settings.batch_size / max(1e-3, sum(epoch["seconds"] for epoch in first.epochs))
-        batches, epochs = self.batches().latest(self._learned_lengths, min(events, pace * seconds))
+        """Of about so many events, the held-out ones among them, or of as many as the time allows."""
+        affordable = self._affordable(self._trainer.run.seconds_left(options.get("time_share", 1)))
+        batches, epochs = self.batches().latest(self._learned_lengths, min(events, affordable))
         return replace(self.phase(name, epochs, rate, average=False, anneal=True, **options), batches=batches)
 
     def log_probs(self, output: PolicyOutput, queries: Queries) -> Tensor:
@@ -226,6 +232,11 @@ class SequentialScorer(NeuralScorer[SettingsT]):
         super().restore(learned)
         self.neighbours = learned["neighbours"] and Neighbours(**learned["neighbours"])
 
+    def _affordable(self, seconds: float) -> float:
+        """The events that so much time is enough for, at the first phase's pace."""
+        took = sum(epoch["seconds"] for epoch in self.record[0].epochs)
+        return seconds * max(1, self.record[0].steps) * self.settings.batch_size / max(1e-3, took)
+
     def _cached_log_probs(self, query: Queries) -> np.ndarray:
         """Of one query. Only the model's own histories are kept, as they never change."""
 
@@ -257,10 +268,11 @@ class SequentialScorer(NeuralScorer[SettingsT]):
         return outputs(self.policy, queries, self.settings.max_length, most)
 
 
-class Sequential(Recommender[SettingsT]):
-    """The base of a next-item method that is written as one class."""
-
-    scorer_type = SequentialScorer
+def __getattr__(name: str) -> Any:
+    """One-class methods import their base from here, and it extends this module's scorer."""
+    if name == "Sequential":
+        return import_module("sparrec.models.sequential.one_class").Sequential
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def policy_of(s: SequentialSettings, features: ItemFeatures, kinds: int) -> Policy:

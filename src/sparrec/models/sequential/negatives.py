@@ -21,16 +21,17 @@ class NegativeSampler:
         self.probs = np.minimum(1, weights * scales[np.argmax(scales * heaviest[: self.count] <= 1 + 1e-9)])
         self.bounds = self.probs.cumsum()
 
-    def narrow(
-        self, inputs: np.ndarray, targets: np.ndarray, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Numbers a step's items anew, the drawn ones first. Returns inputs, targets, items and their corrections."""
+    def draw(self, targets: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Rising items, their probabilities of being drawn, and those of the targets."""
         # Systematic sampling: the probabilities are laid end to end, and cut at steps of 1 from a random start.
         drawn = self.bounds[:-1].searchsorted(rng.random() + np.arange(self.count), side="right")
-        met, places = np.unique(np.concatenate([inputs, targets]), return_inverse=True)
-        rows = drawn.searchsorted(met)
-        others = drawn.take(rows, mode="clip") != met
-        rows[others] = self.count + np.arange(np.count_nonzero(others))
-        items = np.concatenate([drawn, met[others]])
-        inputs, targets = np.split(rows[places], [len(inputs)])
-        return inputs, targets, items, np.log(self.probs[items], dtype=np.float32)
+        return drawn, self.probs[drawn], self.probs[targets]
+
+
+def renumbered(drawn: np.ndarray, inputs: np.ndarray, targets: np.ndarray) -> list[np.ndarray]:
+    """All of a step's items, the drawn ones first, and the inputs and targets as rows of those."""
+    met, places = np.unique(np.concatenate([inputs, targets]), return_inverse=True)
+    rows = drawn.searchsorted(met)
+    others = drawn.take(rows, mode="clip") != met
+    rows[others] = len(drawn) + np.arange(np.count_nonzero(others))
+    return [np.concatenate([drawn, met[others]]), *np.split(rows[places], [len(inputs)])]

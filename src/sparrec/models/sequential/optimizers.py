@@ -13,14 +13,14 @@ MUON_RATE = 6.0  # times AdamW's, whose step of the same rate is about that much
 
 
 def optimizers_for(
-    objective: nn.Module, policy: Policy, s: SequentialSettings, rate: float, partner_rate: float
+    objective: nn.Module, policy: Policy, s: SequentialSettings, rate: float, partner_rate: float, from_counts: bool
 ) -> list[Optimizer]:
     """`rate` scales the policy's learning rate. All other networks learn at `partner_rate`."""
     rate *= s.learning_rate
     tables = {part.weight for part in objective.modules() if isinstance(part, nn.Embedding) and part.sparse}
     encoder = policy.encoder.named_parameters() if s.optimizer == "muon" and rate else ()
     matrices = [weights for name, weights in encoder if "weight" in name and made_of_squares(weights, s.dim)]
-    gains = [policy.encoder.norm.weight] if s.initialisation == "counts" and s.encoder != "fpmc" and rate else []
+    gains = [policy.encoder.norm.weight] if from_counts and s.encoder != "fpmc" and rate else []
     dense, sparse, taken = [], [], {*tables, *matrices, *gains}
     for own, lr, decay in ((True, rate, s.weight_decay), (False, partner_rate, 0.0)):
         weights = [w for name, w in objective.named_parameters() if name.startswith("policy.") == own and lr]

@@ -124,9 +124,11 @@ class SequentialSettings(Settings):
 
     def for_last_phase(self, requested: Self) -> Self:
         """Long windows and many negatives are dear, and a few passes with them give most of what they can."""
-        lengthens = self.max_length == SHORT_WINDOW and self.positions == "relative"
-        length = self.max_length * (FINAL_LENGTH if lengthens else 1)
-        return self._revised(requested, max_length=length, negatives=FINAL_NEGATIVES * self.negatives)
+        return self.lengthened(requested)._revised(requested, negatives=FINAL_NEGATIVES * self.negatives)
+
+    def lengthened(self, requested: Self) -> Self:
+        short = self.max_length == SHORT_WINDOW
+        return self._revised(requested, max_length=FINAL_LENGTH * SHORT_WINDOW) if short else self
 
     def _revised(self, requested: Self, **values: Any) -> Self:
         """With those of the values whose settings were left open."""
@@ -148,11 +150,12 @@ class SequentialSettings(Settings):
         per_item = len(state) / np.count_nonzero(tally(state.items, len(log.catalog)))
         sparse, thin = per_item < SPARSE_BELOW, per_item < THIN_BELOW
         countable = per_item < DENSE_FROM and len(state) < VAST_FROM
+        placed = self.positions == "absolute"  # learned positions cannot grow in number later
         return self.filled(
             neighbours=None if self.early_stopping and countable else 0,  # left for validation to choose
             dim=self._dim(128 if len(state) >= WIDE_FROM and len(log.catalog) < NARROW_FROM else 64),
             layers=2 if self.encoder == "sasrec" and long else 1,
-            max_length=SHORT_WINDOW if long and not repeats else 50,
+            max_length=SHORT_WINDOW * (FINAL_LENGTH if placed else 1) if long and not repeats else 50,
             context=log.times is not None or len(log.event_types) > 1 or int(state.visits[-1]) >= len(log.users),
             repeats="off" if not repeats or self.omit_seen else "events" if sparse else "items",
             omit_seen=not repeats and self.repeats in (None, "off"),
