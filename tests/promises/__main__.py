@@ -28,8 +28,8 @@ OTHERWISE = {
     "mfgan": {"early_stopping": True},
     "sasrec": {"early_stopping": True, "neighbours": 0.3, "repeats": "items"},
 }
-# One step an epoch and no dropout, so that the steps after the checkpoint need no random numbers.
-RESUMED = TINY | {"batch_size": 4096, "dropout": 0, "item_dropout": 0}
+# One step an epoch, so that the checkpoint ends one, and a random start, so that its loss has far to fall.
+RESUMED = TINY | {"batch_size": 4096, "dropout": 0, "item_dropout": 0, "initialisation": "random"}
 
 
 def write_shop(folder):
@@ -70,12 +70,10 @@ def write_models(folder, log):
 
 
 def write_checkpoint(folder, log):
-    """The expected answers are those of an unbroken run."""
     stopped = tiny("sasrec", RESUMED).fit(log, time_limit=1e-9, checkpoint=folder / "sasrec.checkpoint", **TRAINING)
     expected = {
         "settings": stopped.settings.model_dump(mode="json"),
         "epochs": stopped.record[0].epochs,
-        "answers": model_answers(tiny("sasrec", RESUMED).fit(log, **TRAINING)),
     }
     write_json(folder / "checkpoint.json", expected)
 

@@ -80,7 +80,7 @@ def resumed_settings(run: Run, digest: str) -> dict[str, Any] | None:
     """Those of the run that this one resumes, if its events and seed have this digest."""
 
     def read() -> dict[str, Any] | None:
-        own, *lines = tree["fingerprint"].split("\n") if (tree := _stored(run)) else [None]
+        own, *lines = tree["fingerprint"].split("\n") if (tree := _stored(run)) else [""]
         pairs = (line.split("=", 1) for line in lines)
         return {name: literal_eval(value) for name, value in pairs} if own == digest else None
 

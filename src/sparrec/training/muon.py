@@ -1,5 +1,6 @@
 """Muon (Jordan et al. 2024): momentum, with each matrix's update made orthogonal."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ class Muon(Optimizer):
     PyTorch's own takes them one at a time, and always in bf16, which many processors only emulate.
     """
 
-    def __init__(self, matrices: list[Tensor], side: int, lr: float, weight_decay: float = 0.0) -> None:
+    def __init__(self, matrices: Iterable[Tensor], side: int, lr: float, weight_decay: float = 0.0) -> None:
         super().__init__(matrices, {"lr": lr, "weight_decay": weight_decay})
         self.side = side
 

@@ -136,7 +136,7 @@ class SequentialScorer(NeuralScorer[SettingsT]):
         super().pretrain(validate, fade_to=FINE_TUNING_RATE if validate else 0, **options)
 
     def can_retrain(self, run: Run, holdout: Holdout) -> bool:
-        """The last phase learns the held-out events at a third of the cost. But a checkpoint may have begun to retrain."""
+        """Only where a checkpoint has begun to. The last phase learns the held-out events at a third of the cost."""
         return self._trainer.checkpoint.next_phase == "training on all events"
 
     def fine_tune(self, epochs: int = 1, rate: float = FINE_TUNING_RATE) -> None:
