@@ -76,7 +76,7 @@ def assert_like_a_batch(model, user, **options):
 
 @pytest.fixture
 def model():
-    model = fit(log_of(), neighbours=0.3, initialisation="random")  # or its top 10 would be all repeats
+    model = fit(log_of(), neighbours=0.3)
     shake(model.scorer.policy, 0.3)
     return model
 
@@ -149,9 +149,9 @@ CHANGES = {
 
 @pytest.mark.parametrize("change", CHANGES)
 def test_scores_are_made_anew_after_a_change(model, change):
-    before = model.recommend([7])
+    before = model.recommend([7], k=ITEMS)
     changed = CHANGES[change](model)
-    assert not changed.recommend([7]).equals(before)
+    assert not changed.recommend([7], k=ITEMS).equals(before)
     assert_like_a_batch(changed, 7)
     assert_like_a_batch(model, 7)
 
