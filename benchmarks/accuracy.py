@@ -9,14 +9,10 @@ from tables import duration, figure, memory, section
 PUBLISHED = {"ml-1m": "0.189 (HSTU-large)", "beauty": "0.061 (BSARec, without attributes)"}
 
 
-def measure(bench: Bench, folder: Path) -> Result:
-    stem = bench.folder / f"{OURS}-accuracy-{folder.name}"
-    files = {
-        "lists_file": f"{stem}.csv",
-        "trial_file": f"{stem}.sparrec",
-        "cache": str(bench.folder.parent / folder.name),
-    }
-    return bench.take(OURS, f"accuracy-{folder.name}", "ours.accuracy", folder=str(folder), **files)
+def measure(bench: Bench, folder: Path, time_limit: float | None = None) -> Result:
+    name = f"accuracy-{folder.name}" + ("" if time_limit is None else f"-{time_limit:.1f}s")
+    lists_file = str(bench.folder / f"{OURS}-{name}.csv")
+    return bench.take(OURS, name, "ours.accuracy", folder=str(folder), lists_file=lists_file, time_limit=time_limit)
 
 
 def report(bench: Bench, folders: list[Path]) -> str:
@@ -33,7 +29,7 @@ def report(bench: Bench, folders: list[Path]) -> str:
         rows += [_scores(name, "sasrec", result) | more, _scores(name, "popular", result)]
     notes = [
         "Each user's last event is hidden, and ranked among all items that the user has not seen. The model has "
-        f"default settings and the items file, and trains in {result['precision']}.",
+        f"default settings and the items file, sees no ratings, and trains in {result['precision']}.",
         "Intervals are of 95%, over users, for one seed. Published figures are the papers' own, not measured here.",
         "Training is all of `fit`, with validation. The peer is the fastest of the speed table, once that is measured.",
     ]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import accuracy
-from measure import OURS, Bench
+from measure import Bench
 from peers import python_of
 from speed import LENGTHS
 from tables import draw_races, duration, figure, section
@@ -43,12 +43,10 @@ class Race:
 def measure(bench: Bench, folder: Path) -> Race:
     name, arguments = folder.name, {"events": str(folder / "events.parquet"), "length": LENGTHS[folder.name]}
     epoch = bench.take(PEER, f"epoch-{name}", "peers.replay_sasrec.epoch", **arguments)["seconds"]
-    runs = [
-        bench.take(OURS, f"limited-{name}-{limit:g}", "ours.limited", folder=str(folder), seconds=limit * epoch)
-        for limit in LIMITS[name]
-    ]
+    limited = [accuracy.measure(bench, folder, limit * epoch) for limit in LIMITS[name]]
     unlimited = accuracy.measure(bench, folder)
-    ours = {run["seconds"]: run["value"] for run in [*runs, unlimited["figures"]["sasrec"]["ndcg"]]}
+    points = (run["figures"]["sasrec"]["ndcg"] for run in (*limited, unlimited))
+    ours = {point["seconds"]: point["value"] for point in points}
 
     root = Path(__file__).resolve().parents[1]  # the peer's untimed run borrows our softmax
     subprocess.run([python_of(PEER, bench.environments), "-m", "pip", "install", "-q", "--no-deps", root], check=True)

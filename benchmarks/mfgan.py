@@ -8,7 +8,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import accuracy
 from contest import Contest, Entry, arguments, difference, value
 from logs import read
 from measure import OURS, Bench, machine
@@ -94,17 +93,18 @@ def papers_table(contest: Contest) -> str:
 def defaults_table(contest: Contest, bench: Bench) -> str:
     """On ml-1m, pre-training is SASRec's own first phase, which is too long to repeat."""
     name = contest.data_set
-    plain = accuracy.measure(bench, contest.data.resolve() / name)
-    own: dict[str, Any] = {"generator": plain["call"]["arguments"]["trial_file"]} if name == "ml-1m" else {}
+    trial_file = str(bench.folder / f"{OURS}-generator-{name}.sparrec")
+    files = {"data": str(contest.data.resolve()), "trial_file": trial_file, "cache": str(bench.folder.parent / name)}
+    plain = bench.take(OURS, f"generator-{name}", "ours.generator", data_set=name, **files)
+    own: dict[str, Any] = {"generator": trial_file} if name == "ml-1m" else {}
     entries = {"mfgan": Entry("mfgan", own), "mfgan, partner=false": Entry("mfgan", own | {"partner": False})}
     job = {"data": str(contest.data.resolve()), "data_set": name, "cache": str(bench.folder.parent / name)}
     costs = {
         label: bench.take(OURS, f"run-{name}-{at}", "ours.whole_run", model="mfgan", settings=entry.settings, **job)
         for at, (label, entry) in enumerate(entries.items())
     }
-    base = plain["figures"]["sasrec"]["ndcg"]["seconds"]
-    (record,) = (run["record"] for run in plain["runs"] if run["model"] == "sasrec")
-    lent = base - sum(epoch["seconds"] for epoch in record[-1]["epochs"]) if own else 0
+    base = plain["seconds"]
+    lent = base - plain["last_phase"] if own else 0
     (result,) = contest.hold(entries | {"sasrec": Entry("sasrec"), "popular": Entry("popular")})
     result = result.against("sasrec")
     rows = []

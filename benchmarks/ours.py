@@ -61,13 +61,11 @@ def best_rate() -> dict[str, Any]:
     return {"rate": rates[route], "route": route, "precision": PRECISION, "rates": rates}
 
 
-def accuracy(folder: str, lists_file: str, trial_file: str, cache: str) -> dict[str, Any]:
-    """MFGAN's benchmark starts from `trial_file`, the model before it learns the validation events, and the cache."""
-    log = sparrec.read(Path(folder, "events.parquet"), items=Path(folder, "items.csv"))
-    split, model = by_last_event(log), sparrec.SASRec()
-    _train_and_keep(model, split, cache, on_trial=lambda trial, _: trial.save(trial_file))
-    result = sparrec.compare([model, "popular"], split, k=K, seen="hide", cache=cache, progress=False, **FIT)
-    items = result.runs["sasrec"][0].lists
+def accuracy(folder: str, lists_file: str, time_limit: float | None) -> dict[str, Any]:
+    split = by_last_event(sparrec.read(_bare(f"{folder}/events.parquet"), items=Path(folder, "items.csv")))
+    options = FIT | {"time_limit": time_limit}
+    result = sparrec.compare(["sasrec", "popular"], split, k=K, seen="hide", progress=False, **options)
+    items, log = result.runs["sasrec"][0].lists, split.log
     rows, places = np.nonzero(items >= 0)
     columns = [
         as_series("user_id", log.users, result.evaluator.cases.queries.users[rows]),
@@ -79,16 +77,17 @@ def accuracy(folder: str, lists_file: str, trial_file: str, cache: str) -> dict[
     return {"figures": figures, "precision": PRECISION, "runs": result.to_dict()["runs"]}
 
 
-def limited(folder: str, seconds: float) -> dict[str, Any]:
-    split = by_last_event(sparrec.read(Path(folder, "events.parquet"), items=Path(folder, "items.csv")))
-    result = sparrec.compare(["sasrec"], split, k=K, seen="hide", progress=False, **FIT | {"time_limit": seconds})
-    return result.figure("sasrec", "ndcg") | {"runs": result.to_dict()["runs"]}
+def generator(data: str, data_set: str, trial_file: str, cache: str) -> dict[str, Any]:
+    """For MFGAN: leaves sasrec's lists in the cache, and in `trial_file` the model before it learns held-out events."""
+    split = by_last_event(read(Path(data), data_set))
+    trained = _train_and_keep(sparrec.SASRec(), split, cache, on_trial=lambda trial, _: trial.save(trial_file))
+    return {"seconds": trained.seconds, "last_phase": sum(epoch["seconds"] for epoch in trained.record[-1].epochs)}
 
 
 def whole_run(data: str, data_set: str, model: str, settings: dict[str, Any], cache: str) -> dict[str, Any]:
     """Leaves the lists for each user's last event in the cache."""
     split = by_last_event(read(Path(data), data_set))
-    return {"seconds": _train_and_keep(model_class(model)(**settings), split, cache)}
+    return {"seconds": _train_and_keep(model_class(model)(**settings), split, cache).seconds}
 
 
 def cost(data: str, data_set: str, model: str, settings: dict[str, Any]) -> dict[str, Any]:
@@ -117,11 +116,11 @@ def large_lists(users: int, model_file: str) -> dict[str, Any]:
     return {"seconds": time.perf_counter() - began}
 
 
-def _train_and_keep(model: Any, split: Split, cache: str, **options: Any) -> float | None:
+def _train_and_keep(model: Any, split: Split, cache: str, **options: Any) -> Any:
     evaluator = Evaluator(split, split.next_steps(), [K], "hide")
     trained = run_model(model, evaluator, **FIT, **options)
     Cache(cache, evaluator, FIT).put(model, 0, trained)
-    return trained.seconds
+    return trained
 
 
 def _bare(events: str) -> pl.DataFrame:

@@ -117,7 +117,7 @@ class SequentialScorer(NeuralScorer[SettingsT]):
 
     def refit(self, run: Run, holdout: Holdout) -> None:
         self._count_neighbours(run)
-        if not self.given_a_network and self._affordable(run.seconds_left()) > LEAST_STEPS * self.settings.batch_size:
+        if self._affordable(run.seconds_left()) > LEAST_STEPS * self.settings.batch_size:
             self.settings = self.settings.for_last_phase(self.requested)
         super().refit(run, holdout)
 
