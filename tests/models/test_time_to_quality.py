@@ -31,11 +31,14 @@ def histories_of(kind, users=1500):
 
 
 def after_one_step(kind, baseline, model=sparrec.SASRec, seed=0, **changes):
-    """Its NDCG@10 on each user's last event, as a share of the baseline's."""
+    """How good its lists are, as a share of the baseline's: mostly by NDCG@10 on each user's last event."""
     split = by_last_event(log_of(histories_of(kind)))
     hurried = model(**changes).fit(split.train, seed, time_limit=1e-9, progress=False)
     assert max(phase.steps for phase in hurried.record) == 1
     fitted, cases = baseline().fit(split.train, progress=False), split.next_steps()
+    if kind == "tastes":  # any item of a user's own 20 is as good as another, so which one came next is noise
+        own = [(m.recommend(k=10).select(pl.col("item_id") // 20 == pl.col("user_id") % 10)) for m in (hurried, fitted)]
+        return own[0].mean().item() / own[1].mean().item()
     return validation_score(hurried.scorer, cases) / validation_score(fitted.scorer, cases)
 
 
@@ -57,7 +60,22 @@ def test_however_short_the_time_it_is_level_with_the_baseline_that_suits_the_log
 @pytest.mark.parametrize("model", [sparrec.SASRec, sparrec.GRU4Rec, sparrec.Caser, sparrec.FPMC, sparrec.COG4Rec])
 @pytest.mark.parametrize(("kind", "baseline"), [("popular", sparrec.Popular), ("tastes", sparrec.EASE)])
 def test_every_encoder_starts_from_the_counts_without_its_neighbours_too(model, kind, baseline):
-    assert after_one_step(kind, baseline, model, neighbours=0) > 0.93
+    assert after_one_step(kind, baseline, model, neighbours=0) > 0.96
+
+
+def test_a_network_that_was_cut_short_gives_way_to_popularity_where_validation_finds_it_too_sure(monkeypatch):
+    monkeypatch.setattr("sparrec.models.sequential.initialisation.GAINS", (1.5,))
+    assert after_one_step("popular", sparrec.Popular, neighbours=0) > 0.96
+    monkeypatch.setattr("sparrec.models.sequential.initialisation.TRUSTS", (1.0,))
+    assert after_one_step("popular", sparrec.Popular, neighbours=0) < 0.8
+
+
+def test_a_popular_item_keeps_its_place_once_it_is_in_the_history():
+    log = log_of(np.random.default_rng(0).zipf(1.3, (1500, 20)) % 300)
+    model = sparrec.SASRec(neighbours=0).fit(log, time_limit=1e-9, progress=False)
+    history = [{"item_id": item} for item in (1, 2, 250, 270, 290)]
+    assert model.settings.repeats == "items"
+    assert model.recommend(history=history, k=3)["item_id"].to_list() == [1, 2, 3]
 
 
 def test_an_item_that_took_off_in_the_held_out_events_is_popular_at_once():

@@ -30,6 +30,11 @@ class Encoder(nn.Module):
         coordinate, and its last coordinate is `constant`. Records no gradient."""
         self.norm.weight.fill_(gain)[-1], self.norm.bias[-1] = 0, constant
 
+    @property
+    def last_layer(self) -> nn.Module:
+        """Each row of its weights makes one coordinate of a state."""
+        return self.norm
+
 
 class Recurrent(Encoder):
     """GRU4Rec's (Hidasi et al. 2016). All windows take their first step together, then their second, and so on."""
@@ -111,3 +116,7 @@ class Markov(Encoder):
     def pass_through(self, gain: float, constant: float) -> None:
         self.join.weight.copy_(gain / 2 * torch.eye(self.join.out_features).repeat(1, 2))[-1] = 0
         self.join.bias.zero_()[-1] = constant
+
+    @property
+    def last_layer(self) -> nn.Module:
+        return self.join

@@ -39,19 +39,24 @@ class RepeatHead(nn.Module):
         self.own, self.rivals = nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, 2 * WIDTH, bias=False)
         self.slot_score, self.new_score = nn.Linear(WIDTH, 1), nn.Linear(WIDTH, 1)
 
-    def favour_latest(self, share: float) -> None:
-        """Sets the weights so that about this `share` of the probability goes to the latest and most met items.
+    def start_from(self, odds: float, fading: float, slope: float, intercept: float) -> None:
+        """Sets the weights so that an item's odds against a new one are about `odds` × times met / (1 + later items) ^
+        `fading`, and at least its popularity. The logarithm of that is `slope` × its last coordinate + `intercept`.
 
-        Two units carry how many items came later and the item's counts, straight to its score. Records no gradient.
+        Three units carry the later items, the counts and that floor to its score. Records no gradient.
         """
         for layer in (self.then, self.now, self.between, self.own, self.rivals):
             for weights in layer.parameters():
-                weights[:2] = 0
+                weights[:3] = 0
         self.between.weight[0, 0] = self.then.weight[1, self.kinds : 2 * self.kinds] = 1
         self.own.weight[0, 0] = self.own.weight[1, 1] = 1
-        self.slot_score.weight.mul_(0.1)[0, 0], self.slot_score.weight[0, 1] = -1.5, 1
+        self.slot_score.weight.mul_(0.1)[0, :3] = torch.tensor([-fading, 1, 1])
+        self.slot_score.bias.zero_()
         self.new_score.weight.mul_(0.1)
-        self.new_score.bias.fill_(1.5 + math.log((1.01 - share) / (share + 0.01)))
+        self.new_score.bias.fill_(new := math.log(2 / odds))  # the count of an item that was met once enters as log 2
+        if self.of_item is not None:
+            self.of_item[-1, 2], self.own.bias[2] = slope, intercept + new
+            self.own.weight[2, :3] = torch.tensor([fading, -1, 1])
 
     def forward(self, windows: Windows, places: Tensor, states: Tensor, vectors: Tensor) -> Repeats:
         """`states` are those at `places`, which count along the flattened rows. `vectors` are all places' items'."""
@@ -74,10 +79,9 @@ class RepeatHead(nn.Module):
         rate = self.rate * self.training
         present, past = self.now(described[places]), self.then(described)
         if self.of_item is not None and self.of_state is not None:
-            past, present = (
-                past + dropout(vectors, rate) @ self.of_item,
-                present + dropout(states, rate) @ self.of_state,
-            )
+            if rate:  # the last coordinate may hold the item's popularity, for which no other can stand in
+                vectors = torch.cat([dropout(vectors[:, :-1], rate), vectors[:, -1:]], dim=1)
+            past, present = past + vectors @ self.of_item, present + dropout(states, rate) @ self.of_state
         for_slots, for_new = present.chunk(2, dim=1)
         hidden = functional.relu(past.index_select(0, then) + for_slots.index_select(0, owner) + self.between(between))
         pooled = torch.zeros(len(places), WIDTH, device=places.device).index_add(0, owner, hidden)

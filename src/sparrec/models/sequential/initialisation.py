@@ -1,5 +1,6 @@
 """First weights from counts: before any step, the network recommends what is popular and near the latest events."""
 
+from collections.abc import Callable
 from typing import cast
 
 import numpy as np
@@ -17,7 +18,9 @@ SPREAD = 0.1  # the standard deviation of the embeddings' entries
 SMOOTHING = 0.6  # added to a pair's expected count, so that one of rare items is no strong tie
 EXTRA_COLUMNS, POWER_ITERATIONS = 8, 2  # of the randomised SVD (Halko et al. 2011)
 GAINS = (0.1, 0.2, 0.3, 0.45, 0.6)
+TRUSTS = (1.0, 0.5, 0.125)  # powers of two, which can be undone exactly
 UNCOUNTED, TRIED_PAIRS = 16, 1024  # every 16th user is kept out of the counts, to choose the gain on
+FAR, RAREST = 6, 1e-3  # events back, to see how returns fade; the least share of returns that is believed
 CONSTANT = 10.0  # a state's last coordinate
 
 
@@ -36,7 +39,9 @@ def start_from_counts(policy: Policy, counts: np.ndarray, log: EventLog) -> None
     follow_counts(policy, np.zeros_like(counts), counts)
     policy.encoder.pass_through(gain, CONSTANT)
     if policy.repeats is not None:
-        policy.repeats.favour_latest(log.repeat_share)
+        log_shares = np.log((1 + counts) / (1 + counts).sum())
+        line = np.linalg.lstsq(np.column_stack([policy.tower()[:, -1].detach(), np.ones(len(counts))]), log_shares)[0]
+        policy.repeats.start_from(*_returns(log, counts), *line.tolist())
 
 
 @torch.no_grad()
@@ -51,6 +56,39 @@ def follow_counts(policy: Policy, before: np.ndarray, now: np.ndarray) -> None:
         _ids(policy)[:, -1] += gains / CONSTANT
 
 
+def trust_by_validation(policy: Policy, validate: Callable[[], float]) -> float:
+    """How much of a half-trained state to keep. It can be too sure of itself, and less is nearer to popularity."""
+
+    def score(trust: float) -> float:
+        scale_states(policy, trust)
+        found = validate()
+        scale_states(policy, 1 / trust)
+        return found
+
+    return max(TRUSTS, key=score)
+
+
+@torch.no_grad()
+def scale_states(policy: Policy, factor: float) -> None:
+    """All coordinates but the bias."""
+    for weights in policy.encoder.last_layer.parameters():
+        weights[:-1] *= factor
+    policy.eval()  # which drops what was kept for inference
+
+
+def _returns(log: EventLog, counts: np.ndarray) -> tuple[float, float]:
+    """The odds of a return to the latest item, beyond its popularity, and the power of distance at which they fade."""
+
+    def share(distance: int) -> float:
+        comparable = log.owners[distance:] == log.owners[:-distance]
+        returns = np.count_nonzero(comparable & (log.items[distance:] == log.items[:-distance]))
+        by_chance = np.square(counts / max(1, counts.sum())).sum()
+        return max(RAREST, returns / max(1, np.count_nonzero(comparable)) - by_chance)
+
+    near, far = share(1), share(FAR)
+    return near / max(0.05, 1 - log.repeat_share), float(np.clip(np.log(near / far) / np.log(FAR), 0, 2))
+
+
 def _ids(policy: Policy) -> Tensor:
     return cast(nn.Embedding, policy.tower.ids).weight
 
@@ -62,6 +100,9 @@ def singular_vectors(matrix: sparse.csr_array, count: int) -> Tensor:
         basis = torch.linalg.qr(torch.from_numpy(matrix @ (matrix @ basis.numpy()))).Q
     vectors, values, _ = torch.linalg.svd(torch.from_numpy(matrix @ basis.numpy()), full_matrices=False)
     vectors = (vectors * values.sqrt())[:, 1 : count + 1]
+    # A few rows are far longer than the rest, and would lead every list that comes near them.
+    lengths = vectors.norm(dim=1, keepdim=True) + 1e-12
+    vectors *= (lengths[lengths > 1e-6].nanmedian().nan_to_num() / lengths).clamp_max(1)
     return vectors * SPREAD / (vectors.square().mean().sqrt() + 1e-12)
 
 

@@ -17,7 +17,7 @@ from sparrec.data.holdout import Holdout
 from sparrec.models.neural import WEIGHT_BYTES, NeuralScorer
 from sparrec.models.sequential.batches import Batching
 from sparrec.models.sequential.candidates import candidate_log_probs, indexed_top
-from sparrec.models.sequential.initialisation import follow_counts, start_from_counts
+from sparrec.models.sequential.initialisation import follow_counts, scale_states, start_from_counts, trust_by_validation
 from sparrec.models.sequential.negatives import NegativeSampler
 from sparrec.models.sequential.neighbours import Neighbours, countable
 from sparrec.models.sequential.objective import Likelihood
@@ -53,6 +53,7 @@ class SequentialScorer(NeuralScorer[SettingsT]):
     network: Policy
     neighbours: Neighbours | None = None
     _first_counts: np.ndarray | None = None  # those that the weights started from
+    _trust = 1.0  # the factor on the states of a network that the time limit cut short
 
     @property
     def policy(self) -> Policy:
@@ -113,13 +114,18 @@ class SequentialScorer(NeuralScorer[SettingsT]):
         self._count_neighbours(run)
         self._learned_lengths = self.data.state.lengths
         super().learn(run, validate)
+        if validate and self._first_counts is not None and self.record[0].stopped_by == "time":
+            self._trust = trust_by_validation(self.policy, validate)
+            scale_states(self.policy, self._trust)
         choose(self, "neighbours", NEIGHBOUR_SHARES, validate)
 
     def refit(self, run: Run, holdout: Holdout) -> None:
         self._count_neighbours(run)
         if self._affordable(run.seconds_left()) > LEAST_STEPS * self.settings.batch_size:
             self.settings = self.settings.for_last_phase(self.requested)
+        scale_states(self.policy, 1 / self._trust)
         super().refit(run, holdout)
+        scale_states(self.policy, self._trust)
 
     def reset(self) -> None:
         super().reset()
