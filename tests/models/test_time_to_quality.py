@@ -64,7 +64,7 @@ def test_every_encoder_starts_from_the_counts_without_its_neighbours_too(model, 
 
 
 def test_a_network_that_was_cut_short_gives_way_to_popularity_where_validation_finds_it_too_sure(monkeypatch):
-    monkeypatch.setattr("sparrec.models.sequential.initialisation.GAINS", (1.5,))
+    monkeypatch.setattr("sparrec.models.sequential.initialisation.GAINS", (2.5,))
     assert after_one_step("popular", sparrec.Popular, neighbours=0) > 0.96
     monkeypatch.setattr("sparrec.models.sequential.initialisation.TRUSTS", (1.0,))
     assert after_one_step("popular", sparrec.Popular, neighbours=0) < 0.8

@@ -94,15 +94,15 @@ def _ids(policy: Policy) -> Tensor:
 
 
 def singular_vectors(matrix: sparse.csr_array, count: int) -> Tensor:
-    """Up to `count` columns, weighted by the root of their value. The first is left out, as it is popularity."""
+    """Up to `count` columns, centred, and weighted by the root of their value."""
     basis = torch.randn(matrix.shape[0], min(matrix.shape[0], count + EXTRA_COLUMNS))
     for _ in range(POWER_ITERATIONS):
         basis = torch.linalg.qr(torch.from_numpy(matrix @ (matrix @ basis.numpy()))).Q
     vectors, values, _ = torch.linalg.svd(torch.from_numpy(matrix @ basis.numpy()), full_matrices=False)
-    vectors = (vectors * values.sqrt())[:, 1 : count + 1]
+    vectors = ((vectors - vectors.mean(0)) * values.sqrt())[:, :count]
     # A few rows are far longer than the rest, and would lead every list that comes near them.
     lengths = vectors.norm(dim=1, keepdim=True) + 1e-12
-    vectors *= (lengths[lengths > 1e-6].nanmedian().nan_to_num() / lengths).clamp_max(1)
+    vectors *= (lengths[np.diff(matrix.indptr) > 0].nanmedian().nan_to_num() / lengths).clamp_max(1)
     return vectors * SPREAD / (vectors.square().mean().sqrt() + 1e-12)
 
 
