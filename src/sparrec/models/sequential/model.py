@@ -38,7 +38,7 @@ from sparrec.ranking.shortlist import SampledNormaliser
 from sparrec.scorer import SCORES_AT_ONCE, ColdStart, Items, Validate, by_embeddings, choose
 from sparrec.training import Phase, Run
 
-FINE_TUNING_SHARE, FINE_TUNING_RATE = 0.3, 0.3  # of the epochs that were kept; of the learning rate
+FINE_TUNING_SHARE, FINE_TUNING_RATE = 0.4, 0.3  # of the epochs that were kept; of the learning rate
 LEAST_STEPS = 50  # fewer are not enough to get used to longer windows
 EXACT_UP_TO = 50_000  # items; below this, a softmax's whole total costs less than an estimate of it
 LAYERED = ("sasrec", "gru4rec")
@@ -142,7 +142,7 @@ class SequentialScorer(NeuralScorer[SettingsT]):
         super().pretrain(validate, fade_to=FINE_TUNING_RATE if validate else 0, **options)
 
     def can_retrain(self, run: Run, holdout: Holdout) -> bool:
-        """Only where a checkpoint has begun to. The last phase learns the held-out events at a third of the cost."""
+        """Only where a checkpoint has begun to. The last phase learns the held-out events at under half the cost."""
         return self._trainer.checkpoint.next_phase == "training on all events"
 
     def fine_tune(self, epochs: int = 1, rate: float = FINE_TUNING_RATE) -> None:

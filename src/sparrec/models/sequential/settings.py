@@ -169,7 +169,7 @@ class SequentialSettings(Settings):
             batch_size=int(np.clip(len(state) // 50, 64, 2048)),
             learning_rate=0.004 if large else 0.005,
             weight_decay=0.05 if large else 0,
-            patience=5 if len(state) < 2 * WIDE_FROM else 3 if len(state) < VAST_FROM else 2,
+            patience=2 if large else 3 if len(state) >= 2 * WIDE_FROM else 5,
         )
 
 
