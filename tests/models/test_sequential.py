@@ -181,12 +181,13 @@ def test_without_early_stopping_there_are_exactly_so_many_passes_and_no_validati
     assert not any("validation" in epoch for epoch in phase.epochs)
 
 
-def test_the_model_learns_from_the_held_out_events_too():
+@pytest.mark.parametrize(("repeats", "phase"), [("off", "catching up"), ("events", "training on all events")])
+def test_the_model_learns_from_the_held_out_events_too(repeats, phase):
     # Item 0 leads to 1 throughout. That 2 leads to 3 shows only in the newest fifth.
     histories = [[0, 1]] * 1600 + [[0, 1], [2, 3]] * 200
     events = frame(histories, timestamp=1_700_000_000 + np.arange(4000))
-    model = fit(events, early_stopping=True, epochs=3, batch_size=32)
-    assert [phase.name for phase in model.record] == ["training", "catching up"]
+    model = fit(events, early_stopping=True, epochs=3, batch_size=32, repeats=repeats)
+    assert [own.name for own in model.record] == ["training", phase]
     assert model.recommend(history=[{"item_id": 2}], k=1)["item_id"].to_list() == [3]
 
 

@@ -39,6 +39,7 @@ from sparrec.scorer import SCORES_AT_ONCE, ColdStart, Items, Validate, by_embedd
 from sparrec.training import Phase, Run
 
 FINE_TUNING_SHARE, FINE_TUNING_RATE = 0.4, 0.3  # of the epochs that were kept; of the learning rate
+RETRAIN_FROM = 0.15  # of the events held out, which only a small log reaches
 LEAST_STEPS = 50  # fewer are not enough to get used to longer windows
 EXACT_UP_TO = 50_000  # items; below this, a softmax's whole total costs less than an estimate of it
 LAYERED = ("sasrec", "gru4rec")
@@ -142,8 +143,14 @@ class SequentialScorer(NeuralScorer[SettingsT]):
         super().pretrain(validate, fade_to=FINE_TUNING_RATE if validate else 0, **options)
 
     def can_retrain(self, run: Run, holdout: Holdout) -> bool:
-        """Only where a checkpoint has begun to. The last phase learns the held-out events at under half the cost."""
-        return self._trainer.checkpoint.next_phase == "training on all events"
+        if self._trainer.checkpoint.next_phase == "training on all events":
+            return True
+        repeatable = self.record[0].name == "training" and all(phase.stopped_by != "time" for phase in self.record)
+        return self.worth_retraining(holdout.split.held.mean()) and repeatable and super().can_retrain(run, holdout)
+
+    def worth_retraining(self, held_share: float) -> bool:
+        """The last phase takes under half the time. But with repeats it has neither longer windows nor emphasis."""
+        return self.settings.repeats != "off" and held_share >= RETRAIN_FROM
 
     def fine_tune(self, epochs: int = 1, rate: float = FINE_TUNING_RATE) -> None:
         """The end of the learning rate's schedule, on the held-out events and mostly the latest of the others.

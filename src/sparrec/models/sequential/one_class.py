@@ -4,14 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from sparrec.data.holdout import Holdout
 from sparrec.models.neural import NeuralScorer
 from sparrec.models.sequential.batches import Batching
 from sparrec.models.sequential.model import FINE_TUNING_RATE, SequentialScorer
 from sparrec.models.sequential.negatives import NegativeSampler
 from sparrec.models.sequential.settings import SettingsT
 from sparrec.recommender import Recommender
-from sparrec.training import Run
 
 RETRAIN_FROM = 0.03  # of the events held out
 ROUND_TO = 256  # a softmax comes in few sizes, as a kernel is compiled and kept for each
@@ -39,9 +37,8 @@ class OneClassScorer(SequentialScorer[SettingsT]):
         batches = super().batches()
         return replace(batches, sampler=batches.sampler and WithTargets(self.data.counts, self.settings.negatives))
 
-    def can_retrain(self, run: Run, holdout: Holdout) -> bool:
-        repeatable = self.record[0].name == "training" and all(phase.stopped_by != "time" for phase in self.record)
-        return holdout.split.held.mean() >= RETRAIN_FROM and repeatable and NeuralScorer.can_retrain(self, run, holdout)
+    def worth_retraining(self, held_share: float) -> bool:
+        return held_share >= RETRAIN_FROM
 
     def fine_tune(self, epochs: int = 2, rate: float = FINE_TUNING_RATE) -> None:
         NeuralScorer.fine_tune(self, epochs, rate)
