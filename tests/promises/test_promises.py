@@ -89,6 +89,7 @@ def test_a_run_goes_on_from_its_checkpoint(release, logs, tmp_path):
     model = resumed(len(earlier) + 60)
     epochs = model.record[0].epochs
     assert epochs[: len(earlier)] == earlier  # to the very seconds that they took, so they were not trained again
+    assert 0 < len(earlier) < len(epochs)
     assert epochs[-1]["loss"] < earlier[-1]["loss"] / 2
     assert model.recommend()["score"].is_between(0, 1).all()
 
