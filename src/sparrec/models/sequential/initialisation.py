@@ -82,8 +82,8 @@ def _returns(log: EventLog, counts: np.ndarray) -> tuple[float, float]:
     def share(distance: int) -> float:
         comparable = log.owners[distance:] == log.owners[:-distance]
         returns = np.count_nonzero(comparable & (log.items[distance:] == log.items[:-distance]))
-        by_chance = np.square(counts / max(1, counts.sum())).sum()
-        return max(RAREST, returns / max(1, np.count_nonzero(comparable)) - by_chance)
+        by_chance = float(np.square(counts / max(1, counts.sum())).sum())
+        return max(RAREST, int(returns) / max(1, int(comparable.sum())) - by_chance)
 
     near, far = share(1), share(FAR)
     return near / max(0.05, 1 - log.repeat_share), float(np.clip(np.log(near / far) / np.log(FAR), 0, 2))
