@@ -210,13 +210,14 @@ def test_its_own_phases_keep_their_names_and_epochs_when_they_are_repeated():
     assert [len(phase.epochs) for phase in model.record[1::2]] == [4, 3]
 
 
-def test_its_objective_finds_the_targets_among_the_drawn_items_and_its_batching_may_be_any_function():
+@pytest.mark.parametrize("base", [Sequential, sparrec.SASRec])
+def test_its_objective_finds_the_targets_among_the_drawn_items_and_its_batching_may_be_any_function(base):
     class PlainSoftmax(Likelihood):
         def losses(self, output, batch):
             logits = nn.functional.linear(output.states[::2], output.table, batch.correction(len(output.table)))
             return {"loss": nn.functional.cross_entropy(logits[:, : len(batch.draws)], batch.targets[::2])}
 
-    class Own(Sequential):
+    class Own(base):
         name, settings_type = "own", PlainSettings
 
         def objective(self):
@@ -230,6 +231,21 @@ def test_its_objective_finds_the_targets_among_the_drawn_items_and_its_batching_
     assert model.fit(log, time_limit=1e-9, **QUIET).record[-1].name == "catching up"
     best = model.fit(log, **QUIET).recommend(k=1, seen="keep")
     assert len(best.join(following, on=["user_id", "item_id"])) > 0.9 * len(following)
+
+
+def test_a_fit_that_was_cut_short_leaves_nothing_behind_for_the_next(monkeypatch):
+    monkeypatch.setattr("sparrec.models.sequential.initialisation.TRUSTS", (0.125,))
+    log, used, fresh = sparrec.read(planted("taste")[0]), Refined(dim=4, epochs=1), Refined(dim=4, epochs=1)
+    used.fit(log, time_limit=1e-9, **QUIET).fit(log, **QUIET)
+    assert used.recommend().equals(fresh.fit(log, **QUIET).recommend())
+
+
+def test_its_windows_have_one_length_in_every_phase():
+    events = pl.DataFrame({"user_id": np.arange(600) // 60, "item_id": np.arange(600)})
+    lengths = []
+    model = Refined(dim=4, epochs=1, batch_size=256)
+    model.fit(sparrec.read(events), on_trial=lambda own, _: lengths.append(own.settings.max_length), **QUIET)
+    assert lengths == [model.settings.max_length] == [160]
 
 
 def test_vectors_of_its_own_get_no_index_as_they_need_not_give_its_order():

@@ -6,12 +6,14 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 import sparrec
+from sparrec.data.holdout import hold_out
 from sparrec.data.splits import by_last_event
 from sparrec.fitting import validation_score
 from sparrec.models.sequential.batches import Batching
+from sparrec.models.sequential.initialisation import singular_vectors
 from sparrec.models.sequential.model import SequentialScorer
 from sparrec.models.sequential.negatives import NegativeSampler, renumbered
-from sparrec.models.sequential.neighbours import countable
+from sparrec.models.sequential.neighbours import cooccurrence, countable
 
 
 def log_of(histories):
@@ -27,6 +29,8 @@ def histories_of(kind, users=1500):
         return [user % 10 * 20 + rng.choice(20, 8, replace=False) for user in range(users)]
     if kind == "repeats":  # each item is mostly met twice in a row
         return [np.repeat(rng.choice(items, 20), rng.choice([1, 2, 2, 3], 20))[:25] for _ in range(users // 2)]
+    if kind == "baskets":  # the same eight items, again and again
+        return [np.resize(rng.choice(items, 8, replace=False), rng.integers(20, 33)) for _ in range(users // 2)]
     return [rng.choice(items, 8, replace=False, p=shares) for _ in range(users)]
 
 
@@ -68,6 +72,20 @@ def test_a_network_that_was_cut_short_gives_way_to_popularity_where_validation_f
     assert after_one_step("popular", sparrec.Popular, neighbours=0) > 0.96
     monkeypatch.setattr("sparrec.models.sequential.initialisation.TRUSTS", (1.0,))
     assert after_one_step("popular", sparrec.Popular, neighbours=0) < 0.8
+
+
+def test_items_that_come_again_a_basket_later_lead_from_the_start():
+    histories = histories_of("baskets")
+    lists = sparrec.SASRec(neighbours=0).fit(log_of(histories), time_limit=1e-9, progress=False).recommend(k=8)
+    assert np.mean([item in histories[user] for user, item in lists.select("user_id", "item_id").rows()]) > 0.96
+
+
+def test_items_without_events_do_not_change_the_others_first_vectors():
+    pairs = cooccurrence(log_of(histories_of("tastes")))
+    pairs.resize((4000, 4000))
+    vectors = singular_vectors(pairs, 15)
+    assert vectors[:200].square().mean().sqrt() == pytest.approx(0.1)
+    assert not vectors[200:].any()
 
 
 def test_a_popular_item_keeps_its_place_once_it_is_in_the_history():
@@ -183,6 +201,20 @@ def test_long_windows_and_many_negatives_come_last(given, options, first, last):
 
     note(sparrec.SASRec(dim=4, epochs=1, batch_size=256, **given).fit(log, progress=False, on_trial=note, **options))
     assert sizes[-2:] == [first, last]
+
+
+def test_retraining_costs_what_the_first_phase_did_as_it_is_budgeted_so():
+    log = log_of(np.random.default_rng(0).integers(20, size=(100, 5)))
+    model = sparrec.SASRec(dim=4, epochs=1).fit(log, progress=False)
+    assert (model.record[-1].name, model.settings.negatives) == ("training on all events", 512)
+
+
+def test_a_generator_settles_its_start_and_keeps_the_positions_that_it_learned(tmp_path):
+    log, path = log_of(np.arange(600).reshape(10, 60) % 97), str(tmp_path / "generator")
+    own = {"dim": 4, "epochs": 1, "early_stopping": False, "max_length": 40, "positions": "absolute"}
+    sparrec.SASRec(**own).fit(hold_out(log).split.train, progress=False).save(path)
+    model = sparrec.MFGAN(generator=path, epochs=1, initialisation="random", batch_size=256).fit(log, progress=False)
+    assert (model.settings.max_length, model.settings.initialisation) == (40, "counts")
 
 
 def test_in_the_last_phase_the_end_of_a_history_counts_most_unless_items_repeat():

@@ -45,12 +45,13 @@ class RepeatHead(nn.Module):
 
         Three units carry the later items, the counts and that floor to its score. Records no gradient.
         """
+        wired = 2 if self.of_item is None else 3
         for layer in (self.then, self.now, self.between, self.own, self.rivals):
             for weights in layer.parameters():
-                weights[:3] = 0
+                weights[:wired] = 0
         self.between.weight[0, 0] = self.then.weight[1, self.kinds : 2 * self.kinds] = 1
         self.own.weight[0, 0] = self.own.weight[1, 1] = 1
-        self.slot_score.weight.mul_(0.1)[0, :3] = torch.tensor([-fading, 1, 1])
+        self.slot_score.weight.mul_(0.1)[0, :wired] = torch.tensor([-fading, 1, 1])[:wired]
         self.slot_score.bias.zero_()
         self.new_score.weight.mul_(0.1)
         self.new_score.bias.fill_(new := math.log(2 / odds))  # the count of an item that was met once enters as log 2

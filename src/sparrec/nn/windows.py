@@ -57,7 +57,7 @@ class Batch(NamedTuple):
             return None
         return torch.nn.functional.pad(-self.draws, (0, items - len(self.draws)), value=-torch.inf)
 
-    def corrections(self, items: int, states: Tensor | slice = slice(None)) -> Tensor | None:
+    def correction_by_state(self, items: int, states: Tensor | slice = slice(None)) -> Tensor | None:
         """The same for each of these states, whose own target is never left out."""
         if (shared := self.correction(items)) is None or self.target_draws is None:
             return shared

@@ -187,7 +187,7 @@ class Conservative(DoubleQ[CQLSettings]):
     """L = cross-entropy + TD² + α·(log Σ exp Q(s, ·) − Q(s, a)). The last term is a cross-entropy with Q as logits."""
 
     def q_loss(self, error: Tensor, q: QValues, batch: Batch, mix: Tensor) -> Tensor:
-        logits = q.mixed(mix, batch.corrections(len(q.table)))
+        logits = q.mixed(mix, batch.correction_by_state(len(q.table)))
         return error + self.settings.caution * functional.cross_entropy(logits, batch.targets)
 
 

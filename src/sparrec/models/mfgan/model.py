@@ -367,7 +367,7 @@ def inherited(requested: MFGANSettings, generator: SequentialScorer[Any]) -> dic
     """The settings that the generator's network settles."""
     settled = generator.settings.model_dump(include=_NETWORK)
     for name, value in requested.model_dump(include=_NETWORK, exclude_defaults=True).items():
-        if value != settled[name]:
+        if value != settled[name] and (name, value) != ("initialisation", "random"):  # which only says: no counts
             raise InputError(
                 f"{name}={value} was asked for, but the generator {requested.generator} has {name}={settled[name]}. "
                 "Leave out one or the other."

@@ -20,7 +20,8 @@ EXTRA_COLUMNS, POWER_ITERATIONS = 8, 2  # of the randomised SVD (Halko et al. 20
 GAINS = (0.1, 0.2, 0.3, 0.45, 0.6)
 TRUSTS = (1.0, 0.5, 0.125)  # powers of two, which can be undone exactly
 UNCOUNTED, TRIED_PAIRS = 16, 1024  # every 16th user is kept out of the counts, to choose the gain on
-FAR, RAREST = 6, 1e-3  # events back, to see how returns fade; the least share of returns that is believed
+FAR, FARTHEST = 6, 40  # events back: to see how returns fade, and to count them
+RAREST = 1e-3  # the least share of returns that is believed
 CONSTANT = 10.0  # a state's last coordinate
 
 
@@ -71,6 +72,8 @@ def trust_by_validation(policy: Policy, validate: Callable[[], float]) -> float:
 @torch.no_grad()
 def scale_states(policy: Policy, factor: float) -> None:
     """All coordinates but the bias."""
+    if factor == 1:  # a method's own encoder need have no last layer
+        return
     for weights in policy.encoder.last_layer.parameters():
         weights[:-1] *= factor
     policy.eval()  # which drops what was kept for inference
@@ -78,15 +81,17 @@ def scale_states(policy: Policy, factor: float) -> None:
 
 def _returns(log: EventLog, counts: np.ndarray) -> tuple[float, float]:
     """The odds of a return to the latest item, beyond its popularity, and the power of distance at which they fade."""
-
-    def share(distance: int) -> float:
+    distances, by_chance = np.arange(1, FARTHEST + 1), np.square(counts / max(1, counts.sum())).sum()
+    pairs, returns = np.ones(FARTHEST), np.zeros(FARTHEST)
+    for at, distance in enumerate(distances):
         comparable = log.owners[distance:] == log.owners[:-distance]
-        returns = np.count_nonzero(comparable & (log.items[distance:] == log.items[:-distance]))
-        by_chance = float(np.square(counts / max(1, counts.sum())).sum())
-        return max(RAREST, int(returns) / max(1, int(comparable.sum())) - by_chance)
-
-    near, far = share(1), share(FAR)
-    return near / max(0.05, 1 - log.repeat_share), float(np.clip(np.log(near / far) / np.log(FAR), 0, 2))
+        pairs[at] += np.count_nonzero(comparable)
+        returns[at] = np.count_nonzero(comparable & (log.items[distance:] == log.items[:-distance]))
+    shares = np.maximum(RAREST, returns / pairs - by_chance)
+    fading = float(np.clip(np.log(shares[0] / shares[FAR - 1]) / np.log(FAR), 0, 2))
+    # The level is fitted at all distances, as groceries come again a basket later, and never at once.
+    latest = shares @ pairs / (distances**-fading @ pairs)
+    return float(latest / max(0.05, 1 - log.repeat_share)), fading
 
 
 def _ids(policy: Policy) -> Tensor:
@@ -99,11 +104,13 @@ def singular_vectors(matrix: sparse.csr_array, count: int) -> Tensor:
     for _ in range(POWER_ITERATIONS):
         basis = torch.linalg.qr(torch.from_numpy(matrix @ (matrix @ basis.numpy()))).Q
     vectors, values, _ = torch.linalg.svd(torch.from_numpy(matrix @ basis.numpy()), full_matrices=False)
-    vectors = ((vectors - vectors.mean(0)) * values.sqrt())[:, :count]
+    if not (counted := torch.from_numpy(np.diff(matrix.indptr) > 0)).any():
+        return torch.zeros_like(vectors[:, :count])
+    vectors = ((vectors - vectors[counted].mean(0)) * values.sqrt() * counted[:, None])[:, :count]
     # A few rows are far longer than the rest, and would lead every list that comes near them.
     lengths = vectors.norm(dim=1, keepdim=True) + 1e-12
-    vectors *= (lengths[np.diff(matrix.indptr) > 0].nanmedian().nan_to_num() / lengths).clamp_max(1)
-    return vectors * SPREAD / (vectors.square().mean().sqrt() + 1e-12)
+    vectors *= (lengths[counted].median() / lengths).clamp_max(1)
+    return vectors * SPREAD / (vectors[counted].square().mean().sqrt() + 1e-12)
 
 
 def _affinities(pairs: sparse.csr_array) -> sparse.csr_array:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from importlib import import_module
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,7 +17,7 @@ from sparrec.models.neural import WEIGHT_BYTES, NeuralScorer
 from sparrec.models.sequential.batches import Batching
 from sparrec.models.sequential.candidates import candidate_log_probs, indexed_top
 from sparrec.models.sequential.initialisation import follow_counts, scale_states, start_from_counts, trust_by_validation
-from sparrec.models.sequential.negatives import NegativeSampler
+from sparrec.models.sequential.negatives import NegativeSampler, WithTargets
 from sparrec.models.sequential.neighbours import Neighbours, countable
 from sparrec.models.sequential.objective import Likelihood
 from sparrec.models.sequential.optimizers import optimizers_for
@@ -35,11 +34,13 @@ from sparrec.nn.transformer import Transformer
 from sparrec.ranking import AudienceScorer, Mask, Met, Ranked, top_k
 from sparrec.ranking.search import Search
 from sparrec.ranking.shortlist import SampledNormaliser
+from sparrec.recommender import Recommender
 from sparrec.scorer import SCORES_AT_ONCE, ColdStart, Items, Validate, by_embeddings, choose
 from sparrec.training import Phase, Run
 
 FINE_TUNING_SHARE, FINE_TUNING_RATE = 0.4, 0.3  # of the epochs that were kept; of the learning rate
 RETRAIN_FROM = 0.15  # of the events held out, which only a small log reaches
+RETRAIN_ONE_CLASS_FROM = 0.03  # its own phases learn those events in no other way
 LEAST_STEPS = 50  # fewer are not enough to get used to longer windows
 EXACT_UP_TO = 50_000  # items; below this, a softmax's whole total costs less than an estimate of it
 LAYERED = ("sasrec", "gru4rec")
@@ -51,6 +52,7 @@ NEIGHBOUR_SHARES = (0.0, 0.2, 0.4)  # for validation to choose from
 class SequentialScorer(NeuralScorer[SettingsT]):
     mixed_precision = True
     later_phases: ClassVar[float] = 0.0  # the share of a time limit that the first phase leaves to `refine`
+    one_class = False  # such a method may rely on one window length, and on its targets being among the negatives
     network: Policy
     neighbours: Neighbours | None = None
     _first_counts: np.ndarray | None = None  # those that the weights started from
@@ -81,8 +83,8 @@ class SequentialScorer(NeuralScorer[SettingsT]):
         return self.settings.learning_rate
 
     def batches(self) -> Batching:
-        s, data = self.settings, self.data
-        sampler = NegativeSampler(data.counts, s.negatives) if s.loss == "sampled" else None
+        s, data, kind = self.settings, self.data, WithTargets if self.one_class else NegativeSampler
+        sampler = kind(data.counts, s.negatives) if s.loss == "sampled" else None
         values = self.event_values()
         return Batching(data.state, values, s.max_length, s.batch_size, s.whole_histories, sampler, s.omit_seen)
 
@@ -108,9 +110,10 @@ class SequentialScorer(NeuralScorer[SettingsT]):
         }
 
     def learn(self, run: Run, validate: Validate | None) -> None:
+        self._first_counts, self._trust = None, 1.0
         if not self.given_a_network:
             self.settings = self.settings.in_a_hurry(self.requested, len(self.data.state), run.time_limit)
-            if not run.refit_follows:
+            if self.one_class or not run.refit_follows:
                 self.settings = self.settings.lengthened(self.requested)
         self._count_neighbours(run)
         self._learned_lengths = self.data.state.lengths
@@ -122,7 +125,8 @@ class SequentialScorer(NeuralScorer[SettingsT]):
 
     def refit(self, run: Run, holdout: Holdout) -> None:
         self._count_neighbours(run)
-        if self._affordable(run.seconds_left()) > LEAST_STEPS * self.settings.batch_size:
+        steps = self._affordable(run.seconds_left()) / self.settings.batch_size
+        if steps > LEAST_STEPS and not self.can_retrain(run, holdout):
             self.settings = self.settings.for_last_phase(self.requested)
         scale_states(self.policy, 1 / self._trust)
         super().refit(run, holdout)
@@ -150,6 +154,8 @@ class SequentialScorer(NeuralScorer[SettingsT]):
 
     def worth_retraining(self, held_share: float) -> bool:
         """The last phase takes under half the time. But with repeats it has neither longer windows nor emphasis."""
+        if self.one_class:
+            return held_share >= RETRAIN_ONE_CLASS_FROM
         return self.settings.repeats != "off" and held_share >= RETRAIN_FROM
 
     def fine_tune(self, epochs: int = 1, rate: float = FINE_TUNING_RATE) -> None:
@@ -164,8 +170,10 @@ class SequentialScorer(NeuralScorer[SettingsT]):
 
     def last_phase(self, name: str, events: float, rate: float, **options: Any) -> Phase:
         """Of about so many events, the held-out ones among them, or of as many as the time allows."""
-        affordable = self._affordable(self._trainer.run.seconds_left(options.get("time_share", 1)))
-        batches, epochs = self.batches().latest(self._learned_lengths, min(events, affordable))
+        events = min(events, self._affordable(self._trainer.run.seconds_left(options.get("time_share", 1))))
+        batches, epochs = self.batches(), max(1, math.ceil(events / len(self.data.state)))
+        if isinstance(batches, Batching):  # a method's own may be any function
+            batches, epochs = batches.latest(self._learned_lengths, events)
         return replace(self.phase(name, epochs, rate, average=False, anneal=True, **options), batches=batches)
 
     def log_probs(self, output: PolicyOutput, queries: Queries) -> Tensor:
@@ -242,6 +250,7 @@ class SequentialScorer(NeuralScorer[SettingsT]):
         return super().learned() | {"neighbours": neighbours}
 
     def restore(self, learned: dict[str, Any]) -> None:
+        self.settings = self.settings.filled(initialisation="random", optimizer="adamw")  # as release 0.1 trained
         super().restore(learned)
         self.neighbours = learned["neighbours"] and Neighbours(**learned["neighbours"])
 
@@ -281,11 +290,10 @@ class SequentialScorer(NeuralScorer[SettingsT]):
         return outputs(self.policy, queries, self.settings.max_length, most)
 
 
-def __getattr__(name: str) -> Any:
-    """One-class methods import their base from here, and it extends this module's scorer."""
-    if name == "Sequential":
-        return import_module("sparrec.models.sequential.one_class").Sequential
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+class Sequential(Recommender[SettingsT]):
+    """The base of a next-item method that is written as one class."""
+
+    scorer_type = SequentialScorer
 
 
 def policy_of(s: SequentialSettings, features: ItemFeatures, kinds: int) -> Policy:

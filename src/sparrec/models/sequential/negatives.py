@@ -3,6 +3,7 @@
 import numpy as np
 
 FLATTENING = 0.5  # the power of its count that an item is drawn by
+ROUND_TO = 256  # a softmax comes in few sizes, as a kernel is compiled and kept for each
 
 
 class NegativeSampler:
@@ -26,6 +27,21 @@ class NegativeSampler:
         # Systematic sampling: the probabilities are laid end to end, and cut at steps of 1 from a random start.
         drawn = self.bounds[:-1].searchsorted(rng.random() + np.arange(self.count), side="right")
         return drawn, self.probs[drawn], self.probs[targets]
+
+
+class WithTargets(NegativeSampler):
+    """All of a step's targets are among its negatives, so that an objective can take a plain softmax over those."""
+
+    def __init__(self, counts: np.ndarray, count: int) -> None:
+        self.shares, self.count = counts / max(1, counts.sum()), count
+
+    def draw(self, targets: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        catalogue, own = len(self.shares), np.unique(targets)
+        size = min(catalogue, len(own) + self.count + -(len(own) + self.count) % min(ROUND_TO, self.count))
+        others = rng.choice(catalogue, size, replace=False)
+        drawn = np.union1d(own, others[~np.isin(others, own)][: size - len(own)])
+        absent = (1 - self.shares[drawn]) ** len(targets) * (1 - (size - len(own)) / max(1, catalogue - len(own)))
+        return drawn, 1 - absent, 1 - absent[drawn.searchsorted(targets)]
 
 
 def renumbered(drawn: np.ndarray, inputs: np.ndarray, targets: np.ndarray) -> list[np.ndarray]:

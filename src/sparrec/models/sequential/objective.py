@@ -74,7 +74,7 @@ def log_probs_at(output: PolicyOutput, batch: Batch, chosen: Tensor) -> Tensor:
     """log π(item | state) with its gradient, for some different states and all of the batch's items."""
     states, table, repeats = output
     rows = torch.full_like(batch.targets, -1).index_copy_(0, chosen, torch.arange(len(chosen), device=chosen.device))
-    logits = torch.nn.functional.linear(states[chosen], table.float(), batch.corrections(len(table), chosen))
+    logits = torch.nn.functional.linear(states[chosen], table.float(), batch.correction_by_state(len(table), chosen))
     if repeats is None:
         if batch.seen is not None:
             size = len(table if batch.draws is None else batch.draws)

@@ -127,7 +127,7 @@ class SequentialSettings(Settings):
         return self.lengthened(requested)._revised(requested, negatives=FINAL_NEGATIVES * self.negatives)
 
     def lengthened(self, requested: Self) -> Self:
-        short = self.max_length == SHORT_WINDOW
+        short = self.max_length == SHORT_WINDOW and self.positions == "relative"
         return self._revised(requested, max_length=FINAL_LENGTH * SHORT_WINDOW) if short else self
 
     def _revised(self, requested: Self, **values: Any) -> Self:
