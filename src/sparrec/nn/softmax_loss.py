@@ -69,8 +69,8 @@ class _SoftmaxLoss(torch.autograd.Function):
         queries = (states / _LN2).to(dtype)  # powers of 2 are cheaper than powers of e
         bias = None if bias is None else (bias / _LN2).to(dtype)
         # A target counts through `own` alone, so it is hidden where it is in the table too.
-        columns = targets.clamp_max(len(table) - 1)
-        hiding = torch.where(targets == columns, -torch.inf, 0.0).to(dtype)
+        hiding = torch.where(targets[:, 0] < len(table), -torch.inf, 0.0).to(dtype)
+        places = targets[:, 0].clamp_max(len(table) - 1) + len(table) * torch.arange(len(hiding), device=table.device)
 
         budget = _CPU_CHUNK_BYTES if states.is_cpu else _GPU_CHUNK_BYTES
         step = max(2, budget // (len(table) * table.element_size() * _ROWS)) * _ROWS
@@ -85,7 +85,7 @@ class _SoftmaxLoss(torch.autograd.Function):
         for first, powers in zip(firsts, products(queries.split(step), table, bias), strict=True):
             rows = slice(first, first + step)
             logits = own[rows]
-            powers.scatter_add_(1, columns[rows], hiding[rows])
+            powers.view(-1)[places[rows] - first * len(table)] += hiding[rows]  # `scatter_add_` would copy all of bf16
             if omitted is not None:
                 powers.view(-1).index_fill_(0, next(omissions) - first * len(table), -torch.inf)
             if shift:
