@@ -38,7 +38,7 @@ from sparrec.recommender import Recommender
 from sparrec.scorer import SCORES_AT_ONCE, ColdStart, Items, Validate, by_embeddings, choose
 from sparrec.training import Phase, Run
 
-FINE_TUNING_SHARE, FINE_TUNING_RATE = 0.4, 0.3  # of the epochs that were kept; of the learning rate
+FINE_TUNING_RATE = 0.3  # of the learning rate
 RETRAIN_FROM = 0.15  # of the events held out, which only a small log reaches
 RETRAIN_ONE_CLASS_FROM = 0.03  # its own phases learn those events in no other way
 LEAST_STEPS = 50  # fewer are not enough to get used to longer windows
@@ -165,7 +165,7 @@ class SequentialScorer(NeuralScorer[SettingsT]):
         """
         if self._first_counts is not None:
             follow_counts(self.policy, self._first_counts, self.data.counts)
-        events = max(epochs, FINE_TUNING_SHARE * self.record[0].best_epoch) * len(self.data.state)
+        events = max(epochs, self.settings.last_phase_share() * self.record[0].best_epoch) * len(self.data.state)
         self.train(self.last_phase("catching up", events, rate))
 
     def last_phase(self, name: str, events: float, rate: float, **options: Any) -> Phase:

@@ -21,6 +21,7 @@ VAST_FROM = 5_000_000  # events; counting their neighbours would take minutes fr
 SHORT_WINDOW = 40  # events; most of what there is to learn from long histories shows in so many
 FINAL_LENGTH, FINAL_NEGATIVES = 4, 3  # times those of the first phase
 HURRIED_FROM = 12_000  # events for each second of the time limit
+STEADY_FROM = 10_000  # users; with so many, a pause in validation's gains is no accident
 SPARSE_BELOW, THIN_BELOW, DENSE_FROM = 8, 25, 100  # events for each item
 
 EncoderName = Literal["sasrec", "gru4rec", "caser", "fpmc"]
@@ -126,6 +127,10 @@ class SequentialSettings(Settings):
         """Long windows and many negatives are dear, and a few passes with them give most of what they can."""
         return self.lengthened(requested)._revised(requested, negatives=FINAL_NEGATIVES * self.negatives)
 
+    def last_phase_share(self) -> float:
+        """Of the epochs that the first phase kept. Long windows take more getting used to."""
+        return 0.4 if self.max_length >= FINAL_LENGTH * SHORT_WINDOW else 0.25
+
     def lengthened(self, requested: Self) -> Self:
         short = self.max_length == SHORT_WINDOW and self.positions == "relative"
         return self._revised(requested, max_length=FINAL_LENGTH * SHORT_WINDOW) if short else self
@@ -150,6 +155,7 @@ class SequentialSettings(Settings):
         per_item = len(state) / np.count_nonzero(tally(state.items, len(log.catalog)))
         sparse, thin = per_item < SPARSE_BELOW, per_item < THIN_BELOW
         countable = per_item < DENSE_FROM and len(state) < VAST_FROM
+        steady = len(lengths) >= STEADY_FROM and not repeats
         placed = self.positions == "absolute"  # learned positions cannot grow in number later
         return self.filled(
             neighbours=None if self.early_stopping and countable else 0,  # left for validation to choose
@@ -169,7 +175,7 @@ class SequentialSettings(Settings):
             batch_size=int(np.clip(len(state) // 50, 64, 2048)),
             learning_rate=0.004 if large else 0.005,
             weight_decay=0.05 if large else 0,
-            patience=2 if large else 3 if len(state) >= 2 * WIDE_FROM else 5,
+            patience=5 if len(state) < 2 * WIDE_FROM else 2 if large or steady else 3,
         )
 
 
