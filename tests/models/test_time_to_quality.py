@@ -150,6 +150,13 @@ def test_a_limit_that_allows_few_passes_gets_a_smaller_network_unless_one_is_nam
     assert (chosen.dim, chosen.max_length) == (dim, 40)
 
 
+def test_many_long_histories_get_a_deep_network_unless_time_is_short(monkeypatch):
+    monkeypatch.setattr("sparrec.models.sequential.settings.LARGE_FROM", 60_000)
+    log, requested = log_of(np.arange(60_000).reshape(-1, 60) % 97), sparrec.SASRec().requested
+    chosen = [requested.suited_to(log).in_a_hurry(requested, len(log), limit) for limit in (None, 2)]
+    assert [(own.layers, own.dim) for own in chosen] == [(3, 96), (2, 64)]
+
+
 def test_a_short_limit_counts_only_some_users_and_all_of_their_events(monkeypatch):
     monkeypatch.setattr("sparrec.models.sequential.neighbours.LEAST_COUNTED", 1000)
     log = log_of(histories_of("tastes"))

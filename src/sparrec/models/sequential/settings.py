@@ -121,7 +121,8 @@ class SequentialSettings(Settings):
         """Where the time allows few passes, a small network that takes more steps ends ahead of a large one."""
         if time_limit is None or events < max(WIDE_FROM, HURRIED_FROM * time_limit):
             return self
-        return self._revised(requested, dim=self._dim(64), negatives=512, dropout=self.dropout / 4)
+        smaller = {"dim": self._dim(64), "layers": min(2, self.layers), "batch_size": min(2048, self.batch_size)}
+        return self._revised(requested, **smaller, negatives=512, dropout=self.dropout / 4)
 
     def for_last_phase(self, requested: Self) -> Self:
         """Long windows and many negatives are dear, and a few passes with them give most of what they can."""
@@ -156,11 +157,12 @@ class SequentialSettings(Settings):
         sparse, thin = per_item < SPARSE_BELOW, per_item < THIN_BELOW
         countable = per_item < DENSE_FROM and len(state) < VAST_FROM
         steady = len(lengths) >= STEADY_FROM and not repeats
+        deep = self.encoder == "sasrec" and long and large and not repeats  # there, depth gains more than width
         placed = self.positions == "absolute"  # learned positions cannot grow in number later
         return self.filled(
             neighbours=None if self.early_stopping and countable else 0,  # left for validation to choose
-            dim=self._dim(128 if len(state) >= WIDE_FROM and len(log.catalog) < NARROW_FROM else 64),
-            layers=2 if self.encoder == "sasrec" and long else 1,
+            dim=self._dim(64 if len(state) < WIDE_FROM or len(log.catalog) >= NARROW_FROM else 96 if deep else 128),
+            layers=3 if deep else 2 if self.encoder == "sasrec" and long else 1,
             max_length=SHORT_WINDOW * (FINAL_LENGTH if placed else 1) if long and not repeats else 50,
             context=log.times is not None or len(log.event_types) > 1 or int(state.visits[-1]) >= len(log.users),
             repeats="off" if not repeats or self.omit_seen else "events" if sparse else "items",
@@ -168,12 +170,12 @@ class SequentialSettings(Settings):
             cosine=10 if sparse else 14 if thin else 0,
             item_dropout=0.2 if sparse else 0.15 if thin else 0,
             loss="sampled" if len(log.catalog) >= SAMPLED_FROM else "softmax",
-            negatives=512 if len(log.catalog) < 10_000 else 1536,
+            negatives=1536 if len(log.catalog) >= 10_000 else 1024 if deep else 512,
             initialisation="counts",
             optimizer="muon",
-            dropout=(0.1 if large else 0.2) if long else 0.5 if sparse else 0.3,
-            batch_size=int(np.clip(len(state) // 50, 64, 2048)),
-            learning_rate=0.004 if large else 0.005,
+            dropout=(0.07 if deep else 0.1 if large else 0.2) if long else 0.5 if sparse else 0.3,
+            batch_size=int(np.clip(len(state) // 50, 64, 4096 if deep else 2048)),
+            learning_rate=0.006 if deep else 0.004 if large else 0.005,
             weight_decay=0.05 if large else 0,
             patience=5 if len(state) < 2 * WIDE_FROM else 2 if large or steady else 3,
         )
