@@ -1,5 +1,6 @@
 """The policy's output after each of some histories, by the route that suits their number."""
 
+import os
 from collections.abc import Iterator
 
 import numpy as np
@@ -40,10 +41,11 @@ def together(policy: Policy, queries: Queries, limit: int) -> PolicyOutput:
 
 
 def _suit_numpy(lengths: np.ndarray) -> bool:
-    """A few histories do. So does a small batch of long ones, which would need padding, unless threads can share it."""
-    if len(lengths) <= FEW:
-        return len(lengths) > 0
-    return len(lengths) <= SMALL_BATCH and lengths.mean() >= LONG and torch.get_num_threads() == 1
+    """A few histories do, and so does a small batch of long ones, which would need padding."""
+    # A batch goes on in PyTorch, whose threads would wait for the cores on which NumPy's still spin.
+    if len(lengths) < 2 or (torch.get_num_threads() > 1 and os.environ.get("OPENBLAS_NUM_THREADS") != "1"):
+        return len(lengths) == 1
+    return len(lengths) <= FEW or (len(lengths) <= SMALL_BATCH and lengths.mean() >= LONG)
 
 
 def _window(log: EventLog, events: slice) -> Window:
