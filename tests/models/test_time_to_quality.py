@@ -80,6 +80,13 @@ def test_items_that_come_again_a_basket_later_lead_from_the_start():
     assert np.mean([item in histories[user] for user, item in lists.select("user_id", "item_id").rows()]) > 0.96
 
 
+def test_a_small_log_starts_from_only_as_many_vectors_as_its_counts_bear():
+    model = sparrec.SASRec(dim=64, learning_rate=1e-9).fit(log_of(histories_of("tastes")), time_limit=1e-9)
+    spreads = model.scorer.policy.tower()[:, :-1].std(0)
+    assert (spreads[:15] > 0.03).all()
+    assert (spreads[20:] < 0.03).all()  # about 49 events of each item are counted
+
+
 def test_items_without_events_do_not_change_the_others_first_vectors():
     pairs = cooccurrence(log_of(histories_of("tastes")))
     pairs.resize((4000, 4000))

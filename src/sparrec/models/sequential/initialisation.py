@@ -15,6 +15,7 @@ from sparrec.models.sequential.settings import THIN_BELOW
 from sparrec.nn.policy import Policy
 
 SPREAD = 0.1  # the standard deviation of the embeddings' entries
+EVENTS_A_VECTOR = 2.5  # for each item
 SMOOTHING = 0.6  # added to a pair's expected count, so that one of rare items is no strong tie
 EXTRA_COLUMNS, POWER_ITERATIONS = 8, 2  # of the randomised SVD (Halko et al. 2011)
 GAINS = (0.1, 0.2, 0.3, 0.45, 0.6)
@@ -32,8 +33,10 @@ def start_from_counts(policy: Policy, counts: np.ndarray, log: EventLog) -> None
     Where the `log` has enough events for each item, the others are singular vectors of its co-occurrences.
     """
     ids, gain, counted = _ids(policy), GAINS[0], log.owners % UNCOUNTED > 0
-    if counted.sum() > THIN_BELOW * np.count_nonzero(counts):  # or the vectors are noise that training must undo
-        vectors = singular_vectors(_affinities(cooccurrence(log.select(counted))), ids.shape[1] - 1)
+    per_item = counted.sum() / max(1, np.count_nonzero(counts))
+    if per_item > THIN_BELOW:  # or the vectors are noise that training must undo, as the later ones always are
+        rank = min(ids.shape[1] - 1, int(per_item / EVENTS_A_VECTOR))
+        vectors = singular_vectors(_affinities(cooccurrence(log.select(counted))), rank)
         gain = _best_gain(vectors, log.select(~counted))
         ids[:, : vectors.shape[1]] += vectors
     ids[:, -1] -= policy.tower()[:, -1]
