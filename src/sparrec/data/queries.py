@@ -10,6 +10,7 @@ from sparrec.data.log import EventLog
 from sparrec.data.ragged import offsets_of, run_starts, spans
 
 NO_ITEM = -1
+NO_TIME = np.iinfo(np.int64).min
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +20,10 @@ class Queries:
     log: EventLog
     users: np.ndarray
     ends: np.ndarray
+    # What a request says beside the history, where it does.
+    times: np.ndarray | None = None  # int64, NO_TIME where it names none
+    context: np.ndarray | None = None  # queries × the model's context columns: a value's number, or -1
+    profiles: np.ndarray | None = None  # rows of the model's table of users, or -1
 
     @classmethod
     def whole(cls, log: EventLog, users: np.ndarray | None = None) -> Self:
@@ -29,7 +34,8 @@ class Queries:
         return len(self.users)
 
     def __getitem__(self, rows: np.ndarray | slice) -> Self:
-        return type(self)(self.log, self.users[rows], self.ends[rows])
+        request = (None if part is None else part[rows] for part in (self.times, self.context, self.profiles))
+        return type(self)(self.log, self.users[rows], self.ends[rows], *request)
 
     @property
     def starts(self) -> np.ndarray:

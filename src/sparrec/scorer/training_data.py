@@ -120,7 +120,8 @@ class TrainingData:
             if last[0] is not queries.log:
                 last = self._last = (queries.log, *self._narrow(queries.log))
             _, state, positions = last
-        return Queries(state, queries.users, queries.ends if positions is None else positions[queries.ends].astype(int))
+        ends = queries.ends if positions is None else positions[queries.ends].astype(int)
+        return Queries(state, queries.users, ends, queries.times, queries.context, queries.profiles)
 
     def _hides(self, mode: str) -> bool:
         if mode not in SEEN_MODES:
