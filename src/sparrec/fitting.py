@@ -16,6 +16,7 @@ from sparrec.inference.audience import top_users
 from sparrec.inference.lists import lists_for
 from sparrec.io.merge import merged
 from sparrec.nn.item_features import item_features
+from sparrec.pipeline.stage import FIRST_STAGE_SHARE, REFIT_SHARE, may_rerank, train_stage
 from sparrec.ranking import Hits, Pairs, ndcg
 from sparrec.scorer import Scorer, TrainingData, Validate
 from sparrec.spelling import either, option
@@ -57,6 +58,8 @@ def fit(
 
     if isinstance(scorer, SelectsModels):
         scorer.select(log, run, fresh, validation, on_trial)
+    elif scorer.validates and may_rerank(scorer, log):
+        _fit_in_two_stages(scorer, log, run, fresh, validation, on_trial)
     elif not scorer.validates or validation is not None:
         cases = validation if scorer.validates else None
         learn(scorer, TrainingData(log), run, _validating(scorer, cases, run))
@@ -131,6 +134,32 @@ def _fit_without_newest_events(
     if on_trial:
         on_trial(replace(holdout, test=affordable(holdout.test, run.time_limit)))
     refit(scorer, TrainingData(log), run, holdout)
+
+
+def _fit_in_two_stages(
+    scorer: Scorer[Any],
+    log: EventLog,
+    run: Run,
+    fresh: np.ndarray | None,
+    validation: Cases | None,
+    on_trial: OnTrial | None,
+) -> None:
+    """The re-ranker may not learn from a caller's `validation`, so events are held out for it all the same."""
+    if (holdout := hold_out(log, fresh)) is None:
+        learn(scorer, TrainingData(log), run, _validating(scorer, validation, run))
+        train_stage(scorer, None, run, scorer.top_n).finish(scorer)
+        return
+    cases = validation or (holdout.validation if scorer.top_n else affordable(holdout.validation, run.time_limit))
+    first = replace(run, time_limit=run.time_limit and FIRST_STAGE_SHARE * run.time_limit, refit_follows=True)
+    learn(scorer, TrainingData(holdout.split.train, log.repeat_share), first, _validating(scorer, cases, first))
+    stage = train_stage(scorer, holdout, run, scorer.top_n)
+    if on_trial and validation is None:
+        with stage.on_trial(scorer):
+            on_trial(replace(holdout, test=affordable(holdout.test, run.time_limit)))
+    refit(
+        scorer, TrainingData(log), replace(first, time_limit=run.time_limit and REFIT_SHARE * run.time_limit), holdout
+    )
+    stage.finish(scorer)
 
 
 def _fit_without_some_items(scorer: Scorer[Any], log: EventLog, run: Run) -> None:

@@ -15,6 +15,7 @@ from sparrec.errors import InputError
 from sparrec.inference.lists import top_items
 from sparrec.io.archive import write_archive
 from sparrec.io.stored_log import log_from_tree, log_to_tree
+from sparrec.pipeline.reranker import Reranker
 from sparrec.ranking.index import Index
 from sparrec.scorer import HasEmbeddings, Scorer, TrainingData
 from sparrec.torch_defaults import inferring
@@ -31,6 +32,7 @@ def write_model(scorer: Scorer[Any], path: str | os.PathLike[str]) -> None:
         "log": log_to_tree(log),
         "repeat_share": log.repeat_share,
         "fitted_on": scorer.data.fitted_on,
+        "reranker": scorer.reranker and scorer.reranker.to_tree(),
         "indexes": [part.index and part.index.to_tree() for part in scorer.parts],
     }
     write_archive(path, "model", tree)
@@ -45,6 +47,7 @@ def restore_model(scorer: Scorer[Any], tree: dict[str, Any], file_bytes: int) ->
         restore_scorer(scorer, tree, data)
         for part, index in zip(scorer.parts, tree.get("indexes", ()), strict=False):
             part.index = None if index is None else Index.from_tree(index, cast(HasEmbeddings, part).item_embeddings())
+        scorer.reranker = tree.get("reranker") and Reranker.from_tree(tree["reranker"], data)
     # Arrays that disagree with each other fail on any query, so one is asked before a user's can be.
     top_items(scorer, Queries.whole(data.log, np.argmax(data.state.lengths > 0, keepdims=True)), 1, seen="keep")
 

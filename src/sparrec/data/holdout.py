@@ -10,7 +10,7 @@ from sparrec.data.splits import Cases, Split, by_last_event, by_time
 
 SHARE = 0.2
 MAX_EVENTS = 50_000
-MAX_USERS = 10_000
+MAX_USERS, MAX_LAST_EVENTS = 10_000, 30_000  # that validate and test; whose last event is held out
 MAX_CASES = 10_000  # in each half
 MAX_SCORES, LEAST_CASES = 2_000_000_000, 1_000  # each case scores every item, so a vast catalogue gets fewer
 MAX_READ, LEAST_OWN_CASES = 1_000_000, 10  # a user's cases times their events, so that no crawler rules the score
@@ -25,6 +25,19 @@ class Holdout:
     split: Split
     validation: Cases
     test: Cases
+    every: Cases | None = None  # where those two are samples
+
+    @property
+    def cases(self) -> Cases:
+        """Of both halves."""
+        return self.validation if self.every is None else self.every
+
+    @property
+    def tested(self) -> np.ndarray:
+        """Marks the users of the second half. Those in neither sample are shared out."""
+        tested = np.arange(len(self.split.log.users)) % 2 == 1
+        tested[self.validation.queries.users], tested[self.test.queries.users] = False, True
+        return tested
 
 
 def affordable(cases: Cases, time_limit: float | None) -> Cases:
@@ -46,7 +59,7 @@ def hold_out(log: EventLog, fresh: np.ndarray | None = None) -> Holdout | None:
         split = by_time(log, min(SHARE * free.mean(), MAX_EVENTS / len(log)))
         if holdout := _halve(split, free, rng):
             return holdout
-    return _halve(by_last_event(log, rng.permutation(np.flatnonzero(users))[:MAX_USERS]), free, rng)
+    return _halve(by_last_event(log, rng.permutation(np.flatnonzero(users))[:MAX_LAST_EVENTS]), free, rng)
 
 
 def _halve(split: Split, free: np.ndarray, rng: np.random.Generator) -> Holdout | None:
@@ -58,7 +71,7 @@ def _halve(split: Split, free: np.ndarray, rng: np.random.Generator) -> Holdout 
     cases = _thinned(cases, rng)
     validation, test = (cases[np.isin(cases.queries.users, half)] for half in (users[::2], users[1::2]))
     most = min(MAX_CASES, max(LEAST_CASES, MAX_SCORES // len(split.log.catalog)))
-    return Holdout(split, validation.sample(most, rng), test.sample(most, rng))
+    return Holdout(split, validation.sample(most, rng), test.sample(most, rng), cases.sample(3 * most, rng))
 
 
 def _thinned(cases: Cases, rng: np.random.Generator) -> Cases:

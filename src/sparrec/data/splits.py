@@ -48,6 +48,17 @@ class Cases:
         chosen, counts = np.unique(asked[kept], return_counts=True)
         return replace(self, queries=self.queries[chosen], offsets=offsets_of(counts), answers=self.answers[kept])
 
+    def ahead_of_several(self, count: int) -> Self:
+        """Up to `count` of each user's cases, evenly apart, each judged on all their later answers with a value."""
+        users, rows = self.queries.users, np.arange(len(self))
+        first, last = np.searchsorted(users, users), np.searchsorted(users, users, side="right")
+        chosen = np.flatnonzero(run_starts(first * count + (rows - first) * count // (last - first)))
+        owners, places = spans(self.offsets[chosen], self.offsets[last[chosen]])
+        valued = self.queries.log.values[self.answers[places]] > 0
+        kept, counts = np.unique(owners[valued], return_counts=True)
+        answers = self.answers[places[valued]]
+        return replace(self, queries=self.queries[chosen[kept]], offsets=offsets_of(counts), answers=answers)
+
     def sample(self, limit: int, rng: np.random.Generator) -> Self:
         return self if len(self) <= limit else self[np.sort(rng.choice(len(self), limit, replace=False))]
 

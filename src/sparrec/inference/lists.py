@@ -1,6 +1,6 @@
 """Top-k lists on row numbers: masks, the fallback for empty histories, and the index."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -71,6 +71,12 @@ def top_items(
 
 
 def rank(scorer: Scorer[Any], queries: Queries, mask: Mask, k: int) -> Ranked:
+    if scorer.reranker is None:
+        return first_stage(scorer, queries, mask, k)
+    return scorer.reranker.rank(scorer, queries, mask, k)
+
+
+def first_stage(scorer: Scorer[Any], queries: Queries, mask: Mask, k: int) -> Ranked:
     """`scorer.rank`, by way of its index if it has one."""
     if scorer.index is None or scorer.index.lists.exact or mask.candidates is not None:
         return scorer.rank(queries, mask, k)
@@ -79,15 +85,23 @@ def rank(scorer: Scorer[Any], queries: Queries, mask: Mask, k: int) -> Ranked:
 
 def lists_for(scorer: Scorer[Any], cases: Cases, k: int, **options: Any) -> np.ndarray:
     """Each case's items, from counts as fresh as the cases ask for. The `options` are those of `top_items`."""
+    lists = np.empty((len(cases), min(k, len(scorer.data.known))), dtype=np.int64)
+    for rows, current in in_turns(scorer, cases):
+        lists[rows] = top_items(current, cases.queries[rows], k, **options)[0].items
+    return lists
+
+
+def in_turns(scorer: Scorer[Any], cases: Cases, always: bool = False) -> Iterator[tuple[np.ndarray, Scorer[Any]]]:
+    """Some of the cases, and the scorer with the counts of their time. Unless `always`, only one that counts has turns."""
     log, recounts = cases.queries.log, cases.recounts
-    if recounts is None or log.times is None or not any(part.counts_events for part in scorer.parts):
-        return top_items(scorer, cases.queries, k, **options)[0].items
-    lists = np.empty((len(cases), min(k, len(log.catalog))), dtype=np.int64)
+    counts = always or scorer.reranker is not None or any(part.counts_events for part in scorer.parts)
+    if recounts is None or log.times is None or not counts:
+        yield np.arange(len(cases)), scorer
+        return
     turns = recounts.searchsorted(log.times[cases.queries.ends], "right") - 1
     for turn in np.unique(turns):
-        recounted = _recounted(scorer, TrainingData(log.select(log.times < recounts[turn]), log.repeat_share))
-        lists[turns == turn] = top_items(recounted, cases.queries[turns == turn], k, **options)[0].items
-    return lists
+        data = TrainingData(log.select(log.times < recounts[turn]), log.repeat_share)
+        yield np.flatnonzero(turns == turn), _recounted(scorer, data)
 
 
 def _recounted(scorer: Scorer[Any], data: TrainingData) -> Scorer[Any]:
@@ -99,7 +113,7 @@ def _recounted(scorer: Scorer[Any], data: TrainingData) -> Scorer[Any]:
             part.configure(part.settings)
 
     scorer = scorer.changed(recount)
-    scorer.data = data
+    scorer.data, scorer.reranker = data, scorer.reranker and scorer.reranker.recounted(data)
     return scorer
 
 

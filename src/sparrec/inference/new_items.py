@@ -46,5 +46,5 @@ def with_data(scorer: Scorer[Any], data: TrainingData) -> Scorer[Any]:
             part.index = part.index and part.index.extended(part.item_embeddings())
 
     scorer = scorer.changed(extend)
-    scorer.data = data
+    scorer.data, scorer.reranker = data, scorer.reranker and scorer.reranker.extended(data)
     return scorer

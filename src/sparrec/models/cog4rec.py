@@ -29,6 +29,7 @@ PATH_DECAY = 0.8
 WIDTH = 64  # of a critic's layers
 
 PAPER: dict[str, Any] = {
+    "rerank": False,
     **PLAIN_SASREC,
     "dim": 64,
     "layers": 2,
@@ -50,6 +51,9 @@ PAPER: dict[str, Any] = {
 class COG4RecSettings(SequentialSettings):
     partner: bool = True
     """With false, the same actor learns from the likelihood alone."""
+    rerank: bool | None = None
+    """Whether a second stage re-ranks the actor's candidates, weighted by value. By default, only for users' columns
+    and context."""
     target: Literal["paths", "values", "valuable", "all"] = "paths"
     """The events whose distribution is matched: all, weighted by what they led to in their visit or by their own
     value; only those worth more than a click; or all alike."""

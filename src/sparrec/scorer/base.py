@@ -37,6 +37,7 @@ class Scorer(ABC, Generic[SettingsT]):
     needs_attributes: ClassVar[bool] = False  # whether it knows an item by nothing else, as a cold-start model does
     has_weights: ClassVar[bool] = False  # whether a warm start reuses them, or fits it anew
     counts_events: ClassVar[bool] = False  # whether `configure` counts what is popular, and so keeps up with time
+    gives_probabilities: ClassVar[bool] = False  # whether its scores are those or counts, so that their ratios matter
     few_candidates: ClassVar[float] = 1 / 16  # up to this share of the catalogue, only the allowed items are scored
 
     def __init__(self, name: str, requested: SettingsT) -> None:
@@ -44,6 +45,7 @@ class Scorer(ABC, Generic[SettingsT]):
         self.settings = requested  # fitting fills in what was left open
         self.record: list[PhaseRecord] = []
         self.index: Index | None = None
+        self.reranker: Any = None  # the pipeline's second stage, where one was trained and kept
         self.previous: Any = None  # during a warm start, the scorer that this one starts from
         self._data: TrainingData | None = None
 
@@ -81,6 +83,18 @@ class Scorer(ABC, Generic[SettingsT]):
     def validates(self) -> bool:
         """Whether fitting holds events out."""
         return True
+
+    @property
+    def reranks(self) -> bool | None:
+        """Whether a second stage may reorder its lists. With None, only by the users' columns and the context."""
+        if self.builds_lists or self.needs_attributes or not getattr(self.settings, "partner", True):
+            return False
+        return getattr(self.settings, "rerank", None)
+
+    @property
+    def named_factors(self) -> tuple[str, ...] | None:
+        """Those that the second stage is to keep to."""
+        return None
 
     def settings_for(self, log: EventLog) -> SettingsT:
         """Fills in the settings that were left open and that follow from the log's size and shape."""
@@ -174,7 +188,7 @@ class Scorer(ABC, Generic[SettingsT]):
 
     @property
     def parts(self) -> list["Scorer[Any]"]:
-        """The scorers that answer for this one, the main one first. Only a blend has several."""
+        """The scorers that answer for this one, the main one first. Only `auto` has several."""
         return [self]
 
     def part_with(self, ability: Any) -> Any:

@@ -34,6 +34,8 @@ class HabitSettings(Settings):
 
 
 class HabitScorer(CountingScorer[HabitSettings]):
+    gives_probabilities = True
+
     def learn(self, run: Run, validate: Validate | None) -> None:
         self.settings = self.settings.filled(browsing=BROWSING)
         fleeting = [max(days, 0.01) for days in short_spans(self.log)]

@@ -57,6 +57,8 @@ class CountingScorer(Scorer[SettingsT]):
 class PopularScorer(CountingScorer[PopularSettingsT]):
     """Has no weights: its lists follow from its settings, the history and which items are popular."""
 
+    gives_probabilities = True
+
     def learn(self, run: Run, validate: Validate | None) -> None:
         timed = self.log.times is not None
         if self.settings.recent_days:

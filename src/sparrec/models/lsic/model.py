@@ -5,6 +5,7 @@ In order: the settings, the examples, the losses, and the phases. The network of
 
 import copy
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import date
 from functools import partial
 from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar, cast
@@ -22,14 +23,14 @@ from sparrec.data.ragged import run_starts, spans
 from sparrec.errors import InputError, notify
 from sparrec.io.times import read_moment
 from sparrec.models.lsic.networks import KINDS, Histories, LongShort, LongShortSettings, Timeline, Trends, factorise
-from sparrec.models.neural import NeuralScorer
+from sparrec.models.neural import NeuralScorer, plays_game
 from sparrec.nn.item_features import item_features
 from sparrec.nn.policy import NEVER
 from sparrec.nn.tower import ItemFeatures
 from sparrec.ranking import AudienceScorer, FixedRanking, Mask
 from sparrec.recommender import Recommender
 from sparrec.scorer import ColdStart, Items, TrainingData, Validate, by_embeddings
-from sparrec.settings import Between
+from sparrec.settings import Between, Open, left_open
 from sparrec.torch_defaults import inferring
 from sparrec.training import Batches, Run, aligned
 from sparrec.training.process_group import ALONE, Worker
@@ -41,6 +42,7 @@ UNLIKED = 4  # items drawn at random for each liked one, in the losses on pairs
 DISCRIMINATOR_EPOCHS, UNGUIDED_EPOCHS = 1, 2
 LATER_RATE = 0.3  # of the first phase's learning rate
 ITEMS_AT_ONCE = 4096
+GAME = ("samples", "anchor", "reward_weight")  # the settings of the adversarial phase
 
 PAPER: dict[str, Any] = {
     "dim": 5,
@@ -63,12 +65,18 @@ PAPER: dict[str, Any] = {
     "dropout": 0.2,
     "weight_decay": 0.001,
     "batch_size": 128,
+    "rerank": False,
 }
 
 
 class LSICSettings(LongShortSettings):
     partner: bool = True
-    """With false, the last phase goes on with the first one's loss, and there is no discriminator."""
+    """With false there is no discriminator, and any adversarial phase goes on with the first one's loss."""
+    rerank: bool = True
+    """Whether the discriminator re-ranks the generator's candidates, as one small network for each factor."""
+    adversarial: Open[bool] = left_open()
+    """Whether the generator trains against the paper's discriminator. By default, only if it cannot be re-ranked or
+    one of the next three settings is changed."""
     samples: int = Field(16, ge=1, le=1024)
     """Items that the generator draws for each example: K."""
     anchor: float = Field(1.0, ge=0)
@@ -362,6 +370,8 @@ class LongShortScorer(NeuralScorer[LongShortSettingsT]):
             raise InputError(f"The model knows no event from before {time}. Name a later time.")
         scorer.data = TrainingData(log.select(log.times < moment), log.repeat_share, self.data.fitted_on)
         scorer.moment, scorer.index = moment, None  # the item embeddings follow the time
+        if (reranker := self.reranker) is not None:
+            scorer.reranker = replace(reranker, features=reranker.features.counted_in(scorer.data))
         scorer.settle()
         return scorer
 
@@ -411,10 +421,14 @@ class LongShortScorer(NeuralScorer[LongShortSettingsT]):
 
 
 class LSICScorer(LongShortScorer[LSICSettings]):
+    def settings_for(self, log: EventLog) -> LSICSettings:
+        s = super().settings_for(log)
+        return s.filled(adversarial=plays_game(s, GAME))
+
     def refine(self, validate: Validate | None) -> None:
         """Pretrains the discriminator from a copy of the generator, and then sets the two against each other."""
         s = self.settings
-        if not (epochs := self.epochs(validate, UNGUIDED_EPOCHS, "adversarial")):
+        if s.adversarial is False or not (epochs := self.epochs(validate, UNGUIDED_EPOCHS, "adversarial")):
             return
         objective: nn.Module = self.objective()
         if s.partner:

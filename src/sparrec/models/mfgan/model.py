@@ -31,6 +31,7 @@ from sparrec.models.mfgan.networks import (
     factors_of,
     step_scores,
 )
+from sparrec.models.neural import plays_game
 from sparrec.models.registry import load
 from sparrec.models.sequential.model import FINE_TUNING_RATE, SequentialScorer
 from sparrec.models.sequential.objective import Likelihood, log_probs_at
@@ -51,6 +52,10 @@ DISCRIMINATOR_DIM, DISCRIMINATOR_HEADS, DISCRIMINATOR_DROPOUT = 32, 2, 0.1
 DISCRIMINATOR_STEPS = 300  # of their pretraining: about so many, in whole epochs
 ADVERSARIAL_RATE, ADVERSARIAL_PATIENCE = 0.3, 2  # of the pretraining's learning rate; epochs
 JUDGED_IN_A_ROW = 16  # states; the likelihood still learns from all of them
+GAME = (  # the settings of the adversarial phase
+    *("reward_mix", "reward_weight", "likelihood_weight", "samples"),
+    *("discriminator_every", "discriminator_learning_rate", "popular_fakes", "matches"),
+)
 
 PAPER: dict[str, Any] = {
     **PLAIN_SASREC,
@@ -63,12 +68,18 @@ PAPER: dict[str, Any] = {
     "likelihood_weight": 0,
     "popular_fakes": False,
     "matches": False,
+    "rerank": False,
 }
 
 
 class MFGANSettings(PlainSettings):
     partner: bool = True
-    """With false, the last phase goes on with the likelihood alone, and nothing can be explained."""
+    """With false there are no discriminators, and any adversarial phase goes on with the likelihood alone."""
+    rerank: bool = True
+    """Whether the discriminators re-rank the generator's candidates, as one small network for each factor."""
+    adversarial: Open[bool] = left_open()
+    """Whether the generator trains against the paper's discriminators. By default, only if it cannot be re-ranked or
+    a setting of that phase is changed."""
     factors: Open[tuple[str, ...]] = left_open(min_length=1)
     """Columns of the items, `item_id` and `popularity`, as a list or joined by commas. Left open, all usable ones."""
     reward_mix: float = 0.0
@@ -199,8 +210,15 @@ def _some_states(batch: Batch) -> tuple[Tensor, Tensor]:
 
 
 class MFGANScorer(SequentialScorer[MFGANSettings]):
-    later_phases: ClassVar[float] = 0.3
     discriminators: Discriminators | None = None
+
+    @property
+    def later_phases(self) -> float:  # type: ignore[override]
+        return 0.3 * self.settings.adversarial
+
+    @property
+    def named_factors(self) -> tuple[str, ...] | None:
+        return self.requested.factors and self.settings.factors
 
     @property
     def given_a_network(self) -> bool:
@@ -211,7 +229,7 @@ class MFGANScorer(SequentialScorer[MFGANSettings]):
         chosen = requested.model_dump() | {"factors": choose_factors(log.catalog, requested.factors)}
         if requested.generator is not None:
             chosen |= inherited(requested, load_generator(requested.generator, log))
-        return requested.of(chosen).suited_to(log)
+        return requested.of(chosen).filled(adversarial=plays_game(requested, GAME)).suited_to(log)
 
     def train_from_scratch(self, validate: Validate | None) -> None:
         if self.settings.generator is None:
@@ -224,6 +242,8 @@ class MFGANScorer(SequentialScorer[MFGANSettings]):
 
     def refine(self, validate: Validate | None) -> None:
         s, objective = self.settings, None
+        if not s.adversarial:
+            return
         if s.partner:
             self.discriminators = self._new_discriminators()
             if self.previous and self.previous.settings.factors == s.factors:

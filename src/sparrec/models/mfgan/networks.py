@@ -7,21 +7,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sparrec.data import Attribute, Catalog, EventLog, Labels, Numbers, Queries, Texts
+from sparrec.data import Catalog, EventLog, Numbers, Queries
 from sparrec.data.ragged import run_starts
 from sparrec.errors import InputError, notify, unknown
 from sparrec.models.sequential.batches import windows_between
 from sparrec.nn.dropout import dropout
-from sparrec.nn.item_features import item_features
 from sparrec.nn.tower import ItemTower
 from sparrec.nn.windows import Windows
+from sparrec.pipeline.registry import FOR_SHOW, POPULARITY, counted, flaw
 from sparrec.progress import showing
 from sparrec.scorer.abilities import ITEM_ID, Factors
 from sparrec.spelling import setting
 from sparrec.torch_defaults import inferring
 
-POPULARITY = "popularity"
-FOR_SHOW = ("title", "image")
 MOST_FACTORS = 64
 AGAINST_GENERATOR, AGAINST_POPULAR = 0, 1  # the two outputs: which fakes each is trained to tell from the truth
 _FADINGS = (0.3, 0.8, 1.0)  # of the matches with the history, for each step back
@@ -30,9 +28,8 @@ _PAIRS_AT_ONCE = 2**21  # of a candidate and an earlier event, over all factors
 
 def factors_of(catalog: Catalog, counts: np.ndarray) -> Factors:
     """All that could be one. `counts` are each item's training events."""
-    counted = "counted popularity" if POPULARITY in catalog.attributes else POPULARITY
     columns = {name: column for name, column in catalog.attributes.items() if name not in FOR_SHOW}
-    return {ITEM_ID: None, counted: Numbers(counts.astype(np.float64))} | columns
+    return {ITEM_ID: None, counted(POPULARITY, catalog): Numbers(counts.astype(np.float64))} | columns
 
 
 def choose_factors(catalog: Catalog, asked: Sequence[str] | None) -> tuple[str, ...]:
@@ -44,8 +41,8 @@ def choose_factors(catalog: Catalog, asked: Sequence[str] | None) -> tuple[str, 
     for name in dict.fromkeys(names):
         if name not in factors:
             raise unknown("factor", name, factors)
-        if name in catalog.attributes and (flaw := _flaw(catalog.attributes[name], len(catalog), asked is not None)):
-            notify(f"The column {name!r} is left out of the factors: {flaw}.")
+        if name in catalog.attributes and (reason := flaw(catalog.attributes[name], len(catalog), asked is not None)):
+            notify(f"The column {name!r} is left out of the factors: {reason}.")
         else:
             chosen.append(name)
     if not 0 < len(chosen) <= MOST_FACTORS:
@@ -54,24 +51,6 @@ def choose_factors(catalog: Catalog, asked: Sequence[str] | None) -> tuple[str, 
             f"Name some, as in {setting('factors', ITEM_ID + ',' + POPULARITY)}."
         )
     return tuple(chosen)
-
-
-def _flaw(column: Attribute, count: int, named: bool) -> str | None:
-    own, same = "each item has a value of its own", "every item has the same value, or none"
-    if isinstance(column, Texts):
-        return own if len(set(column.values) - {None}) > 1 else same
-    if isinstance(column, Labels):
-        uses = np.bincount(column.codes)
-        if (uses[uses > 0] == np.count_nonzero(np.diff(column.offsets))).all():
-            return same
-        return own if uses.max() == 1 else None
-    if isinstance(column, Numbers):
-        numbers = column.values[np.isfinite(column.values)]
-        different = len(np.unique(numbers))
-        if different > 1 and different == len(numbers) and (numbers % 1 == 0).all() and not named:
-            return f"{own}, like a serial number. If it is an amount, name it in the setting factors"
-        return same if different < 2 else None
-    return None if item_features([column], count).vectors.any() else same
 
 
 class Stacked(nn.Module):

@@ -50,7 +50,7 @@ NEIGHBOUR_SHARES = (0.0, 0.2, 0.4)  # for validation to choose from
 
 
 class SequentialScorer(NeuralScorer[SettingsT]):
-    mixed_precision = True
+    mixed_precision = gives_probabilities = True
     later_phases: ClassVar[float] = 0.0  # the share of a time limit that the first phase leaves to `refine`
     one_class = False  # such a method may rely on one window length, and on its targets being among the negatives
     network: Policy

@@ -1,0 +1,109 @@
+"""What a factor is: one side of the fit between a history and a candidate, as a few numbers and in words."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from sparrec.data import Queries
+from sparrec.data.clock import DAY
+from sparrec.data.queries import NO_TIME
+from sparrec.data.ragged import run_starts
+from sparrec.scorer import TrainingData
+
+LONGEST = 3000  # events of a history that a factor may read
+FADING = 0.7  # of a recent basket's weight, for each later one
+VIEWS = 4  # of a history: its last basket, the one before, the recent ones, and all that has a value
+
+
+class Histories:
+    """The latest events of some queries, end to end and oldest first. Nothing after a query's end is ever read."""
+
+    def __init__(self, queries: Queries, now: int) -> None:
+        """No history is empty. Unless a request names its time, that is its last event's or `now`, if that is later."""
+        self.queries, self.log, self.now = queries, queries.log, now
+        self.rows, self.events = queries.events(LONGEST)
+        self.items = self.log.items[self.events]
+        self.lengths = np.minimum(queries.ends - queries.starts, LONGEST)
+        self.lasts = self.lengths.cumsum() - 1
+        self.events_back = self.lasts[self.rows] - np.arange(len(self.rows))
+        baskets = run_starts(self.log.baskets[self.events]).cumsum()
+        self.baskets_back = baskets[self.lasts][self.rows] - baskets
+        self._latest: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+
+    def __len__(self) -> int:
+        return len(self.queries)
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        log = self.log
+        if log.own_values is not None:
+            return log.own_values[self.events]
+        return np.array([kind.value for kind in log.event_types], dtype=np.float32)[log.kinds[self.events]]
+
+    @cached_property
+    def days_back(self) -> np.ndarray:
+        """From each event to its request. Zeros without times."""
+        if self.log.times is None:
+            return np.zeros(len(self.rows))
+        times = self.log.times[self.events]
+        asked = np.maximum(times[self.lasts], self.now)
+        if (named := self.queries.times) is not None:
+            asked = np.where(named == NO_TIME, asked, np.maximum(times[self.lasts], named))
+        return (asked[self.rows] - times) / DAY
+
+    @cached_property
+    def summary(self) -> np.ndarray:
+        """Queries × what every factor's network is told of a history, so that it can tell when to speak up."""
+        baskets = self.baskets_back[self.lasts + 1 - self.lengths]
+        columns = self.lengths, baskets, self.days_back[self.lasts], self.values[self.lasts]
+        return np.log1p(np.array(columns, dtype=np.float32).T)
+
+    def latest(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The places of each history's last so many events, and their weights in each view, which sum to 1 or 0."""
+        if count not in self._latest:
+            places = np.flatnonzero(self.events_back < count)
+            back, lengths = self.baskets_back[places], np.minimum(self.lengths, count)
+            weights = np.array([back == 0, back == 1, FADING**back, self.values[places]], dtype=np.float32).T
+            totals = np.add.reduceat(weights, lengths.cumsum() - lengths)
+            self._latest[count] = places, weights / np.maximum(totals, 1e-9)[self.rows[places]]
+        return self._latest[count]
+
+
+class Factor(ABC):
+    """It knows other users by `data` alone, which while the re-ranker learns has no event that is asked about."""
+
+    kind: ClassVar[str]  # its name in a model file
+
+    def __init__(self, name: str, data: TrainingData, learned: dict[str, Any] | None = None) -> None:
+        """With `learned`, the catalogue may have grown since."""
+        self.name, self.data = name, data
+        self.learned = self.learn() if learned is None else learned
+
+    def learn(self) -> dict[str, Any]:
+        """What it counts in the events, for the model file."""
+        return {}
+
+    @abstractmethod
+    def features(self, histories: Histories, items: np.ndarray) -> np.ndarray:
+        """Queries × candidates × features, for training and for inference. No candidate's depend on another's."""
+
+    def proposals(self, queries: Queries) -> np.ndarray | None:
+        """Queries × a few further candidates that a first stage may miss, with EMPTY for none."""
+        return None
+
+
+def found(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The places of `wanted` among rising `keys`, or -1. A table with a spare last row can be read by them."""
+    if not len(keys):
+        return np.full(wanted.shape, -1)
+    places = keys[:-1].searchsorted(wanted)
+    return np.where(keys[places] == wanted, places, -1)
+
+
+def sums_by(rows: np.ndarray, amounts: np.ndarray, count: int) -> np.ndarray:
+    """`count` × columns: the sums of the amounts that share a row."""
+    width = amounts.shape[1]
+    cells = (rows[:, None] * width + np.arange(width)).ravel()
+    return np.bincount(cells, amounts.ravel(), count * width).reshape(count, width).astype(np.float32)

@@ -1,0 +1,38 @@
+"""The factor of an item's demand: how much there is, and whether it rises."""
+
+from typing import Any
+
+import numpy as np
+
+from sparrec.data.clock import DAY
+from sparrec.data.ragged import blocks
+from sparrec.pipeline.factors import Factor, Histories
+
+HALF_LIVES = np.array([2.0, 7.0, 28.0, 112.0])  # days, or where items are short-lived, 28ths of their life
+
+
+class Popularity(Factor):
+    kind = "popularity"
+
+    def learn(self) -> dict[str, Any]:
+        """The last row is that of an item without events."""
+        log, size = self.data.state, len(self.data.known) + 1
+        unit = (self.data.log.short_life or 28 * DAY) / 28
+        sums = np.zeros((2 + len(HALF_LIVES), size))
+        newest, oldest = np.full(size, np.inf), np.zeros(size)
+        values = np.array([kind.value for kind in log.event_types])
+        for block in blocks(len(log)):
+            items, worth = log.items[block], values[log.kinds[block]]
+            ages = np.zeros(len(items)) if log.times is None else (self.data.log.now - log.times[block]).clip(0) / unit
+            for row, weights in zip(sums, (None, worth, *(0.5 ** (ages / life) for life in HALF_LIVES)), strict=True):
+                row += np.bincount(items, weights, size)
+            np.minimum.at(newest, items, ages)
+            np.maximum.at(oldest, items, ages)
+        # Beside the average item's, so that it means the same once the held-out events are counted too.
+        demand = np.log((sums + 0.5) / (sums.sum(1, keepdims=True) / max(1, np.count_nonzero(sums[0])) + 0.5))
+        spans = np.log1p([np.minimum(newest, oldest.max()), oldest])
+        table = np.vstack([demand[:1], demand[1] - demand[0], demand[2:], demand[2:-1] - demand[3:], spans])
+        return {"table": table.T.astype(np.float32)}
+
+    def features(self, histories: Histories, items: np.ndarray) -> np.ndarray:
+        return self.learned["table"].take(items, 0, mode="clip")

@@ -1,0 +1,83 @@
+"""Every kind of factor, and which of them a log has."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from sparrec.data import Attribute, Catalog, EventLog, Labels, Numbers, Texts, Vectors
+from sparrec.nn.item_features import item_features
+from sparrec.pipeline.columns import CloseVectors, NearNumbers, SharedLabels, words_of
+from sparrec.pipeline.cooccurrence import Cooccurrence
+from sparrec.pipeline.factors import Factor
+from sparrec.pipeline.popularity import Popularity
+from sparrec.pipeline.repeats import Repeats
+from sparrec.scorer import TrainingData
+from sparrec.scorer.abilities import ITEM_ID
+
+FIRST_STAGE, POPULARITY, REPEATS = "first stage", "popularity", "repeats"
+FOR_SHOW = ("title", "image")
+
+KINDS: dict[str, type[Factor]] = {
+    factor.kind: factor for factor in (Cooccurrence, Repeats, Popularity, SharedLabels, NearNumbers, CloseVectors)
+}
+_OF_COLUMNS = {Labels: SharedLabels, Texts: SharedLabels, Numbers: NearNumbers, Vectors: CloseVectors}
+
+Layout = dict[str, str]  # each factor's name, and its kind
+
+
+def item_layout(data: TrainingData, named: Collection[str] | None = None) -> Layout:
+    """The factors of items and histories: those that are `named`, or all that are of use.
+
+    Without times, an item's count includes events that came after the one asked about, so it is only used by name.
+    """
+    catalog, layout = data.log.catalog, {}
+    if named is None or ITEM_ID in named:
+        layout[ITEM_ID] = Cooccurrence.kind
+        layout |= {counted(REPEATS, catalog): Repeats.kind} if data.repeats_matter else {}
+    if data.log.times is not None if named is None else counted(POPULARITY, catalog) in named:
+        layout[counted(POPULARITY, catalog)] = Popularity.kind
+    for name, column in catalog.attributes.items():
+        if _usable(name, column, len(catalog)) if named is None else name in named:
+            layout[name] = _OF_COLUMNS[type(column)].kind
+    return layout
+
+
+def segment_layout(log: EventLog) -> Layout:
+    """The factors of the users' columns and of the context."""
+    return {}
+
+
+def built(layout: Layout, data: TrainingData, learned: list[dict[str, Any]] | None = None) -> list[Factor]:
+    states = [None] * len(layout) if learned is None else learned
+    return [KINDS[kind](name, data, state) for (name, kind), state in zip(layout.items(), states, strict=True)]
+
+
+def counted(name: str, catalog: Catalog) -> str:
+    """The name of a factor that is no column, which a column may have too."""
+    return f"counted {name}" if name in catalog.attributes else name
+
+
+def flaw(column: Attribute, count: int, named: bool = False) -> str | None:
+    """Why a column cannot tell some items from the others."""
+    own, same = "each item has a value of its own", "every item has the same value, or none"
+    if isinstance(column, Texts):
+        return own if len(set(column.values) - {None}) > 1 else same
+    if isinstance(column, Labels):
+        uses = np.bincount(column.codes)
+        if (uses[uses > 0] == np.count_nonzero(np.diff(column.offsets))).all():
+            return same
+        return own if uses.max() == 1 else None
+    if isinstance(column, Numbers):
+        numbers = column.values[np.isfinite(column.values)]
+        different = len(np.unique(numbers))
+        if different > 1 and different == len(numbers) and (numbers % 1 == 0).all() and not named:
+            return f"{own}, like a serial number. If it is an amount, name it in the setting factors"
+        return same if different < 2 else None
+    return None if item_features([column], count).vectors.any() else same
+
+
+def _usable(name: str, column: Attribute, count: int) -> bool:
+    if name == "title" and isinstance(column, Texts):
+        return not flaw(words_of(column), count)
+    return name not in FOR_SHOW and not flaw(column, count)

@@ -1,0 +1,109 @@
+"""The re-ranker's place in a fit: between learning without the held-out events and learning from all.
+
+At that point the first stage has not seen those events, so no second training is needed to find such events.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.special import logit, logsumexp
+
+from sparrec.data import EventLog
+from sparrec.data.holdout import Holdout
+from sparrec.pipeline.examples import cases_for, examples_of, spreads_of
+from sparrec.pipeline.networks import FactorNetworks
+from sparrec.pipeline.registry import built, item_layout, segment_layout
+from sparrec.pipeline.reranker import Features, Reranker
+from sparrec.pipeline.training import PHASE, Examples, train
+from sparrec.scorer import Scorer
+from sparrec.torch_defaults import inferring
+from sparrec.training import PhaseRecord, Run
+
+FIRST_STAGE_SHARE, REFIT_SHARE = 0.85, 0.98  # of a time limit: for what comes before the re-ranker, and after it
+CANDIDATES_SHARE, TRAINING_SHARE = 0.3, 0.55  # of the time that is then left, by which each must have ended
+ENOUGH_TO_REPLACE = 0.5  # of the cases that an earlier model's re-ranker learned from
+CALIBRATION_CASES = 512
+
+
+@dataclass(frozen=True)
+class Stage:
+    """What came of the attempt."""
+
+    record: PhaseRecord
+    reranker: Reranker | None = None
+    for_trial: Reranker | None = None  # it knows nothing of the holdout's test cases
+
+    @contextmanager
+    def on_trial(self, scorer: Scorer[Any]) -> Iterator[None]:
+        scorer.reranker = self.for_trial
+        try:
+            yield
+        finally:
+            scorer.reranker = None
+
+    def finish(self, scorer: Scorer[Any]) -> None:
+        """Hands the re-ranker to a scorer that has learned all events, with their counts."""
+        scorer.record = [*scorer.record, self.record]
+        if self.reranker is not None:
+            scorer.reranker = replace(self.reranker, features=self.reranker.features.counted_in(scorer.data))
+
+
+def may_rerank(scorer: Scorer[Any], log: EventLog) -> bool:
+    return bool(segment_layout(log)) if scorer.reranks is None else scorer.reranks
+
+
+def train_stage(scorer: Scorer[Any], holdout: Holdout | None, run: Run, ahead: bool) -> Stage:
+    """For a scorer that has learned all but the held-out events. With `ahead`, a case is about all later ones."""
+    layout = (item_layout(scorer.data, scorer.named_factors) if scorer.reranks else {}) | segment_layout(scorer.log)
+    earlier = _earlier(scorer)
+    if earlier and earlier.features.layout != layout:
+        earlier = None
+    count = len(holdout.cases) if holdout else 0
+    if holdout is None or (earlier and count < ENOUGH_TO_REPLACE * earlier.cases):
+        inherited = earlier and replace(earlier, features=earlier.features.counted_in(scorer.data))
+        return Stage(PhaseRecord(PHASE), inherited, inherited)
+
+    features = Features(scorer.data, built(layout, scorer.data), np.zeros(0))
+    seconds = run.seconds_left()
+    own = Run(run.seed, progress=run.progress, time_limit=max(seconds, 1e-3))  # whose clock is one process's alone
+    record, spreads, trained = run.process_group.on_rank_zero(lambda: _trained(scorer, features, holdout, own, ahead))
+    features = replace(features, spreads=spreads)
+    return Stage(record, *(found and Reranker(features, *found, count) for found in trained))
+
+
+def _earlier(scorer: Scorer[Any]) -> Reranker | None:
+    """Of a warm start from the same first stages."""
+    previous = scorer.previous
+    if previous is None or [part.name for part in previous.parts] != [part.name for part in scorer.parts]:
+        return None
+    return previous.reranker
+
+
+def _trained(
+    scorer: Scorer[Any], features: Features, holdout: Holdout, run: Run, ahead: bool
+) -> tuple[PhaseRecord, np.ndarray, list[tuple[FactorNetworks, float] | None]]:
+    rng = np.random.default_rng(run.seed)
+    if not len(cases := cases_for(scorer, holdout, ahead, rng)):
+        return PhaseRecord(PHASE), features.spreads, []
+    with inferring():
+        features = replace(features, spreads=spreads_of(scorer, cases.queries))
+        found = examples_of(
+            scorer, features, cases, holdout.tested, rng, lambda: run.seconds_left(CANDIDATES_SHARE) > 0, run.progress
+        )
+    if found is None:
+        return PhaseRecord(PHASE), features.spreads, []
+    examples, count = found
+    trained = train(examples, rng, count, lambda: run.seconds_left(TRAINING_SHARE), run.progress)
+    return trained.record, features.spreads, [own and (own, _offset(own, examples, count)) for own in trained[:2]]
+
+
+def _offset(networks: FactorNetworks, examples: Examples, cases: int) -> float:
+    """With it, the candidates' odds add up to about those of the right answers among them."""
+    rows = slice(None, None, 1 + len(examples.scores) // CALIBRATION_CASES)
+    logits = examples.scores[rows] + networks.terms([own[rows] for own in examples.features]).sum(0)
+    candidates = np.isfinite(logits).sum(1).mean()
+    rate = np.clip(np.count_nonzero(examples.gains) / cases / candidates, 1e-6, 0.5)
+    return float(logit(rate) - np.median(logsumexp(logits, axis=1)) + np.log(candidates))
