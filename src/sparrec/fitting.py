@@ -156,9 +156,8 @@ def _fit_in_two_stages(
     if on_trial and validation is None:
         with stage.on_trial(scorer):
             on_trial(replace(holdout, test=affordable(holdout.test, run.time_limit)))
-    refit(
-        scorer, TrainingData(log), replace(first, time_limit=run.time_limit and REFIT_SHARE * run.time_limit), holdout
-    )
+    last = replace(first, time_limit=run.time_limit and REFIT_SHARE * run.time_limit)
+    refit(scorer, TrainingData(log), last, holdout)
     stage.finish(scorer)
 
 

@@ -92,7 +92,7 @@ def lists_for(scorer: Scorer[Any], cases: Cases, k: int, **options: Any) -> np.n
 
 
 def in_turns(scorer: Scorer[Any], cases: Cases, always: bool = False) -> Iterator[tuple[np.ndarray, Scorer[Any]]]:
-    """Some of the cases, and the scorer with the counts of their time. Unless `always`, only one that counts has turns."""
+    """Some of the cases, and the scorer with the counts of their time, if it counts anything or `always`."""
     log, recounts = cases.queries.log, cases.recounts
     counts = always or scorer.reranker is not None or any(part.counts_events for part in scorer.parts)
     if recounts is None or log.times is None or not counts:

@@ -27,8 +27,9 @@ def candidates_of(
     """The mask applies first, and k only lengthens the leader's lists, so that a short list starts a longer one."""
     several = len(scorers) > 1 or len(proposals) > 0
     depth = SCORED_DEPTH if several else LEADER_DEPTH
-    depths = [max(k, depth), *[depth] * (len(scorers) - 1)]
-    lists = [first_stage(own, queries, mask, min(deep, len(mask.allowed))) for own, deep in zip(scorers, depths)]
+    lists = [
+        first_stage(own, queries, mask, min(max(depth, k * (own is scorers[0])), len(mask.allowed))) for own in scorers
+    ]
     items = lists[0].items[:, :LEADER_DEPTH]
     if not several:
         return Candidates(items, lists[0].scores[:, :LEADER_DEPTH, None], lists[0])

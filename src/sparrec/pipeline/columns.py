@@ -24,6 +24,7 @@ class SharedLabels(Factor):
     @cached_property
     def column(self) -> Labels:
         column = self.data.log.catalog.attributes[self.name]
+        assert isinstance(column, Labels | Texts)
         return words_of(column) if isinstance(column, Texts) else column
 
     @cached_property

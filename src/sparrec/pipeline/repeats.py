@@ -26,14 +26,14 @@ class Repeats(Factor):
         in_visit = log.visits[events] == log.visits[histories.events[histories.lasts]][keys >> 32]
         faded = np.hstack([0.5 ** (back[:, None] / BASKET_MEMORIES), 0.5 ** (days[:, None] / DAY_MEMORIES)])
         amounts = np.column_stack([once, gaps**2, values, in_visit, np.log(quantities), faded * once[:, None]])
-        count, squares, worth, in_visit, bulk, *faded = np.add.reduceat(amounts, firsts).T
+        count, squares, worth, in_visit, bulk, *lately = np.add.reduceat(amounts, firsts).T
 
         intervals = np.maximum(count - 1, 1)
         interval = (days[firsts] - days[lasts]) / intervals
         spread = np.sqrt((squares / intervals - interval**2).clip(0))
         baskets = histories.baskets_back[histories.lasts + 1 - histories.lengths][rows] + 1
         columns = [
-            *(count, worth, in_visit, bulk / (lasts + 1 - firsts), *faded),
+            *(count, worth, in_visit, bulk / (lasts + 1 - firsts), *lately),
             *(values[lasts], np.maximum.reduceat(values, firsts)),
             *(back[lasts], histories.events_back[order[lasts]], back[firsts], days[lasts], 1440 * days[lasts]),
             *(interval, (interval > 0) * days[lasts] / (interval + 1), spread / (interval + 1)),

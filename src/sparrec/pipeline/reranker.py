@@ -1,6 +1,7 @@
 """The second stage: it orders the candidates by log G(item | history) + Σ over factors of D(history, item)."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -25,9 +26,7 @@ class Features:
 
     data: TrainingData
     factors: list[Factor]
-    spreads: (
-        np.ndarray
-    )  # for each first stage, the usual spread of a list's scores, or 0 if they are like probabilities
+    spreads: np.ndarray  # for each first stage, the usual spread of a list's scores, or 0 for probabilities
 
     @property
     def names(self) -> list[str]:
@@ -52,7 +51,7 @@ class Features:
         features = [np.concatenate([shared, part], axis=2, dtype=np.float32) for part in own]
         return np.where(empty, -np.inf, shared[..., 0]), features
 
-    def counted_in(self, data: TrainingData, kind: type[Factor] = Factor) -> Self:  # type: ignore[type-abstract]
+    def counted_in(self, data: TrainingData, kind: type[Factor] = Factor) -> Self:
         """With what the factors, or those of one kind, count in other events."""
         factors = [type(own)(own.name, data) if isinstance(own, kind) else own for own in self.factors]
         return replace(self, data=data, factors=factors)
@@ -119,4 +118,4 @@ def batches_of(queries: Queries) -> list[slice]:
         return [slice(None)]
     work = np.minimum(queries.ends - queries.starts, LONGEST).clip(EVENTS_AT_ONCE // QUERIES_AT_ONCE).cumsum()
     cuts = [0, *(1 + np.flatnonzero(np.diff((work - 1) // EVENTS_AT_ONCE))).tolist(), len(queries)]
-    return [slice(start, end) for start, end in zip(cuts, cuts[1:], strict=False) if start < end]
+    return [slice(start, end) for start, end in pairwise(cuts) if start < end]
