@@ -27,6 +27,7 @@ _NO_VALUES_BY_NAME = ("Expr", "EventLog", "Ids", "Catalog")
 _PLAIN_IDS = frozenset([int, str])
 _EXAMPLES = {
     "where": {"brand": "Acme"},
+    "context": {"store_id": 367},
     "at_most": {"brand": 2},
     "preferences": {"genres": ["Comedy", "War"]},
 }

@@ -184,6 +184,7 @@ class Recommender(Generic[SettingsT]):
         *,
         history: Source | EventLog | None = None,
         preferences: Mapping[str, object] | None = None,
+        context: Mapping[str, object] | None = None,
         seen: str = "auto",
         where: Mapping[str, object] | None = None,
         block: Iterable[object] = (),
@@ -195,6 +196,7 @@ class Recommender(Generic[SettingsT]):
         Gives `user_id`, `item_id`, `rank` (from 1), `score` and `fallback`, which marks the list of popular items that
         stands in where nothing is known of someone. `seen` is "hide", "keep" or "auto"; `where` maps item columns to
         a value, or to several; `block` names items to leave out; `at_most={"brand": 2}` allows two of each brand.
+        `context` gives the request's value for context columns of the log, and its time under `timestamp`.
 
         With `preferences`, which look like `where`, it gives one list for a new user. Items with more of those values
         come first, and `matches` counts them.
@@ -204,11 +206,11 @@ class Recommender(Generic[SettingsT]):
             check_count("k", k)
             if users is not None or history is not None:
                 raise InputError("Preferences stand in for a new user's history. Leave out the users and the history.")
-            ranked, matches = preferred(self.scorer, preferences, int(k), allowed, at_most)
+            ranked, matches = preferred(self.scorer, preferences, int(k), allowed, at_most, context)
             nobody = as_series("user_id", self.log.users, np.arange(0)).clear(1)
             lists = lists_frame(nobody, ranked, np.zeros(1, dtype=bool), self.log.catalog.ids)
             return lists.hstack([pl.Series("matches", matches[ranked.pairs.items])])
-        queries, user_ids = queries_for(self.log, users, history, k)
+        queries, user_ids = queries_for(self.log, users, history, k, context)
         require_memory(
             len(queries) * min(int(k), int(np.count_nonzero(allowed))) * ROW_BYTES,
             f"An answer of {len(queries):,} lists",
@@ -224,6 +226,7 @@ class Recommender(Generic[SettingsT]):
         k: int = 10,
         *,
         history: Source | EventLog | None = None,
+        context: Mapping[str, object] | None = None,
         seen: str = "auto",
         where: Mapping[str, object] | None = None,
         block: Iterable[object] = (),
@@ -232,7 +235,7 @@ class Recommender(Generic[SettingsT]):
     ) -> Iterator[pl.DataFrame]:
         """The rows of `recommend` as one or more frames, each made when it is asked for. No list is divided."""
         allowed = allowed_items(self.log.catalog, where, block)
-        queries, user_ids = queries_for(self.log, users, history, k)
+        queries, user_ids = queries_for(self.log, users, history, k, context)
         step = max(1, min(BATCH_USERS, BATCH_ROWS // min(int(k), len(allowed))))
 
         def batches() -> Iterator[pl.DataFrame]:
@@ -253,6 +256,7 @@ class Recommender(Generic[SettingsT]):
         k: int | None = None,
         *,
         history: Source | EventLog | None = None,
+        context: Mapping[str, object] | None = None,
         seen: str = "keep",
         where: Mapping[str, object] | None = None,
         block: Iterable[object] = (),
@@ -267,7 +271,7 @@ class Recommender(Generic[SettingsT]):
         keys = distinct_keys(candidates, "candidates")
         if not keys:
             raise InputError("There is nothing to put in order. Name at least one candidate item.")
-        queries, user_ids = queries_for(self.log, users, history, len(keys) if k is None else k)
+        queries, user_ids = queries_for(self.log, users, history, len(keys) if k is None else k, context)
         k, rows = min(k or len(keys), len(keys)), catalog.ids.find(keys)
         known = (rows >= 0) & self.scorer.data.knows(rows)
         allowed = np.zeros(len(catalog), dtype=bool)

@@ -35,6 +35,7 @@ def read(
     events: "DataFrame",
     items: "DataFrame | Source | None" = None,
     *,
+    users: "DataFrame | Source | None" = None,
     staging: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> EventLog:
@@ -57,7 +58,9 @@ def read(
             shutil.copymode(staging, folder)
         if _is_frame(items):
             items = pq.read_table(_staged(items, folder / "items"))
-        return local.read(_staged(events, folder / "events"), items, **options)
+        if _is_frame(users):
+            users = pq.read_table(_staged(users, folder / "users"))
+        return local.read(_staged(events, folder / "events"), items, users=users, **options)
 
 
 def recommend(
@@ -66,6 +69,7 @@ def recommend(
     users: "DataFrame | None" = None,
     k: int = 10,
     *,
+    context: Mapping[str, object] | None = None,
     seen: str = "auto",
     where: Mapping[str, object] | None = None,
     block: Iterable[object] = (),
@@ -86,6 +90,7 @@ def recommend(
         where = {column: several(values, f"where[{column!r}]") for column, values in where.items()}
     request: dict[str, Any] = {
         "k": k,
+        "context": context,
         "seen": seen,
         "where": where,
         "block": several_ids(block, "block"),

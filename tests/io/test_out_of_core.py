@@ -170,3 +170,16 @@ def test_an_unusable_temporary_folder_gets_a_message(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "gone"))
     with as_large(), pytest.raises(InputError, match="TMPDIR"):
         sparrec.read(tmp_path / "events.parquet")
+
+
+def test_context_and_users_are_read_in_chunks_too(tmp_path):
+    rng = np.random.default_rng(1)
+    stores = [None, *map(str, range(30)), "NA"]
+    columns = {"store": rng.choice(stores, ROWS).tolist(), "device": rng.choice(["App", "app", "web"], ROWS)}
+    shop("timestamp").hstack(pl.DataFrame(columns)).write_csv(tmp_path / "events.csv")
+    log = read_both_ways(tmp_path / "events.csv", context=["store", "device"])
+    assert [len(column.values) for column in log.context_columns] == [30, 2]
+    with as_large():
+        np.testing.assert_array_equal(log.select(log.items > 3).context, log.context[log.items > 3])
+        users = pl.DataFrame({"user_id": log.users.keys[:2], "plan": "pro"})
+        assert sparrec.read(tmp_path / "events.csv", users=users).profiles[:3].tolist() == [0, 1, -1]

@@ -25,6 +25,8 @@ def compare(
         list[str] | None, Option(metavar="NAME", help="Repeatable.  [default: the models that suit the log]")
     ] = None,
     items: options.Items = None,
+    users: options.UserTable = None,
+    context: options.ContextColumns = None,
     images: options.Images = None,
     image_model: options.ImageModel = None,
     report: Annotated[Path | None, Option(metavar="FILE.html", help="Write a page to read or to send on.")] = None,
@@ -58,20 +60,20 @@ def compare(
         check_writable(report)
         if report.suffix.lower() not in (".html", ".htm"):
             raise InputError(f"The report is a web page, so {report} needs the extension .html.")
-        refuse_overwriting(report, events, items, images, option="--report")
+        refuse_overwriting(report, events, items, users, images, option="--report")
     if out:
-        refuse_overwriting(out, events, items, images)
+        refuse_overwriting(out, events, items, users, images)
         check_table_path(out)
     names = list(dict.fromkeys(model_class(name).name for name in model or ()))
     Budget(time_limit, len(names))
     with_content = content_adder(images, image_model, None, None, device)
 
-    log = with_content(read(events, items, **reading))
+    log = with_content(read(events, items, users=users, context=context or (), **reading))
     tell_reading(log)
     if time_limit is None:
         tell("Each model trains until it stops improving. To set an end, add --time-limit SECONDS.")
     source = events if is_url(events) else Path(events).resolve()
-    runs = cache or _unfinished([source, items, images, names, time_limit, k, seen, seed, reading])
+    runs = cache or _unfinished([source, items, users, context, images, names, time_limit, k, seen, seed, reading])
     candidates = with_baselines(names) if names else None
     result = evaluation.compare(
         candidates, log, seeds=seed or 0, k=k, seen=seen, cache=runs, budget=time_limit, device=device

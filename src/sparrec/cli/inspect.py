@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from sparrec.cli.options import AsJson, Events, Items, Reading, reads_events
+from sparrec.cli.options import AsJson, ContextColumns, Events, Items, Reading, UserTable, reads_events
 from sparrec.cli.output import on_terminal, print_csv, show, table
 
 if TYPE_CHECKING:
@@ -14,14 +14,22 @@ BAR_WIDTH = 30
 
 
 @reads_events
-def inspect(events: Events, *, items: Items = None, as_json: AsJson = False, reading: Reading) -> None:
+def inspect(
+    events: Events,
+    *,
+    items: Items = None,
+    users: UserTable = None,
+    context: ContextColumns = None,
+    as_json: AsJson = False,
+    reading: Reading,
+) -> None:
     """See how a log is understood, and what it is like."""
     import polars as pl
 
     from sparrec.io.events import read
     from sparrec.io.profile import profile
 
-    found = profile(read(events, items, **reading))
+    found = profile(read(events, items, users=users, context=context or (), **reading))
     if as_json:
         print(json.dumps(asdict(found), indent=2))
     elif on_terminal():
@@ -53,6 +61,8 @@ def _sections(found: "Profile") -> dict[str, dict[str, object]]:
     return {
         "columns": dict(found.columns),
         "item columns": {c.name: f"{c.kind} ({c.detail}) for {c.filled:,} items" for c in found.item_columns},
+        "user columns": {c.name: f"{c.kind} ({c.detail}) for {c.filled:,} users" for c in found.user_columns},
+        "context columns": {c.name: f"{c.kind} ({c.detail}) for {c.filled:,} events" for c in found.context_columns},
         "unused columns": {str(number): header for number, header in enumerate(found.unused, start=1)},
         "rows left out": dict(found.left_out),
         "summary": {name: value for name, value in summary.items() if value is not None},
@@ -69,7 +79,7 @@ def _show(found: "Profile") -> None:
         sections["columns"]["(not used)"] = ", ".join(found.unused)
     facts = [
         table(title.capitalize(), [], [(name, f"{v:,}" if isinstance(v, int) else v) for name, v in part.items()])
-        for title in ("columns", "item columns", "rows left out", "summary")
+        for title in ("columns", "item columns", "user columns", "context columns", "rows left out", "summary")
         if (part := sections[title])
     ]
     most = max(kind.count for kind in found.event_types)

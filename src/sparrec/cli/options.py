@@ -24,6 +24,13 @@ Events = Annotated[
 ]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file that `sparrec train` wrote.")]
 Items = Annotated[Path | None, Option(metavar="FILE", help="One row for each item, with any columns that describe it.")]
+UserTable = Annotated[
+    Path | None, Option("--users", metavar="FILE", help="One row for each user, with any columns that describe them.")
+]
+ContextColumns = Annotated[
+    list[str] | None,
+    Option("--context", metavar="COLUMN", help="A column of the events, such as the store or device. Repeatable."),
+]
 Seen = Annotated[
     str,
     Option(metavar="hide|keep|auto", help="What to do with items in the history. auto keeps them if the log repeats."),
@@ -51,6 +58,10 @@ User = Annotated[list[str] | None, Option(metavar="ID", help="Recommend to this 
 Users = Annotated[Path | None, Option(metavar="FILE", help="Recommend to the users in this file.")]
 History = Annotated[
     Path | None, Option(metavar="EVENTS", help="Recommend to everyone in these events, from them alone.")
+]
+Context = Annotated[
+    list[str] | None,
+    Option(metavar="COLUMN=VALUE", help="The request's store, device or timestamp, as in store_id=367. Repeatable."),
 ]
 Length = Annotated[int, Option("-k", metavar="N", help="The length of each list.")]
 Where = Annotated[list[str] | None, Option(metavar="COLUMN=VALUE", help="Only items with this value. Repeatable.")]
@@ -159,6 +170,15 @@ def grouped(option: str, texts: list[str] | None) -> dict[str, list[str]]:
     for column, value in pairs(option, texts):
         values.setdefault(column, []).append(value)
     return values
+
+
+def context_of(texts: list[str] | None) -> dict[str, str]:
+    """A request's `--context`, as the model's argument."""
+    context = grouped("--context", texts)
+    for column, values in context.items():
+        if len(values) > 1:
+            raise InputError(f"--context names {column} twice, but a request has one value for it. Keep one.")
+    return {column: value for column, (value,) in context.items()}
 
 
 def check_setting_names(settings: Iterable[str], known: Collection[str]) -> None:

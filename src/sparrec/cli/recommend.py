@@ -9,7 +9,7 @@ from typer import Option
 from sparrec.cli import options
 from sparrec.cli.index import index_pays
 from sparrec.cli.lists import ROWS_ON_TERMINAL, check_out, filters_of, named_ids, show_lists, tell_unknown_blocks
-from sparrec.cli.options import Reading, grouped, reads_events
+from sparrec.cli.options import Reading, context_of, grouped, reads_events
 from sparrec.cli.output import deliver, deliver_batches, on_terminal, tell, tell_reading
 from sparrec.errors import InputError
 from sparrec.models.registry import load
@@ -29,6 +29,7 @@ def recommend(
     user: options.User = None,
     users: options.Users = None,
     history: options.History = None,
+    context: options.Context = None,
     prefer: Annotated[
         list[str] | None, Option(metavar="COLUMN=VALUE", help="Cold start: a new user who likes this. Repeatable.")
     ] = None,
@@ -60,7 +61,7 @@ def recommend(
     count = len(named or (recommender.log if log is None else log).users)
     if count >= MANY_USERS and at is None and not preferences and index_pays(recommender):
         tell(f"An index would make these lists faster: sparrec index {model} --out {model}")
-    asked = {"history": log, "seen": seen, **filters}
+    asked = {"history": log, "context": context_of(context), "seen": seen, **filters}
     if preferences:
         batches = iter([recommender.recommend(named, k, preferences=preferences, **asked)])
     else:
@@ -79,6 +80,7 @@ def rerank(
     user: options.User = None,
     users: options.Users = None,
     history: options.History = None,
+    context: options.Context = None,
     k: Annotated[int | None, Option("-k", metavar="N", help="Keep only the first N of each list.")] = None,
     seen: options.Seen = "keep",
     where: options.Where = None,
@@ -96,7 +98,8 @@ def rerank(
     named, filters = named_users(user, users, history, reading), filters_of(where, block, at_most)
     recommender = load(model)
     log = read_history(history, recommender.log, reading)
-    lists = recommender.rerank(candidates, named, k, history=log, seen=seen, progress=True, **filters)
+    asked = {"history": log, "context": context_of(context), "seen": seen, **filters}
+    lists = recommender.rerank(candidates, named, k, progress=True, **asked)
     tell_fallbacks(lists["user_id"].n_unique(), lists.filter("fallback")["user_id"].n_unique())
     if unknown_items := lists.filter(lists["score"].is_null())["item_id"].n_unique():
         tell(f"Items that the model does not know, which come last with no score: {unknown_items:,}.")

@@ -34,6 +34,8 @@ def train(
     out: Annotated[Path, Option(metavar="MODEL", help="The model file to write.")],
     model: Annotated[str | None, Option(metavar="NAME", help=f"One of: {', '.join(MODELS)}.  [default: auto]")] = None,
     items: options.Items = None,
+    users: options.UserTable = None,
+    context: options.ContextColumns = None,
     images: options.Images = None,
     image_model: options.ImageModel = None,
     text: options.Text = None,
@@ -89,7 +91,7 @@ def train(
     check_writable(out)
     checkpoint = out.with_name(f"{out.name}.checkpoint")
     for written in (out, checkpoint):
-        refuse_overwriting(written, events, items, images, graph, links)
+        refuse_overwriting(written, events, items, users, images, graph, links)
     check_writable(checkpoint)
     chosen = dict(pairs("--set", settings))
     if settings_file:
@@ -130,7 +132,7 @@ def train(
     if resume and not checkpoint.exists():
         tell(f"There is no checkpoint at {checkpoint}, so training starts afresh.")
 
-    reading = reading | {"impressions": kind.scorer_type.builds_lists}
+    reading = reading | {"impressions": kind.scorer_type.builds_lists, "users": users, "context": context}
     log = with_content(read_after(events, items, earlier.log, **reading) if earlier else read(events, items, **reading))
     if graph:
         log = with_graph(log, graph, links, seed=seed, progress=True)

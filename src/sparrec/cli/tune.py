@@ -19,6 +19,8 @@ def tune(
     out: Annotated[Path, Option(metavar="FILE", help="The settings file to write, for `train --settings`.")],
     model: Annotated[str, Option(metavar="NAME", help="The model to tune.")] = "cog4rec",
     items: options.Items = None,
+    users: options.UserTable = None,
+    context: options.ContextColumns = None,
     images: options.Images = None,
     image_model: options.ImageModel = None,
     text: options.Text = None,
@@ -47,11 +49,12 @@ def tune(
     study, fixed = study or out.with_name(f"{out.name}.study"), dict(pairs("--set", settings))
     if study.resolve() == out.resolve():
         raise InputError("--study and --out name the same file. Give one of them another name.")
-    refuse_overwriting(out, events, items, images)
-    refuse_overwriting(study, events, items, images, option="--study")
+    refuse_overwriting(out, events, items, users, images)
+    refuse_overwriting(study, events, items, users, images, option="--study")
     check_setting_names(fixed, model_class(model).settings_type.model_fields)
     space = tuning.search_space(Chosen(model, preset, fixed))
-    log = content_adder(images, image_model, text, text_model, device)(read(events, items, **reading))
+    with_content = content_adder(images, image_model, text, text_model, device)
+    log = with_content(read(events, items, users=users, context=context or (), **reading))
     tell_reading(log)
     tell(f"Searching {', '.join(space)}. Trials are kept in {study}, from which the same command goes on.")
     found = tuning.tune(

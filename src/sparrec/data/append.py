@@ -36,11 +36,13 @@ def append_arrays(
     where the two meet a basket always ends, and a visit ends with a pause, or without times if `later` had `sessions`.
     """
 
-    def column(side: Arrays, name: str, dtype: np.dtype) -> np.ndarray:
-        return side[name] if name in side else np.full(len(side["items"]), _MISSING[dtype.kind], dtype)
+    def column(side: Arrays, name: str, like: np.ndarray) -> np.ndarray:
+        if name in side:
+            return side[name]
+        return np.full((len(side["items"]), *like.shape[1:]), _MISSING[like.dtype.kind], like.dtype)
 
     both = {
-        name: np.concatenate([column(past, name, array.dtype), column(later, name, array.dtype)])
+        name: np.concatenate([column(past, name, array), column(later, name, array)])
         for name, array in (past | later).items()
     }
     order = np.lexsort((both["times"], owners)) if "times" in both else np.argsort(owners, kind="stable")

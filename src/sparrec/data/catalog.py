@@ -1,5 +1,6 @@
 """The items that can be recommended, and what is known about them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -50,6 +51,8 @@ Attribute = Labels | Numbers | Vectors | Texts
 
 @dataclass(frozen=True, eq=False)
 class Catalog:
+    """Ids and their attributes. A log's table of users has this form too."""
+
     ids: Ids
     listed: np.ndarray  # whether the items file names it; such an item needs no events to be recommended
     attributes: dict[str, Attribute] = field(default_factory=dict, repr=False)
@@ -60,6 +63,9 @@ class Catalog:
     def __getitem__(self, rows: np.ndarray) -> "Catalog":
         ids = Ids([self.ids.keys[row] for row in rows], self.ids.dtype)
         return Catalog(ids, self.listed[rows], {name: take(column, rows) for name, column in self.attributes.items()})
+
+    def without(self, unwanted: Callable[[str], bool]) -> "Catalog":
+        return self[np.flatnonzero([not unwanted(key) for key in self.ids.keys])]
 
     @property
     def columns(self) -> list[Attribute]:
@@ -79,6 +85,6 @@ def take(attribute: Attribute, rows: np.ndarray) -> Attribute:
         starts = attribute.offsets[rows]
         ends = np.where(rows < 0, starts, attribute.offsets[rows + 1])
         return Labels(attribute.names, offsets_of(ends - starts), attribute.codes[spans(starts, ends)[1]])
-    values = attribute.values[rows]
-    values[rows < 0] = np.nan
+    values = np.full((len(rows), *attribute.values.shape[1:]), np.nan, attribute.values.dtype)
+    values[rows >= 0] = attribute.values[rows[rows >= 0]]
     return replace(attribute, values=values)

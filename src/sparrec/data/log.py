@@ -9,6 +9,7 @@ import numpy as np
 
 from sparrec.data.catalog import Catalog, Numbers
 from sparrec.data.clock import SECOND as SECOND, present, short_life
+from sparrec.data.context import ContextColumn, renumbered
 from sparrec.data.event_types import EventType
 from sparrec.data.ids import Ids
 from sparrec.data.memmap import selected
@@ -41,7 +42,10 @@ class EventLog:
     positions: np.ndarray | None = None  # int32, -1 where missing
     served: np.ndarray | None = None  # bool, for the rows of lists that the server recorded, which are never "seen"
     own_values: np.ndarray | None = None  # float32, where `kinds` has stand-ins for types that a model never met
+    context: np.ndarray | None = None  # int32, events × `context_columns`: a value's number, or -1
 
+    context_columns: tuple[ContextColumn, ...] = ()
+    user_table: Catalog | None = None  # users' attributes, in rows of its own: it may name users who have no events
     erased: frozenset[str] = frozenset()  # fingerprints of the users whom its store has erased
     options: ReadOptions = field(default_factory=ReadOptions)
     report: ReadReport = field(default_factory=ReadReport)
@@ -66,6 +70,11 @@ class EventLog:
     def owners(self) -> np.ndarray:
         """The user of each event."""
         return np.repeat(np.arange(len(self.users), dtype=np.int32), self.lengths)
+
+    @cached_property
+    def profiles(self) -> np.ndarray | None:
+        """Each user's row of `user_table`, or -1."""
+        return None if self.user_table is None else self.user_table.ids.find(self.users.keys)
 
     @cached_property
     def now(self) -> int:
@@ -154,7 +163,10 @@ class EventLog:
         return repeats / max(1, int(np.count_nonzero(self.in_state)))
 
     def numbered_like(self, other: "EventLog") -> Self:
-        """With the other log's catalogue and event types. What that lacks is numbered after its own."""
+        """With the other log's catalogue and event types. What that lacks is numbered after its own.
+
+        It takes the other's context columns too and, unless it has its own, the table of users.
+        """
         if self.catalog is other.catalog:
             return self
         rows = other.catalog.ids.find(self.catalog.ids.keys)
@@ -166,8 +178,18 @@ class EventLog:
             alike = [row for row, known in enumerate(types) if (known.stage, known.value) == (kind.stage, kind.value)]
             kinds.append([*same, *alike, len(types)][0])
             types += [kind] * (kinds[-1] == len(types))
-        renumbered = {"items": rows[self.items], "kinds": np.array(kinds, dtype=np.int16)[self.kinds]}
-        return replace(self, catalog=other.catalog, event_types=types, **renumbered)
+        return replace(
+            self.with_context_columns(other.context_columns),
+            catalog=other.catalog,
+            event_types=types,
+            items=rows[self.items],
+            kinds=np.array(kinds, dtype=np.int16)[self.kinds],
+            user_table=self.user_table or other.user_table,
+        )
+
+    def with_context_columns(self, columns: tuple[ContextColumn, ...]) -> Self:
+        """With its context numbered by these. A value that they lack is missing."""
+        return replace(self, context=renumbered(self.context, self.context_columns, columns), context_columns=columns)
 
     def with_catalog(self, catalog: Catalog) -> Self:
         """With a catalogue that starts with the same items. What was worked out from the events is kept."""

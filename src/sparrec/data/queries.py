@@ -1,10 +1,11 @@
 """What a model is asked: the histories to continue."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
+from sparrec.data.context import MISSING, renumbered
 from sparrec.data.ids import Ids
 from sparrec.data.log import EventLog
 from sparrec.data.ragged import offsets_of, run_starts, spans
@@ -23,7 +24,7 @@ class Queries:
     # What a request says beside the history, where it does.
     times: np.ndarray | None = None  # int64, NO_TIME where it names none
     context: np.ndarray | None = None  # queries × the model's context columns: a value's number, or -1
-    profiles: np.ndarray | None = None  # rows of the model's table of users, or -1
+    profiles: np.ndarray | None = None  # rows of `log.user_table`, or -1
 
     @classmethod
     def whole(cls, log: EventLog, users: np.ndarray | None = None) -> Self:
@@ -75,6 +76,22 @@ class Queries:
         states = np.full(places.shape, NO_ITEM, dtype=np.int64)
         states[present] = items[places[present]]
         return states
+
+
+def with_request(queries: Queries, like: EventLog) -> Queries:
+    """Held-out queries as requests to the model of `like`: with their users' attributes, and the next event's context.
+
+    The event's time is not given, as the pause before it would tell what it is.
+    """
+    log = queries.log
+    if queries.profiles is None and log.profiles is not None:
+        queries = replace(queries, profiles=log.profiles[queries.users])
+    if queries.context is None and log.context is not None:
+        context = np.full((len(queries), len(log.context_columns)), MISSING, dtype=np.int32)
+        asked = queries.ends < log.offsets[queries.users + 1]
+        context[asked] = log.context[queries.ends[asked]]
+        queries = replace(queries, context=renumbered(context, log.context_columns, like.context_columns))
+    return queries
 
 
 def synthetic_queries(log: EventLog, items: np.ndarray, lengths: np.ndarray, kind: int) -> Queries:

@@ -14,6 +14,7 @@ class ReadOptions:
     ignore_items: list[str] = field(default_factory=list)
     time_format: str | None = None
     encoding: str | None = None
+    context: list[str] = field(default_factory=list)  # headers
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import polars as pl
 
 from sparrec.arguments import checked
 from sparrec.data import EventLog, Queries
+from sparrec.data.queries import with_request
 from sparrec.data.shown import Impressions
 from sparrec.errors import InputError, notify
 from sparrec.evaluation.bootstrap import MIN_USERS, interval, resampled_means
@@ -97,7 +98,7 @@ def _choices(model: Model, log: EventLog, entries: Impressions, seen: str, progr
             f"The {model.name} model seems to have learned from these very events, which flatters it. Use later ones."
         )
     starts, width = entries.starts, min(MOST_SLOTS, int(entries.slots.max()) + 1)
-    queries = Queries(log.numbered_like(model.log), log.owners[starts], starts)
+    queries = with_request(Queries(log.numbered_like(model.log), log.owners[starts], starts), model.log)
     lists = top_items(model.scorer, queries, width, seen=seen, progress=progress)[0].items
     here = np.append(log.catalog.ids.find(model.log.catalog.ids.keys), -1)
     return here[np.pad(lists, ((0, 0), (0, width - lists.shape[1])), constant_values=-1)]

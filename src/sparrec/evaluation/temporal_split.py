@@ -9,13 +9,14 @@ from sparrec.data import Catalog, EventLog, Ids
 from sparrec.data.append import append, with_users
 from sparrec.data.catalog import take
 from sparrec.data.splits import Split
-from sparrec.io.merge import already_in
+from sparrec.io.merge import already_in, merged_users
 
 
 def split_after_training(past: EventLog, later: EventLog) -> tuple[Split, list[str]]:
     """One log of both, in which what is truly new is held out, and notes on what was not."""
     users = Ids(list(dict.fromkeys(past.users.keys + later.users.keys)))
     past, rows = with_users(past, users), users.find(later.users.keys)
+    past = replace(past, user_table=merged_users(past.user_table, later.user_table))
 
     learned = already_in(past, later, rows)
     earlier = np.zeros(len(later), dtype=bool)

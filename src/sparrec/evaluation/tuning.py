@@ -200,6 +200,6 @@ def _fingerprint(fixed: Chosen, space: dict[str, Between | Among], log: EventLog
     words = [fixed.model, asked, repr(space), seed, repr(log.event_types)]
     digest = hashlib.sha256(json.dumps(words).encode())
     features = item_features(log.catalog.columns, len(log.catalog))
-    for array in (log.offsets, log.items, log.kinds, log.visits, log.times, *features):
+    for array in (log.offsets, log.items, log.kinds, log.visits, log.times, log.context, log.profiles, *features):
         digest.update(b"" if array is None else array.tobytes())
     return digest.hexdigest()

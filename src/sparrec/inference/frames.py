@@ -1,6 +1,6 @@
 """Between the user's ids and row numbers: requests as queries, and lists as frames."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
 import numpy as np
@@ -10,6 +10,7 @@ from sparrec.arguments import several_ids
 from sparrec.data import EventLog, Ids, Queries
 from sparrec.data.ids import UNKNOWN
 from sparrec.errors import InputError
+from sparrec.inference.context import with_context
 from sparrec.inference.filters import check_count
 from sparrec.io.events import read_like
 from sparrec.io.ids import as_series, keys_of
@@ -21,23 +22,36 @@ SHORT_LIST = 1000  # items; the frame of one such list costs what its calls to P
 
 
 def queries_for(
-    log: EventLog, users: Iterable[object] | None, history: Source | EventLog | None, k: object = 1
+    log: EventLog,
+    users: Iterable[object] | None,
+    history: Source | EventLog | None,
+    k: object = 1,
+    context: Mapping[str, object] | None = None,
 ) -> tuple[Queries, pl.Series]:
-    """Checks a request to the model of this log, and gives its histories and their users' ids."""
+    """Checks a request to the model of this log, and gives its queries and their users' ids."""
     check_count("k", k)
+    queries, user_ids = _histories(log, users, history)
+    return with_context(queries, log, context), user_ids
+
+
+def _histories(
+    log: EventLog, users: Iterable[object] | None, history: Source | EventLog | None
+) -> tuple[Queries, pl.Series]:
     if users is not None and history is not None:
         raise InputError("Name either users or a history. A history is answered from its own events alone.")
     if users is None:
         if history is not None:
             plain = read_plain(history, log)
             log = numbered_like(history, log) if plain is None else plain
-        return Queries.whole(log), as_series("user_id", log.users, np.arange(len(log.users)))
+        rows = np.arange(len(log.users))
+        return Queries(log, rows, log.offsets[rows + 1], profiles=log.profiles), as_series("user_id", log.users, rows)
     keys = distinct_keys(users, "users")
     rows = log.users.find(keys)
+    profiles = None if log.user_table is None else log.user_table.ids.find(keys)
     if UNKNOWN not in rows.tolist():
-        return Queries.whole(log, rows), as_series("user_id", log.users, rows)
+        return Queries(log, rows, log.offsets[rows + 1], profiles=profiles), as_series("user_id", log.users, rows)
     # An unknown user is asked about as the first user, before that user's first event.
-    queries = Queries(log, rows.clip(0), np.where(rows >= 0, log.offsets[rows + 1], 0))
+    queries = Queries(log, rows.clip(0), np.where(rows >= 0, log.offsets[rows + 1], 0), profiles=profiles)
     return queries, typed_ids("user_id", log.users, keys, rows)
 
 

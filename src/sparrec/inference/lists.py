@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from sparrec.data import Queries
+from sparrec.data.queries import with_request
 from sparrec.data.splits import Cases
 from sparrec.errors import InputError
 from sparrec.inference.diversity import Limits, Lists
@@ -62,7 +63,8 @@ def top_items(
             mask = Mask(allowed, unwanted, candidates and candidates[rows])
             blank, rest = np.flatnonzero(lengths[rows] == 0), np.flatnonzero(lengths[rows])
             if len(blank):
-                ranked[rows[blank]] = limits.top(_popular(scorer, mask[blank]), len(blank), k, allowed)
+                lists = _popular(scorer, queries[rows[blank]], mask[blank])
+                ranked[rows[blank]] = limits.top(lists, len(blank), k, allowed)
             if len(rest):
                 lists = _personal(scorer, states[rows[rest]], mask[rest] if len(blank) else mask)
                 ranked[rows[rest]] = limits.top(lists, len(rest), k, allowed)
@@ -86,8 +88,9 @@ def first_stage(scorer: Scorer[Any], queries: Queries, mask: Mask, k: int) -> Ra
 def lists_for(scorer: Scorer[Any], cases: Cases, k: int, **options: Any) -> np.ndarray:
     """Each case's items, from counts as fresh as the cases ask for. The `options` are those of `top_items`."""
     lists = np.empty((len(cases), min(k, len(scorer.data.known))), dtype=np.int64)
+    queries = with_request(cases.queries, scorer.log)
     for rows, current in in_turns(scorer, cases):
-        lists[rows] = top_items(current, cases.queries[rows], k, **options)[0].items
+        lists[rows] = top_items(current, queries[rows], k, **options)[0].items
     return lists
 
 
@@ -117,8 +120,11 @@ def _recounted(scorer: Scorer[Any], data: TrainingData) -> Scorer[Any]:
     return scorer
 
 
-def _popular(scorer: Scorer[Any], mask: Mask) -> Lists:
-    return lambda rows, k: scorer.fallback.top(mask[rows], len(rows), k)
+def _popular(scorer: Scorer[Any], queries: Queries, mask: Mask) -> Lists:
+    data, numbers = scorer.data, (queries.profiles, queries.context)
+    if queries.times is None and not any(own is not None and (own >= 0).any() for own in numbers):
+        return lambda rows, k: scorer.fallback.top(mask[rows], len(rows), k)
+    return lambda rows, k: data.segment_popularity.top(queries[rows], scorer.fallback, data.fallback, mask[rows], k)
 
 
 def _personal(scorer: Scorer[Any], states: Queries, mask: Mask) -> Lists:

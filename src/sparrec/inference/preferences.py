@@ -9,6 +9,7 @@ from sparrec.arguments import several
 from sparrec.data import Catalog, EventLog, Queries
 from sparrec.data.queries import synthetic_queries
 from sparrec.errors import InputError
+from sparrec.inference.context import with_context
 from sparrec.inference.diversity import Limits
 from sparrec.inference.filters import Column
 from sparrec.inference.lists import top_items
@@ -25,6 +26,7 @@ def preferred(
     k: int,
     allowed: np.ndarray,
     at_most: Mapping[str, int] | None,
+    context: Mapping[str, object] | None = None,
 ) -> tuple[Ranked, np.ndarray]:
     """One list, and how many of the stated values each item of the catalogue has.
 
@@ -37,7 +39,7 @@ def preferred(
     best = liked.order[(matches * scorer.data.known)[liked.order] > 0]
     # An item that nobody has liked may mean nothing to the model, so it stands in last.
     best = best[np.argsort(-matches[best] * (liked.scores[best] > 0), kind="stable")[:STAND_INS]]
-    queries = _histories(scorer.log, [best[0::2][::-1], best[1::2][::-1]])
+    queries = with_context(_histories(scorer.log, [best[0::2][::-1], best[1::2][::-1]]), scorer.log, context)
 
     def lists(_: np.ndarray, depth: int) -> Ranked:
         found: list[int] = []

@@ -11,7 +11,7 @@ from sparrec.data import Catalog, EventLog, EventType, Ids, ReadOptions, ReadRep
 from sparrec.data.catalog import take
 from sparrec.data.ragged import tally
 from sparrec.errors import InputError
-from sparrec.io.columns import EVENT_ROLES, assign_roles, matching, missing_column
+from sparrec.io.columns import EVENT_ROLES, assign_roles, listing, matching, missing_column
 from sparrec.io.event_types import resolve
 from sparrec.io.from_store import StoreTable
 from sparrec.io.ids import dtype_name, group_column, id_warnings
@@ -101,9 +101,7 @@ def event_arrays(
         arrays["positions"] = np.nan_to_num(numbers["position"][rows], nan=-1).astype(np.int32)
     if "list_id" in numbers:
         arrays["lists"] = number_lists(users[rows], numbers["list_id"][rows])
-    if "served" in numbers:
-        arrays["served"] = numbers["served"][rows]
-    return arrays
+    return arrays | {name: numbers[name][rows] for name in ("served", "context") if name in numbers}
 
 
 def whole_arrays(
@@ -128,6 +126,7 @@ def log_of(
         event_types=arrays[0],
         offsets=offsets,
         options=options,
+        context_columns=rows.context_columns,
         **extras,
     )
 
@@ -156,6 +155,9 @@ def build_log(
             "There are no times, so each user's rows are taken to be oldest first; "
             f"{option('columns', {'timestamp': 'HEADER'})} names a column of times."
         )
+    read = [column.name for column in rows.context_columns]
+    if like and (absent := [column.name for column in like.context_columns if column.name not in read]):
+        notes.append(f"{rows.table.name} lacks the context {listing(absent)}, which so counts as missing there.")
     added = rows.table.added_items if isinstance(rows.table, StoreTable) else []
     if added and items is None and like is None:
         items = added
@@ -183,11 +185,13 @@ def report_of(rows: Rows, log: EventLog, more_notes: Iterable[str] = ()) -> Read
             f"{counted} dated far beyond the rest, up to {last}. What is recent is counted back from {now}, where "
             "the others end. Check those dates."
         )
+    context = (matching(column.name, rows.table.frame.columns) for column in log.context_columns)
+    used = set(rows.roles.values()).union(*context)
     return ReadReport(
         source=rows.table.name,
         rows=len(log) + sum(rows.left_out.values()),
         columns=rows.roles,
-        unused=[header for header in rows.table.frame.columns if header not in rows.roles.values()],
+        unused=[header for header in rows.table.frame.columns if header not in used],
         left_out=rows.left_out,
         notes=notes,
         time_format=rows.time_format,

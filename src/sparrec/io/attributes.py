@@ -82,6 +82,10 @@ def read_attribute_like(table: Table, header: str, like: Attribute) -> Attribute
     return _vectors(table, header, lists) or take(like, np.full(len(table), -1))
 
 
+def is_near_unique(different: int, cells: int) -> bool:
+    return cells > _FEW_ITEMS and different > _NEAR_UNIQUE * cells
+
+
 def _names_a_category(header: str) -> bool:
     """Whether numbers under this header are codes, as in `brand_id`, and not amounts."""
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", header)

@@ -8,6 +8,7 @@ from sparrec.data import EventLog, ReadOptions
 from sparrec.errors import InputError
 from sparrec.io.assemble import users_of, with_time
 from sparrec.io.chunks import cast_to_schema, common_schema, concat_tables
+from sparrec.io.columns import matching
 from sparrec.io.files import File
 from sparrec.io.ids import has_non_numeric, key_column
 from sparrec.io.numbers import decimal_point_votes, mark_of
@@ -82,6 +83,8 @@ class ChunkParser:
         schema = self.template.frame.schema
         texts = {role: header for role, header in roles.items() if not schema[header].is_numeric()}
         ids = {header for role, header in texts.items() if role in ("user_id", *GROUP_ROLES)}
+        context = (header for name in self._options.context for header in matching(name, schema.names()))
+        ids |= {header for header in context if not schema[header].is_numeric()}
         numbers = {header for role, header in texts.items() if role in NUMBER_ROLES}
         votes: Counter[str] = Counter()
         for number in range(len(self)):

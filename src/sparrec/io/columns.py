@@ -64,7 +64,12 @@ ITEM_ROLES = {
     "items.title": _spellings("title", "name " + _compounds("item product movie book article", "title name")),
     "items.image": _spellings("image", "picture photo poster img " + _compounds("image picture", "file name path url")),
 }
-_ROLES = EVENT_ROLES | ITEM_ROLES
+USER_ROLES = {
+    "users.user_id": Spellings(
+        EVENT_ROLES["user_id"].usual, EVENT_ROLES["user_id"].vague | _spellings("id " + _ids("household")).usual
+    )
+}
+_ROLES = EVENT_ROLES | ITEM_ROLES | USER_ROLES
 _SHAREABLE = ("session_id", "order_id", "list_id")  # such a column may stand in for the user too
 
 
@@ -105,8 +110,9 @@ def assign_roles(source: str, headers: Sequence[str], roles: Iterable[str], give
         free = [header for header in headers if header not in taken]
         usual = [header for header in free if plains[header] in _ROLES[role].usual]
         candidates = usual or [header for header in free if plains[header] in _ROLES[role].vague]
-        if role == "items.item_id" and "item_id" in candidates:  # beside it, a sku is just another attribute
-            candidates = ["item_id"]
+        own = role.partition(".")[2]
+        if own.endswith("_id") and own in candidates:  # beside `item_id`, a sku is just another attribute
+            candidates = [own]
         if len(candidates) > 1 and not role.endswith(("title", "image")):  # those two are only for show
             raise InputError(
                 f"{source}: the columns {' and '.join(map(repr, candidates))} could each be the {role}. "
@@ -128,7 +134,7 @@ def _given_header(source: str, headers: Sequence[str], role: str, header: str) -
 
 
 def missing_column(source: str, headers: Sequence[str], roles: Sequence[str]) -> InputError:
-    names = " and no ".join(role.removeprefix("items.") for role in roles)
+    names = " and no ".join(role.rpartition(".")[2] for role in roles)
     if any(re.fullmatch(r"\d+([-.,/: ]\d+)*", header) for header in headers):
         remedy = (
             "That looks like data: if the header is missing, add a first line that names the columns. Otherwise use"

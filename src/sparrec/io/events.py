@@ -28,16 +28,18 @@ from sparrec.io.assemble import (
 )
 from sparrec.io.chunks import chunks, estimate_rows, whole_table
 from sparrec.io.columns import EVENT_ROLES, known_headers, matching, missing_column
+from sparrec.io.context import ContextReader
 from sparrec.io.files import files_of
 from sparrec.io.fork_safety import check_fork_safety
 from sparrec.io.from_store import StoreTable, read_store
 from sparrec.io.ids import Encoded, encode, group_column
 from sparrec.io.items import count_titles
 from sparrec.io.options import check_options
-from sparrec.io.rows import ANONYMOUS, parse_rows
+from sparrec.io.rows import ANONYMOUS, Rows, parse_rows
 from sparrec.io.table import Table
 from sparrec.io.tables import Source
 from sparrec.io.urls import is_url, require_databases
+from sparrec.io.users import with_user_table
 from sparrec.spelling import option
 
 ColumnsOf = Callable[[Table], Mapping[str, str]]  # the user's choices of columns that hold for a table
@@ -48,6 +50,8 @@ def read(
     events: Source,
     items: Source | None = None,
     *,
+    users: Source | None = None,
+    context: Iterable[str] = (),
     columns: Mapping[str, str] | None = None,
     values: Mapping[str, float | str] | None = None,
     liked: float = 4.0,
@@ -65,6 +69,8 @@ def read(
         events: A file, a folder or a pattern such as `logs/*.parquet`, or a pandas, Polars or Arrow table, with a user
             and an item in each row. Or a store's URL.
         items: Likewise, with one row for each item and any columns that describe it.
+        users: Likewise for users, who need not have events.
+        context: Columns of the events that say where or how they happened, such as the store or the device.
         columns: The header for a role that is not recognised, such as `{"user_id": "Kunde"}`.
         values: The worth or the stage of an event name, such as `{"wish": 2, "1": "purchase"}`.
         liked: The lowest rating that counts as liked.
@@ -86,9 +92,10 @@ def read(
             ignore_items=ignore_items,
             time_format=time_format,
             encoding=encoding,
+            context=context,
         )
     )
-    return _read(events, items, options, query, impressions, lambda table: options.columns, None)
+    return _read(events, items, users, options, query, impressions, lambda table: options.columns, None)
 
 
 def read_after(
@@ -97,16 +104,18 @@ def read_after(
     like: EventLog,
     query: str | None = None,
     impressions: bool = False,
+    users: Source | None = None,
     **overrides: Any,
 ) -> EventLog:
     """As `read`, with a catalogue of its own, but with the options and the top rating of `like`."""
     options, columns_of = options_like(like, overrides)
-    return _read(events, items, options, query, impressions, columns_of, like)
+    return _read(events, items, users, options, query, impressions, columns_of, like)
 
 
 def _read(
     events: Source,
     items: Source | None,
+    user_source: Source | None,
     options: ReadOptions,
     query: str | None,
     impressions: bool,
@@ -118,15 +127,24 @@ def _read(
         files = files_of(events)
         if estimate_rows(files) >= out_of_core.LARGE_FROM:
             parts = chunks(os.fspath(events), files, known_headers(EVENT_ROLES, options.columns), options.encoding)
-            return out_of_core.read_large(parts, items, options, columns_of, like)
+            log = out_of_core.read_large(parts, items, options, columns_of, like)
+            return with_user_table(log, user_source, [], like)
     table = _events_table(events, options, query, impressions)
     roles = checked_roles(table, columns_of(table), len(table))
     rows = parse_rows(table, roles, users_of(table, roles), options, like)
     check_rows(rows, len(rows.table))
+    _read_context(rows, options, like)
     users, event_items = encode(rows.users), encode(rows.items)
     titles = partial(count_titles, rows, event_items.codes)
     arrays = partial(whole_arrays, rows, users.codes, event_items.codes, options, None)
-    return build_log(rows, users.keys, _offsets(users), event_items.keys, titles, items, arrays, options, like)
+    log = build_log(rows, users.keys, _offsets(users), event_items.keys, titles, items, arrays, options, like)
+    return with_user_table(log, user_source, table.users if isinstance(table, StoreTable) else [], like)
+
+
+def _read_context(rows: Rows, options: ReadOptions, like: EventLog | None) -> None:
+    reader = ContextReader(rows.table, rows.roles, options.context, like)
+    rows.numbers |= reader.read(rows.table)
+    rows.context_columns = reader.columns()
 
 
 def _offsets(users: Encoded) -> np.ndarray:
@@ -156,6 +174,7 @@ def read_like(events: Source, like: EventLog, query: str | None = None, **overri
             f"{option('columns', {'user_id': 'HEADER'})} names one."
         )
     rows = parse_rows(table, roles, users, options, like)
+    _read_context(rows, options, like)
     if everyone is None:  # also those with no event left
         everyone = users.drop_nulls().unique(maintain_order=True)
 
@@ -165,7 +184,8 @@ def read_like(events: Source, like: EventLog, query: str | None = None, **overri
     coded = encode(rows.users, everyone)
     arrays = whole_arrays(rows, coded.codes, codes[event_items.codes], options, like)
     log = log_of(rows, coded.keys, _offsets(coded), like.catalog, arrays, options)
-    return replace(log, report=report_of(rows, log))
+    log = log.with_context_columns(like.context_columns) if like.context_columns else log
+    return replace(log, user_table=like.user_table, report=report_of(rows, log))
 
 
 def options_like(like: EventLog, overrides: dict[str, Any]) -> tuple[ReadOptions, ColumnsOf]:
@@ -173,7 +193,8 @@ def options_like(like: EventLog, overrides: dict[str, Any]) -> tuple[ReadOptions
     changes = check_options(**overrides)
     given = changes.get("columns", {})
     inherited = like.report.columns | like.options.columns
-    merged = {"columns": inherited | given, "values": like.options.values | changes.get("values", {})}
+    merged: dict[str, Any] = {"columns": inherited | given, "values": like.options.values | changes.get("values", {})}
+    merged["context"] = list(dict.fromkeys(like.options.context + changes.get("context", [])))
     options = replace(like.options, **{"time_format": None, **changes, **merged})
 
     def columns_of(table: Table) -> dict[str, str]:
@@ -194,7 +215,7 @@ def _events_table(events: Source, options: ReadOptions, query: str | None, impre
     if is_url(events):
         require_databases()
         if query is None:
-            return read_store(str(events), impressions, options.visit_gap)
+            return read_store(str(events), impressions, options.visit_gap, options.context)
         from sparrec.io.sql import read_query
 
         table = read_query(str(events), query)

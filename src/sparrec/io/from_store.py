@@ -22,10 +22,11 @@ class StoreTable(Table):
     """The rows that have a propensity are those of recorded lists."""
 
     added_items: list[dict[str, Any]] = field(default_factory=list)
+    users: list[dict[str, Any]] = field(default_factory=list)  # an id and attributes each
     erased: frozenset[str] = frozenset()  # users' fingerprints
 
 
-def read_store(url: str, impressions: bool, visit_gap: float) -> StoreTable:
+def read_store(url: str, impressions: bool, visit_gap: float, context: Sequence[str] = ()) -> StoreTable:
     from sparrec.store import Store
 
     with Store(url, create=False) as store:

@@ -1,6 +1,6 @@
 """From a file or a table of items to a `Catalog`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -65,31 +65,39 @@ def build_catalog(
 
 def items_table(source: Source, options: ReadOptions, strict: bool = True) -> tuple[Table, ItemsReport]:
     """One row for each item that is wanted. Unless `strict`, a column that the options name may be absent."""
-    table = whole_table(source, "items", known_headers(ITEM_ROLES, options.columns), options.encoding)
+    return table_of_ids(source, "item", ITEM_ROLES, options, strict, options.ignore_items)
+
+
+def table_of_ids(
+    source: Source, noun: str, known: Collection[str], options: ReadOptions, strict: bool, ignored: Collection[str] = ()
+) -> tuple[Table, ItemsReport]:
+    """A table with one row for each "item" or "user", and with columns in the `known` roles."""
+    table = whole_table(source, f"{noun}s", known_headers(known, options.columns), options.encoding)
+    id_role = f"{noun}s.{noun}_id"
     headers = table.frame.columns
     if not headers:
         raise InputError(f"{table.name} is empty.")
     # A column that is named for the events serves here too, if it is here.
-    shared = {f"items.{role}": header for role, header in options.columns.items() if matching(header, headers)}
+    shared = {f"{noun}s.{role}": header for role, header in options.columns.items() if matching(header, headers)}
     named = {role: name for role, name in options.columns.items() if strict or not name or matching(name, headers)}
-    roles = assign_roles(table.name, headers, ITEM_ROLES, shared | named)
-    if ID_ROLE not in roles:
-        raise missing_column(table.name, headers, [ID_ROLE])
-    keys = key_column(table, roles[ID_ROLE])
+    roles = assign_roles(table.name, headers, known, shared | named)
+    if id_role not in roles:
+        raise missing_column(table.name, headers, [id_role])
+    keys = key_column(table, roles[id_role])
     if not keys.count():
-        raise InputError(f"{table.name} has a header but no items.")
+        raise InputError(f"{table.name} has a header but no {noun}s.")
     report = ItemsReport(roles, notes=table.notes)  # reading its columns may add some
     if keys.has_nulls():
-        report.notes.append(f"Rows of {table.name} left out for having no item id: {keys.null_count():,}.")
-    wanted = (~keys.is_in(options.ignore_items) & keys.is_not_null()).to_numpy(writable=True)
+        report.notes.append(f"Rows of {table.name} left out for having no {noun} id: {keys.null_count():,}.")
+    wanted = (~keys.is_in(ignored) & keys.is_not_null()).to_numpy(writable=True)
     if not table.typed and plain(keys[-1] or "") in ("total", "totals", "grandtotal"):
         wanted[-1] = False
         report.notes.append(f"The last row of {table.name}, {keys[-1]!r}, is taken for a sum and left out.")
     table = table.select(wanted)
-    keys = key_column(table, roles[ID_ROLE])
+    keys = key_column(table, roles[id_role])
     if (again := ~keys.is_first_distinct()).any():
         first = table.place(int((keys == keys.filter(again)[0]).arg_true()[0]))
-        raise table.error(roles[ID_ROLE], again, f"is a duplicate of the id in {first}. Keep one row for each item.")
+        raise table.error(roles[id_role], again, f"is a duplicate of the id in {first}. Keep one row for each {noun}.")
     return table, report
 
 

@@ -10,6 +10,7 @@ from sparrec.data import Attribute, Catalog, EventLog, Ids, Labels, Stage, Texts
 from sparrec.data.append import append, with_users
 from sparrec.data.catalog import take
 from sparrec.data.clock import SECOND
+from sparrec.data.context import joined_columns
 from sparrec.data.log import REPEATS_MATTER_FROM
 from sparrec.data.ragged import spans
 from sparrec.data.reading import fingerprint
@@ -29,6 +30,10 @@ def merged(past: EventLog, later: EventLog) -> tuple[EventLog, np.ndarray]:
         )
     if later.erased:
         past = past.of_users(np.array([fingerprint(key) not in later.erased for key in past.users.keys], dtype=bool))
+        if past.user_table is not None:
+            past = replace(past, user_table=past.user_table.without(lambda key: fingerprint(key) in later.erased))
+    past = past.with_context_columns(joined_columns(past.context_columns, later.context_columns))
+    past = replace(past, user_table=merged_users(past.user_table, later.user_table))
     users = _together(past.users, later.users)
     past = replace(with_users(past, users), catalog=_catalog(past.catalog, later.catalog))
     later, rows = later.numbered_like(past), users.find(later.users.keys)
@@ -47,6 +52,11 @@ def merged(past: EventLog, later: EventLog) -> tuple[EventLog, np.ndarray]:
         apart = np.where(log.lists < 0, -1, 2 * log.lists.astype(np.int64) + (order >= len(past)))
         log = replace(log, lists=number_lists(log.owners, apart))
     return _as_read_later(log, past, later), np.append(np.zeros(len(past), dtype=bool), fresh)[order]
+
+
+def merged_users(old: Catalog | None, new: Catalog | None) -> Catalog | None:
+    """One table of users from two, either of which may be missing."""
+    return _catalog(old, new, "users") if old and new and old is not new else new or old
 
 
 def already_in(past: EventLog, later: EventLog, rows: np.ndarray) -> np.ndarray:
@@ -84,7 +94,8 @@ def _ends_with(past: EventLog, later: EventLog, rows: np.ndarray) -> bool:
 
 def _as_read_later(log: EventLog, past: EventLog, later: EventLog) -> EventLog:
     """The later reading's options hold, and the values that it gives to event types hold for the past too."""
-    options = replace(later.options, values=past.options.values | later.options.values)
+    context = [column.name for column in log.context_columns]
+    options = replace(later.options, values=past.options.values | later.options.values, context=context)
     revalued = set(map(word_of, later.options.values))
     types = [
         (word_of(kind.name) in revalued and event_type(kind.name, options.values)) or kind for kind in later.event_types
@@ -98,7 +109,7 @@ def _together(old: Ids, new: Ids) -> Ids:
     return Ids(keys, fitting_dtype(old, pl.Series(keys, dtype=pl.String)))
 
 
-def _catalog(old: Catalog, new: Catalog) -> Catalog:
+def _catalog(old: Catalog, new: Catalog, what: str = "items") -> Catalog:
     """Where both describe an item, the new word holds."""
     ids = _together(old.ids, new.ids)
     in_old, in_new = old.ids.find(ids.keys), new.ids.find(ids.keys)
@@ -112,7 +123,7 @@ def _catalog(old: Catalog, new: Catalog) -> Catalog:
         offers = [take(column, rows) for column, rows in ((after, in_new), (before, in_old)) if column]
         attributes[name] = max(offers, key=lambda column: _filled(column).sum())
         if len(offers) > 1:
-            notify(f"The items' column {name!r} is of another kind than the model's. The fuller of the two is kept.")
+            notify(f"The {what}' column {name!r} is of another kind than the model's. The fuller of the two is kept.")
     return Catalog(ids, np.append(old.listed, False)[in_old] | np.append(new.listed, False)[in_new], attributes)
 
 

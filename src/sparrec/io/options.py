@@ -6,7 +6,7 @@ from dataclasses import fields
 from numbers import Real
 from typing import Any
 
-from sparrec.arguments import several_ids
+from sparrec.arguments import several, several_ids
 from sparrec.data import ReadOptions
 from sparrec.errors import InputError, unknown
 from sparrec.io.columns import check_roles
@@ -24,6 +24,7 @@ def check_options(**given: Any) -> dict[str, Any]:
         "visit_gap": lambda minutes: _number("visit_gap", minutes, 0),
         "ignore_events": lambda names: [name.strip().lower() for name in keys_of(several_ids(names, "ignore_events"))],
         "ignore_items": lambda ids: keys_of(several_ids(ids, "ignore_items")),
+        "context": lambda headers: list(dict.fromkeys(keys_of(several(headers, "context")))),
     }
     names = [option.name for option in fields(ReadOptions)]
     for name in given:

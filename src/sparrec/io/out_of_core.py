@@ -21,6 +21,7 @@ from sparrec.data.ragged import offsets_of, row_blocks
 from sparrec.io.assemble import EventArrays, build_log, check_rows, checked_roles, event_arrays
 from sparrec.io.chunk_parser import ChunkParser
 from sparrec.io.chunks import concat_tables
+from sparrec.io.context import ContextReader
 from sparrec.io.event_types import Names, resolve
 from sparrec.io.files import File
 from sparrec.io.ids import IncrementalEncoder, encode, group_column
@@ -48,12 +49,13 @@ def read_large(
             with closing(SpillFile()) as raw:
                 parser = ChunkParser(raw, chunks, options)
                 roles = checked_roles(parser.template, columns_of(parser.template), parser.rows)
-                parsed = _ParsedChunks(by_chunk)
+                parsed = _ParsedChunks(by_chunk, ContextReader(parser.template, roles, options.context, like))
                 with showing("Parsing") as advance:
                     for number, rows in enumerate(parser.parsed(roles, like)):
                         parsed.add(rows)
                         advance(number / len(parser), f"piece {number + 1:,} of {len(parser):,}")
             check_rows(parsed.summary, int(parsed.lengths.sum()))
+            parsed.summary.context_columns = parsed.context.columns()
             offsets = offsets_of(parsed.lengths)
             blocks = _partition(by_chunk, len(parser), offsets, partitions)
 
@@ -69,7 +71,8 @@ def read_large(
 class _ParsedChunks:
     """Spills parsed chunks, with ids and event names encoded across them."""
 
-    def __init__(self, spill: SpillFile) -> None:
+    def __init__(self, spill: SpillFile, context: ContextReader) -> None:
+        self.context = context
         self.spill, self.users, self.items = spill, IncrementalEncoder(), IncrementalEncoder()
         self.lengths = np.zeros(0, dtype=np.int64)  # of each user
         self.names: dict[str, int] = {}
@@ -87,7 +90,7 @@ class _ParsedChunks:
         self.lengths = np.pad(self.lengths, (0, len(self.users) - len(self.lengths)))
         np.add.at(self.lengths, users, 1)
         columns: dict[str, np.ndarray | pl.Series] = {"user": users, "item": items, "name": self._name_codes(rows)}
-        columns |= rows.numbers
+        columns |= rows.numbers | self.context.read(rows.table)
         # The numbers of sessions, orders and lists hold within a chunk only.
         columns |= {role: group_column(rows.table, rows.roles[role]) for role in GROUP_ROLES if role in rows.roles}
         self.spill.put(self._chunks, pl.DataFrame(columns | ({} if rows.times is None else {"time": rows.times})))
@@ -142,7 +145,7 @@ def _sort_partitions(
                     array[array >= 0] += numbered[name]
                     numbered[name] = max(numbered[name], int(array.max()) + 1)
                 if name not in writers:
-                    writers[name] = MemmapWriter(array.dtype)
+                    writers[name] = MemmapWriter(array.dtype, array.shape[1:])
                 writers[name].add(array)
             advance(block / blocks, f"block {block + 1:,} of {blocks:,}")
     return {name: writer.array() for name, writer in writers.items()}

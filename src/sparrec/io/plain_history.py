@@ -52,7 +52,7 @@ class _NotPlainError(ValueError):
 
 
 def read_plain(events: object, like: EventLog) -> EventLog | None:
-    """`read_like` without its report, or None. Items that the catalogue lacks all get the row after its last."""
+    """`read_like` without its report and the events' context, or None. Unknown items all get the row after the last."""
     try:
         check_fork_safety()
         return _read(events, like)
@@ -88,7 +88,13 @@ def _read(events: Any, like: EventLog) -> EventLog:
     arrays: dict[str, Any] = event_arrays(owners, items, like.event_types, kinds, times, numbers, options.visit_gap)
     offsets = offsets_of(np.bincount(owners))
     return EventLog(
-        users=users, catalog=like.catalog, event_types=like.event_types, offsets=offsets, options=options, **arrays
+        users=users,
+        catalog=like.catalog,
+        event_types=like.event_types,
+        offsets=offsets,
+        options=options,
+        user_table=like.user_table,
+        **arrays,
     )
 
 

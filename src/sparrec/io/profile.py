@@ -17,7 +17,7 @@ class ItemColumn:
     name: str
     kind: str  # labels, numbers, vectors or text
     detail: str
-    filled: int  # items that have a value
+    filled: int  # items, users or events that have a value
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,8 @@ class Profile:
     rows: int
     columns: dict[str, str]  # role → header; the roles of the items file begin with "items."
     item_columns: list[ItemColumn]
+    user_columns: list[ItemColumn]
+    context_columns: list[ItemColumn]
     unused: list[str]
     left_out: dict[str, int]  # reason → rows
     notes: list[str]
@@ -62,6 +64,7 @@ def profile(log: EventLog) -> Profile:
     counts = np.bincount(log.kinds, minlength=len(log.event_types)).tolist()
     types = [EventCount(t.name, t.stage, t.value, count) for t, count in zip(log.event_types, counts, strict=True)]
     lengths = log.lengths[log.lengths > 0]
+    of_users = log.user_table.attributes if log.user_table else {}
     first = last = None
     if log.times is not None and len(log):
         first, last = _moment(log.times.min()), _moment(log.times.max())
@@ -70,6 +73,8 @@ def profile(log: EventLog) -> Profile:
         rows=report.rows,
         columns=dict(report.columns),
         item_columns=[_describe(name, attribute) for name, attribute in log.catalog.attributes.items()],
+        user_columns=[_describe(name, attribute, "a user") for name, attribute in of_users.items()],
+        context_columns=[_describe_context(log, at) for at in range(len(log.context_columns))],
         unused=list(report.unused),
         left_out=dict(report.left_out),
         notes=list(report.notes),
@@ -110,10 +115,16 @@ def _histogram(lengths: np.ndarray) -> dict[str, int]:
     return dict(zip([*ranges, f"{_BIN_STARTS[-1]}+"], bins, strict=False))
 
 
-def _describe(name: str, attribute: Attribute) -> ItemColumn:
+def _describe_context(log: EventLog, at: int) -> ItemColumn:
+    column, filled = log.context_columns[at], 0 if log.context is None else int((log.context[:, at] >= 0).sum())
+    kind = "labels" if column.numbers is None else "numbers"
+    return ItemColumn(column.name, kind, f"{len(column.values):,} different", filled)
+
+
+def _describe(name: str, attribute: Attribute, owner: str = "an item") -> ItemColumn:
     if isinstance(attribute, Labels):
         sizes = np.diff(attribute.offsets)
-        several = f", up to {sizes.max()} for an item" if sizes.max(initial=0) > 1 else ""
+        several = f", up to {sizes.max()} for {owner}" if sizes.max(initial=0) > 1 else ""
         return ItemColumn(name, "labels", f"{len(attribute.names):,} different{several}", int((sizes > 0).sum()))
     if isinstance(attribute, Numbers):
         known = attribute.values[~np.isnan(attribute.values)]

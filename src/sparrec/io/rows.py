@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from sparrec.data import EventLog, ReadOptions
+from sparrec.data.context import ContextColumn
 from sparrec.io.columns import listing
 from sparrec.io.event_names import word_of
 from sparrec.io.event_types import Names, complete_names, written_names
@@ -34,6 +35,7 @@ class Rows:
     times: pl.Series | None = None
     time_format: str | None = None
     top_rating: float | None = None
+    context_columns: tuple[ContextColumn, ...] = ()  # those of `numbers["context"]`
     left_out: dict[str, int] = field(default_factory=dict)
     time_notes: list[str] = field(default_factory=list)
     rating_notes: list[str] = field(default_factory=list)

@@ -20,20 +20,23 @@ from sparrec.data import (
     Texts,
     Vectors,
 )
+from sparrec.data.context import ContextColumn
 from sparrec.errors import InputError
 from sparrec.io.ids import as_series
 
 _ATTRIBUTES = {"labels": Labels, "numbers": Numbers, "vectors": Vectors, "texts": Texts}
 _NAMES = {kind: name for name, kind in _ATTRIBUTES.items()}
-_NO_COLUMNS = ("users", "catalog", "event_types", "offsets", "erased", "options", "report")
+_NO_COLUMNS = {"users", "catalog", "event_types", "offsets", "erased", "options", "report"}
+_NO_COLUMNS |= {"user_table", "context_columns"}
 
 
 def log_to_tree(log: EventLog) -> dict[str, Any]:
-    attributes = [[name, _NAMES[type(column)], _stored(column)] for name, column in log.catalog.attributes.items()]
     kept = {name: value for name, value in _fields(log).items() if name not in ("served", "erased", "own_values")}
     return kept | {
         "users": _fields(log.users),
-        "catalog": {"ids": _fields(log.catalog.ids), "listed": log.catalog.listed, "attributes": attributes},
+        "catalog": _catalog_to_tree(log.catalog),
+        "user_table": _catalog_to_tree(log.user_table) if log.user_table else None,
+        "context_columns": [_fields(column) for column in log.context_columns],
         "event_types": [asdict(kind) for kind in log.event_types],
         "options": asdict(log.options),
         "report": asdict(log.report),
@@ -41,34 +44,52 @@ def log_to_tree(log: EventLog) -> dict[str, Any]:
 
 
 def log_from_tree(tree: dict[str, Any]) -> EventLog:
-    catalog = tree["catalog"]
-    attributes = {name: _restored(kind, **column) for name, kind, column in catalog["attributes"]}
     parts: dict[str, Any] = {
         "users": Ids(**tree["users"]),
-        "catalog": Catalog(Ids(**catalog["ids"]), catalog["listed"], attributes),
+        "catalog": _catalog_from_tree(tree["catalog"], "item ids"),
+        "user_table": _catalog_from_tree(tree["user_table"], "user ids") if tree.get("user_table") else None,
+        "context_columns": tuple(ContextColumn(**column) for column in tree.get("context_columns", ())),
         "event_types": [EventType(**kind) for kind in tree["event_types"]],
         "options": ReadOptions(**tree["options"]),
         "report": ReadReport(**tree["report"]),
     }
     log = EventLog(**tree | parts)
     _check_events(log)
-    _check_catalog(log.catalog)
+    _check_context(log)
     return log
+
+
+def _catalog_to_tree(catalog: Catalog) -> dict[str, Any]:
+    attributes = [[name, _NAMES[type(column)], _stored(column)] for name, column in catalog.attributes.items()]
+    return {"ids": _fields(catalog.ids), "listed": catalog.listed, "attributes": attributes}
+
+
+def _catalog_from_tree(tree: dict[str, Any], part: str) -> Catalog:
+    attributes = {name: _restored(kind, **column) for name, kind, column in tree["attributes"]}
+    catalog = Catalog(Ids(**tree["ids"]), tree["listed"], attributes)
+    _check_catalog(catalog, part)
+    return catalog
 
 
 def _check_events(log: EventLog) -> None:
     """Sizes and positions decide what is allocated and read, so none is believed unless the others bear it out."""
     for name, array in _fields(log).items():
         if name not in _NO_COLUMNS and array is not None:
-            _require(array.shape == (len(log),), name)
+            _require(array.shape == (len(log), *[len(log.context_columns)] * (name == "context")), name)
     _require(_are_ids(log.users) and _are_offsets(log.offsets, len(log.users), len(log)), "users")
     _require(_are_below(log.items, len(log.catalog)), "items")
     _require(_are_below(log.kinds, len(log.event_types)), "event types")
 
 
-def _check_catalog(catalog: Catalog) -> None:
+def _check_context(log: EventLog) -> None:
+    for at, column in enumerate(log.context_columns):
+        _require(set(map(type, [column.name, *column.values])) == {str}, "context values")
+        _require(log.context is None or _are_below(log.context[:, at] + 1, len(column.values) + 1), "context values")
+
+
+def _check_catalog(catalog: Catalog, part: str) -> None:
     count = len(catalog)
-    _require(_are_ids(catalog.ids) and catalog.listed.shape == (count,) and catalog.listed.dtype == bool, "item ids")
+    _require(_are_ids(catalog.ids) and catalog.listed.shape == (count,) and catalog.listed.dtype == bool, part)
     for name, column in catalog.attributes.items():
         if isinstance(column, Labels):
             whole = _are_offsets(column.offsets, count, len(column.codes))

@@ -7,13 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sparrec.data import Queries
+from sparrec.data.context import MISSING
 from sparrec.data.holdout import Holdout
-from sparrec.data.queries import NO_TIME
+from sparrec.data.queries import NO_TIME, with_request
 from sparrec.data.splits import Cases
 from sparrec.inference.lists import first_stage, in_turns
 from sparrec.pipeline.candidates import LEADER_DEPTH
 from sparrec.pipeline.popularity import Popularity
+from sparrec.pipeline.registry import segment_layout
 from sparrec.pipeline.reranker import Features, batches_of
+from sparrec.pipeline.segments import within_request
 from sparrec.pipeline.training import Examples
 from sparrec.progress import showing
 from sparrec.ranking import EMPTY, Hits, Mask, Pairs
@@ -33,15 +36,18 @@ class Part(NamedTuple):
 
 
 def cases_for(scorer: Scorer[Any], holdout: Holdout, ahead: bool, rng: np.random.Generator) -> Cases:
-    """Those with a history. A request may name its time or not, so half of them do."""
+    """Those with a history. A request may name its time or not, so half of them do, and a few lack context."""
     cases = holdout.cases.ahead_of_several(ASKED_AHEAD) if ahead else holdout.cases
     states = scorer.data.states(cases.queries)
     cases = cases[states.ends > states.starts]
-    queries = cases.queries
+    queries = with_request(cases.queries, scorer.log)
     if queries.log.times is not None:
         times = np.where(rng.random(len(cases)) < 0.5, queries.log.times[queries.ends], NO_TIME)
-        cases = replace(cases, queries=replace(queries, times=times))
-    return cases
+        queries = replace(queries, times=times)
+    if queries.context is not None:
+        queries = replace(queries, context=np.where(rng.random((len(cases), 1)) < 0.15, MISSING, queries.context))
+    cases = replace(cases, queries=queries)
+    return within_request(cases) if ahead and segment_layout(scorer.log) else cases
 
 
 def spreads_of(scorer: Scorer[Any], queries: Queries) -> np.ndarray:

@@ -12,15 +12,17 @@ from sparrec.pipeline.cooccurrence import Cooccurrence
 from sparrec.pipeline.factors import Factor
 from sparrec.pipeline.popularity import Popularity
 from sparrec.pipeline.repeats import Repeats
+from sparrec.pipeline.segments import ClockSegments, ContextSegments, SegmentFactor, UserSegments, follows_the_clock
 from sparrec.scorer import TrainingData
 from sparrec.scorer.abilities import ITEM_ID
 
 FIRST_STAGE, POPULARITY, REPEATS = "first stage", "popularity", "repeats"
+TIME = "time"
 FOR_SHOW = ("title", "image")
 
 KINDS: dict[str, type[Factor]] = {
     factor.kind: factor for factor in (Cooccurrence, Repeats, Popularity, SharedLabels, NearNumbers, CloseVectors)
-}
+} | {factor.kind: factor for factor in (UserSegments, ContextSegments, ClockSegments)}
 _OF_COLUMNS = {Labels: SharedLabels, Texts: SharedLabels, Numbers: NearNumbers, Vectors: CloseVectors}
 
 Layout = dict[str, str]  # each factor's name, and its kind
@@ -40,12 +42,21 @@ def item_layout(data: TrainingData, named: Collection[str] | None = None) -> Lay
     for name, column in catalog.attributes.items():
         if _usable(name, column, len(catalog)) if named is None else name in named:
             layout[name] = _OF_COLUMNS[type(column)].kind
+    if named is None and not segment_layout(data.log) and follows_the_clock(data.log):
+        layout[TIME + ClockSegments.suffix * (TIME in layout)] = ClockSegments.kind
     return layout
 
 
 def segment_layout(log: EventLog) -> Layout:
-    """The factors of the users' columns and of the context."""
-    return {}
+    """The factors of the users' columns and of the context, and with those the factor of the request's time."""
+    factors: list[tuple[str, type[SegmentFactor]]] = [(own.name, ContextSegments) for own in log.context_columns]
+    factors += [(name, UserSegments) for name in (log.user_table.attributes if log.user_table else ())]
+    factors += [(TIME, ClockSegments)] if factors and log.times is not None else []
+    layout, taken = {}, {FIRST_STAGE, ITEM_ID, POPULARITY, REPEATS, *log.catalog.attributes}
+    for name, factor in factors:
+        layout[name + factor.suffix * (name in taken)] = factor.kind
+        taken.add(name)
+    return layout
 
 
 def built(layout: Layout, data: TrainingData, learned: list[dict[str, Any]] | None = None) -> list[Factor]:

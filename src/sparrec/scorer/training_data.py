@@ -17,6 +17,7 @@ from sparrec.errors import unknown
 from sparrec.ranking import FixedRanking
 from sparrec.ranking.lists import Met, Pairs, Within
 from sparrec.ranking.prefixes import Prefixes
+from sparrec.scorer.segment_popularity import SegmentPopularity
 
 SEEN_MODES = ("auto", "hide", "keep")
 T = TypeVar("T")
@@ -49,6 +50,10 @@ class TrainingData:
         return FixedRanking(counts / max(1, counts.sum()))
 
     @cached_property
+    def segment_popularity(self) -> SegmentPopularity:
+        return SegmentPopularity(self.log, self.fitted_on)
+
+    @cached_property
     def activity(self) -> np.ndarray:
         """Each user's number of events that have a value."""
         return np.diff(marks_before(self.log.valued)[self.log.offsets]).astype(np.float32)
@@ -76,6 +81,7 @@ class TrainingData:
         wider.known, wider.activity = catalog.listed | np.pad(self.known, more), self.activity
         wider.known_of = Within(wider.known)
         wider.fallback = FixedRanking(np.pad(self.fallback.scores, more))
+        vars(wider).pop("segment_popularity", None)  # new items have categories too
         wider._own = (wider.log if self.state is self.log else self.state.with_catalog(catalog), self._own[1])
         wider._last = (wider.log, *wider._own)
         return wider
