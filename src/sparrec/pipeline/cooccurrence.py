@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from sparrec.data import EventLog
 from sparrec.data.ragged import run_starts
@@ -10,6 +11,8 @@ from sparrec.pipeline.factors import VIEWS, Factor, Histories, found
 
 NEXT, SOON, BEFORE, WITH = range(4)  # just after; a little later; as little earlier; in one basket, or further apart
 SOON_UP_TO, REACH = 4, 12  # events
+CLOSENESS, FORWARDS = np.array([[1, 0.5, 0.5, 0.25], [1, 1, -1, 0]], dtype=np.float32)  # of those four
+DIM, EMBEDDED, POWER_ITERATIONS = 64, 30_000, 3  # of the embeddings of so many of the commonest items
 LATEST = 12  # events of a history
 MOST_EVENTS, MOST_PAIRS = 1_000_000, 2_000_000  # that are counted; that are kept
 SHRINKAGE = 3.0  # added to an item's count, so that a pair seen once says little
@@ -27,7 +30,8 @@ class Cooccurrence(Factor):
             kept = np.sort(np.argpartition(-strengths, MOST_PAIRS)[:MOST_PAIRS])
             keys, counts = keys[kept], counts[kept]
         counts = np.pad(counts.clip(max=2**16 - 1).astype(np.uint16), ((0, 1), (0, 0)))
-        return {"pairs": keys, "counts": counts, "events": np.append(events, np.float32(0))}
+        events = np.append(events, np.float32(0))
+        return {"pairs": keys, "counts": counts, "events": events, **_embeddings(keys, counts[:-1], events)}
 
     def counts(self, sources: np.ndarray, items: np.ndarray) -> np.ndarray:
         """NEXT, SOON, BEFORE and WITH along a new last axis: how often the items stood so to the sources."""
@@ -37,14 +41,44 @@ class Cooccurrence(Factor):
         """A candidate's own count is left out, as that is another factor's."""
         places, weights = histories.latest(LATEST)
         rows, sources, back = histories.rows[places], histories.items[places], histories.events_back[places]
-        counts = self.counts(sources[:, None], items[rows]).astype(np.float32)
-        totals = self.learned["events"].take(sources, mode="clip")[:, None, None] + SHRINKAGE
-        shares = counts @ np.array([[1], [0.5], [0.5], [0.25]], dtype=np.float32) / totals
-        pairs = np.zeros((len(items), back.max() + 1, items.shape[1], 5), dtype=np.float32)
+        counts, learned = self.counts(sources[:, None], items[rows]).astype(np.float32), self.learned
+        totals = learned["events"].take(sources, mode="clip")[:, None] + SHRINKAGE
+        strength = counts @ CLOSENESS
+        # Queries × events × what each says of each candidate, and queries × views × events.
+        said = np.zeros((len(items), back.max() + 1, 8, items.shape[1]), dtype=np.float32)
         views = np.zeros((len(items), VIEWS, back.max() + 1), dtype=np.float32)
-        pairs[rows, back], views[rows, :, back] = np.concatenate([np.log1p(counts), np.sqrt(shares)], axis=2), weights
-        means = (views @ pairs.reshape(*pairs.shape[:2], -1)).reshape(len(items), VIEWS, -1, 5)
-        return np.sqrt(means.transpose(0, 2, 1, 3).reshape(*items.shape, -1))
+        said[rows, back, :4], views[rows, :, back] = np.log1p(counts).transpose(0, 2, 1), weights
+        said[rows, back, 4], said[rows, back, 5] = np.sqrt(strength / totals), strength > 0
+        said[rows, back, 6] = counts @ FORWARDS / (1 + counts @ np.abs(FORWARDS))
+        past = np.zeros((*said.shape[:2], learned["embeddings"].shape[1]), dtype=np.float32)
+        past[rows, back] = self._units(sources)
+        said[:, :, 7] = past @ self._units(items).transpose(0, 2, 1)
+
+        means = (views @ said.reshape(*said.shape[:2], -1)).reshape(len(items), VIEWS, *said.shape[2:])
+        np.sqrt(means[:, :, :5], out=means[:, :, :5])
+        trust = np.broadcast_to(np.log(totals[back == 0])[:, None], (len(items), 1, items.shape[1]))
+        features = means.reshape(len(items), -1, items.shape[1]), said[:, :, 4::3].max(1), trust
+        return np.concatenate(features, axis=1).transpose(0, 2, 1)
+
+    def _units(self, items: np.ndarray) -> np.ndarray:
+        return self.learned["embeddings"].take(self.learned["rows"].take(items, mode="clip"), 0)
+
+
+def _embeddings(keys: np.ndarray, counts: np.ndarray, events: np.ndarray) -> dict[str, np.ndarray]:
+    """Unit vectors that are close where items keep like company, even if they never met, and each item's row."""
+    common = np.argsort(-events, kind="stable")[: min(EMBEDDED, np.count_nonzero(events))]
+    near = sparse.csr_array((counts @ CLOSENESS, (keys >> 32, keys & 0xFFFFFFFF)), (len(events),) * 2)[common][
+        :, common
+    ]
+    near = near + near.T
+    scaled = sparse.diags_array((near.sum(axis=1) + SHRINKAGE) ** -0.5)
+    near, vectors = scaled @ near @ scaled, np.random.default_rng(0).standard_normal((len(common), DIM), np.float32)
+    for _ in range(POWER_ITERATIONS):
+        vectors = np.linalg.qr(near @ vectors).Q
+    vectors, rows = near @ vectors, np.full(len(events), len(common), dtype=np.int32)
+    rows[common] = np.arange(len(common))
+    units = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
+    return {"embeddings": np.pad(units, ((0, 1), (0, 0))).astype(np.float32), "rows": rows}
 
 
 def _sample(log: EventLog) -> EventLog:

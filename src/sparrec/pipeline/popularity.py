@@ -1,4 +1,4 @@
-"""The factor of an item's demand: how much there is, and whether it rises."""
+"""The factors of an item's demand: how much there is, and whether it rises."""
 
 from typing import Any
 
@@ -6,9 +6,10 @@ import numpy as np
 
 from sparrec.data.clock import DAY
 from sparrec.data.ragged import blocks
-from sparrec.pipeline.factors import Factor, Histories
+from sparrec.pipeline.factors import Factor, Histories, sums_by
 
 HALF_LIVES = np.array([2.0, 7.0, 28.0, 112.0])  # days, or where items are short-lived, 28ths of their life
+SHRINKAGE, LATEST = 3.0, 12  # events of an average kind that are added to an item's; events of a history
 
 
 class Popularity(Factor):
@@ -36,3 +37,27 @@ class Popularity(Factor):
 
     def features(self, histories: Histories, items: np.ndarray) -> np.ndarray:
         return self.learned["table"].take(items, 0, mode="clip")
+
+
+class Trend(Factor):
+    """For a log without times. A new item comes late in people's histories, and a niche item in long ones."""
+
+    kind = "trend"
+
+    def learn(self) -> dict[str, Any]:
+        """Means over each item's events, around 0. The last row is that of an item without events."""
+        log, size = self.data.state, len(self.data.known) + 1
+        lengths, sums = log.lengths.clip(1), np.zeros((size, 2))
+        sizes = np.log(lengths) - np.average(np.log(lengths), weights=log.lengths)
+        for block in blocks(len(log)):
+            events = np.arange(*block.indices(len(log)))
+            users = log.offsets.searchsorted(events, "right") - 1
+            lateness = (events - log.offsets[users] + 0.5) / lengths[users] - 0.5
+            sums += sums_by(log.items[block], np.column_stack([lateness, sizes[users]]), size)
+        return {"table": (sums / (np.append(self.data.counts, 0) + SHRINKAGE)[:, None]).astype(np.float32)}
+
+    def features(self, histories: Histories, items: np.ndarray) -> np.ndarray:
+        table, (places, views) = self.learned["table"], histories.latest(LATEST)
+        own, past = table.take(items, 0, mode="clip"), table.take(histories.items[places], 0, mode="clip")
+        means = sums_by(histories.rows[places], np.hstack([past * views[:, :1], past * views[:, 2:3]]), len(items))
+        return np.concatenate([own, np.tile(own, 2) - means[:, None]], axis=2)

@@ -10,18 +10,19 @@ from sparrec.nn.item_features import item_features
 from sparrec.pipeline.columns import CloseVectors, NearNumbers, SharedLabels, words_of
 from sparrec.pipeline.cooccurrence import Cooccurrence
 from sparrec.pipeline.factors import Factor
-from sparrec.pipeline.popularity import Popularity
+from sparrec.pipeline.popularity import Popularity, Trend
 from sparrec.pipeline.repeats import Repeats
 from sparrec.pipeline.segments import ClockSegments, ContextSegments, SegmentFactor, UserSegments, follows_the_clock
 from sparrec.scorer import TrainingData
 from sparrec.scorer.abilities import ITEM_ID
 
-FIRST_STAGE, POPULARITY, REPEATS = "first stage", "popularity", "repeats"
+FIRST_STAGE, POPULARITY, REPEATS, TREND = "first stage", "popularity", "repeats", "trend"
 TIME = "time"
 FOR_SHOW = ("title", "image")
 
 KINDS: dict[str, type[Factor]] = {
-    factor.kind: factor for factor in (Cooccurrence, Repeats, Popularity, SharedLabels, NearNumbers, CloseVectors)
+    factor.kind: factor
+    for factor in (Cooccurrence, Repeats, Popularity, Trend, SharedLabels, NearNumbers, CloseVectors)
 } | {factor.kind: factor for factor in (UserSegments, ContextSegments, ClockSegments)}
 _OF_COLUMNS = {Labels: SharedLabels, Texts: SharedLabels, Numbers: NearNumbers, Vectors: CloseVectors}
 
@@ -39,6 +40,8 @@ def item_layout(data: TrainingData, named: Collection[str] | None = None) -> Lay
         layout |= {counted(REPEATS, catalog): Repeats.kind} if data.repeats_matter else {}
     if data.log.times is not None if named is None else counted(POPULARITY, catalog) in named:
         layout[counted(POPULARITY, catalog)] = Popularity.kind
+    if data.log.times is None and (named is None or counted(POPULARITY, catalog) in named):
+        layout[counted(TREND, catalog)] = Trend.kind
     for name, column in catalog.attributes.items():
         if _usable(name, column, len(catalog)) if named is None else name in named:
             layout[name] = _OF_COLUMNS[type(column)].kind

@@ -6,17 +6,18 @@ and the verdict. Only then does a third learn from both.
 
 import time
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from sparrec.pipeline.networks import FactorNetworks, Scaling, forward, initial_weights, stacked
+from sparrec.pipeline.networks import FactorNetworks, Scaling, forward, initial_weights, side_by_side
 from sparrec.progress import showing
 from sparrec.training import PhaseRecord
 
 PHASE = "re-ranker"
-LEARNING_RATE, WEIGHT_DECAY, AVERAGING = 0.01, 0.1, 0.9
+LEARNING_RATE, WEIGHT_DECAY, AVERAGING = 0.01, 0.5, 0.94
 STEPS, LEAST_BATCH = 24, 32  # in an epoch on half of the cases; cases
 MOST_EPOCHS, PATIENCE, LEAST_PROGRESS = 16, 2, 0.001
 LEAST_CASES = 20  # in each half
@@ -50,12 +51,12 @@ def train(
 ) -> Trained:
     """The record's NDCG@10 is a mean over so many `cases`, as those without a right candidate score 0 either way."""
     halves = [np.flatnonzero(examples.second_half == second) for second in (False, True)]
-    batches, record = Batches(examples, rng), PhaseRecord(PHASE)
-    count = cases or max(1, len(examples.scores))
+    record, count = PhaseRecord(PHASE), cases or max(1, len(examples.scores))
     record.before = float(dcg(examples.scores, examples.gains, 10).sum() / count)
     if min(map(len, halves)) < LEAST_CASES:
         return Trained(None, None, record)
 
+    batches = Batches(examples, rng)
     learners = [Learner(batches, half, rng) for half in halves]
     logits, losses, snapshots = list[np.ndarray](), list[list[float]](), []
     with showing("Training the re-ranker", progress) as advance:
@@ -117,18 +118,18 @@ class Batches:
     """The examples as tensors."""
 
     def __init__(self, examples: Examples, rng: np.random.Generator) -> None:
-        inputs, real = stacked(examples.features), np.flatnonzero(examples.scores > -np.inf)
-        self.scaling = Scaling.of(inputs[:, rng.permutation(real)[:SCALING_PAIRS]]) if len(real) else None
-        inputs = self.scaling.apply(inputs) if self.scaling else inputs
-        self.inputs = torch.from_numpy(inputs).unflatten(1, examples.scores.shape)
+        inputs, real = side_by_side(examples.features), np.flatnonzero(examples.scores > -np.inf)
+        self.scaling = Scaling.of(inputs[rng.permutation(real)[:SCALING_PAIRS]])
+        self.inputs = torch.from_numpy(self.scaling.apply(inputs)).unflatten(0, examples.scores.shape)
+        self.widths = [own.shape[2] for own in examples.features]
         self.scores = torch.from_numpy(examples.scores.clip(NO_CANDIDATE).astype(np.float32))
         self.gains = torch.from_numpy(examples.gains.astype(np.float32))
         self.gains = self.gains / self.gains.sum(1).mean()
 
-    def logits(self, weights: list[torch.Tensor], cases: np.ndarray) -> torch.Tensor:
+    def logits(self, weights: list[list[torch.Tensor]], cases: np.ndarray) -> torch.Tensor:
         rows = torch.from_numpy(cases)
-        terms = forward(weights, self.inputs.index_select(1, rows).flatten(1, 2))
-        return self.scores[rows] + terms.sum(0).view(len(cases), -1)
+        terms = forward(weights, self.inputs.index_select(0, rows).flatten(0, 1))
+        return self.scores[rows] + torch.stack(terms).sum(0).view(len(cases), -1)
 
     def loss(self, logits: torch.Tensor, cases: np.ndarray) -> torch.Tensor:
         return softmax_loss(logits, self.gains[cases])
@@ -140,10 +141,10 @@ class Learner:
     def __init__(self, batches: Batches, cases: np.ndarray, rng: np.random.Generator) -> None:
         self.batches, self.cases, self.rng, self.steps = batches, cases, rng, 0
         self.size = max(LEAST_BATCH, len(batches.scores) // (2 * STEPS))
-        factors, _, _, width = batches.inputs.shape
-        self.weights = [torch.from_numpy(part).requires_grad_() for part in initial_weights(factors, width, rng)]
-        self.average = [part.detach().clone() for part in self.weights]
-        self.optimizer = torch.optim.AdamW(self.weights, LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True)
+        first = [initial_weights(width, rng) for width in batches.widths]
+        self.weights = [[torch.tensor(part, requires_grad=True) for part in own] for own in first]
+        self.average = [[torch.tensor(part) for part in own] for own in first]
+        self.optimizer = torch.optim.AdamW(chain(*self.weights), LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True)
 
     def epoch(self) -> None:
         for cases in self._parts(self.rng.permutation(self.cases)):
@@ -151,15 +152,14 @@ class Learner:
             (self.batches.loss(self.batches.logits(self.weights, cases), cases) / len(cases)).backward()
             self.optimizer.step()
             self.steps += 1
-            for average, weight in zip(self.average, self.weights, strict=True):
+            for average, weight in zip(chain(*self.average), chain(*self.weights), strict=True):
                 average.lerp_(weight.detach(), max(1 - AVERAGING, 1 / self.steps))
 
     def logits(self, cases: np.ndarray) -> np.ndarray:
         return torch.cat([self.batches.logits(self.average, part) for part in self._parts(cases)]).numpy()
 
     def networks(self) -> FactorNetworks:
-        assert self.batches.scaling is not None
-        return FactorNetworks(self.batches.scaling, [part.numpy().copy() for part in self.average])
+        return FactorNetworks(self.batches.scaling, [[part.numpy().copy() for part in own] for own in self.average])
 
     def _parts(self, cases: np.ndarray) -> list[np.ndarray]:
         return np.array_split(cases, -(-len(cases) // self.size))
