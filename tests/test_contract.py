@@ -15,7 +15,7 @@ from sparrec.inference.lists import top_items
 from sparrec.io import archive
 from sparrec.models.registry import MODELS, model_class
 from sparrec.models.sequential.model import SequentialScorer
-from sparrec.recommender import Explains, KnowsTime
+from sparrec.recommender import KnowsTime
 
 SMALL = {"dim": 16, "layers": 1, "max_length": 10, "dropout": 0.1, "batch_size": 128, "learning_rate": 0.01}
 # At the others' rate an agent's values swing, and its return over a few simulated visits may then pick the first epoch.
@@ -264,10 +264,23 @@ def test_unknown_settings_and_an_untrained_model_are_refused(name, tmp_path):
     with pytest.raises(sparrec.InputError, match="Unknown setting 'colour'"):
         model_class(name)(colour=1)
     model = small(name)
-    reasons = [model.explain, model.factor_shares] if isinstance(model, Explains) else []
+    reasons = model.explain, model.factor_shares
     for call in (model.recommend, model.similar, model.with_index, lambda: model.save(tmp_path / "model"), *reasons):
         with pytest.raises(sparrec.InputError, match="not trained"):
             call()
+
+
+def test_it_explains_each_step_and_the_very_items_that_it_recommends(model, events):
+    told = model.explain([3, 5], k=4, seen="hide")
+    steps = told.filter(factor=told["factor"][0])
+    listed = model.recommend([3, 5], k=4, seen="hide").select("user_id", "item_id", "rank")
+    assert_frame_equal(steps.drop_nulls("rank").select(listed.columns), listed)
+    assert steps.filter(pl.col("rank").is_null(), user_id=3)["item_id"].equals(events.filter(user_id=3)["item_id"])
+    assert told["score"].is_between(0, 1).all()
+    assert all(f"item {item}" in reason.lower() for item, reason in steps.select("item_id", "reason").rows())
+    shares = model.factor_shares(events.filter(user_id=3))
+    assert set(shares["factor"]) == {*told["factor"], None}
+    assert shares["steps"].sum() == len(events.filter(user_id=3)) - 1
 
 
 def test_a_file_cut_short_says_so(saved):

@@ -31,6 +31,7 @@ from sparrec.inference.similar import FALLBACK, Kind, related
 from sparrec.io.ids import as_series, keys_of
 from sparrec.io.tables import Source
 from sparrec.model_file import write_model
+from sparrec.pipeline.explain.tables import explanation, shares
 from sparrec.progress import showing
 from sparrec.scorer import FindsAudience, Scorer, SettingsT
 from sparrec.scorer.legacy import RENAMED, scorer_from_hooks
@@ -287,6 +288,40 @@ class Recommender(Generic[SettingsT]):
         return lists_frame(user_ids, ranked, fallback, ids).with_columns(pl.col("score").fill_nan(None))
 
     @checked
+    def explain(
+        self,
+        users: Iterable[object] | None = None,
+        k: int = 10,
+        *,
+        history: Source | EventLog | None = None,
+        seen: str = "auto",
+        steps: int | None = None,
+        progress: bool = False,
+    ) -> pl.DataFrame:
+        """Each factor's score for each step of these histories, and for the k items recommended after them.
+
+        Gives `user_id`, `step` (from 1), `item_id`, `factor`, `score`, `rank` (null within the history), `dominant`
+        and `reason`, a sentence for the whole step. A score of 0.5 says nothing, and more speaks for the item.
+        `steps` keeps to so many of each history's latest steps: with 0, only the recommended items are explained.
+        """
+        queries, user_ids = queries_for(self.log, users, history, k)
+        states = self.scorer.data.states(queries)
+        if len(blank := np.flatnonzero(states.ends == states.starts)) and users is not None:
+            raise InputError(
+                f"The model has no events of the user {user_ids[int(blank[0])]!r}, so there is nothing to explain. "
+                "Check the id, or give that user's events as a history."
+            )
+        return explanation(self.scorer, queries, user_ids, int(k), latest=steps, seen=seen, progress=progress)
+
+    @checked
+    def factor_shares(self, history: Source | EventLog | None = None, *, progress: bool = False) -> pl.DataFrame:
+        """For each `factor`, the `steps` of the whole log, or of these events, that it dominates, and their `share`.
+
+        Of many steps it takes a sample, and says so.
+        """
+        return shares(self.scorer, queries_for(self.log, None, history)[0], progress)
+
+    @checked
     def similar(
         self,
         items: Iterable[object] | None = None,
@@ -392,7 +427,7 @@ class Recommender(Generic[SettingsT]):
 
 @runtime_checkable
 class Explains(Protocol):
-    """A model that gives reasons."""
+    """A model that gives reasons, as every one does."""
 
     explain: Callable[..., pl.DataFrame]
     factor_shares: Callable[..., pl.DataFrame]

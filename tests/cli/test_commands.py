@@ -227,10 +227,13 @@ def test_explain_gives_tables_shares_and_a_page_in_which_text_stays_text(run):
     assert "<b>" not in page
 
 
-def test_explain_names_the_model_that_can(run):
-    ended = run("explain shop.sparrec --user visitor-7")
-    assert ended.status == 2
-    assert "--model mfgan" in ended.err
+def test_explain_says_where_its_reasons_are_evidence_alone(run):
+    ended = run("explain shop.sparrec --user visitor-7 -k 3 --steps 0")
+    assert set(ended.frame["rank"]) == {1, 2, 3}
+    assert "need not be why" in ended.err
+    assert run("explain shop.sparrec --user visitor-7 --steps 0 --out page.html").status == 0
+    assert "need not be why" in Path("page.html").read_text()
+    assert "History of" not in Path("page.html").read_text()
 
 
 @pytest.mark.parametrize(("limit", "spent", "left"), [(600, 5, 589), (600, 200, 279), (20, 5, 10), (1, 5, 1e-3)])

@@ -110,13 +110,12 @@ def test_new_items_and_availability_hold_at_once_and_after_a_restart(client, mod
 def test_a_model_says_what_it_cannot_do(shop, tmp_path, sqlite):
     sparrec.ItemKNN().fit(sparrec.read(shop[0]), progress=False).save(tmp_path / "knn.sparrec")
     with serving(tmp_path / "knn.sparrec", sqlite) as client:
-        for path, body, advice in (
-            ("items", {"items": [{"item_id": "N1"}]}, "For new items, train"),
-            ("explain", {"user_id": USER}, "--model mfgan"),
-        ):
-            response = client.post(f"/v1/{path}", json=body)
-            assert response.status_code == 422
-            assert advice in response.json()["detail"]
+        response = client.post("/v1/items", json={"items": [{"item_id": "N1"}]})
+        assert response.status_code == 422
+        assert "For new items, train" in response.json()["detail"]
+        told = client.ok("explain", user_id=USER, steps=2, block=client.ids(user_id=USER, k=1))
+        assert (told["basis"], len(told["history"])) == ("evidence", 2)
+        assert [item["item_id"] for item in told["items"]] == client.ids(user_id=USER, k=11)[1:]
 
 
 def test_without_the_database_lists_come_degraded_and_writes_get_503(model_file, postgres, model, monkeypatch, caplog):

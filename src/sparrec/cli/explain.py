@@ -27,18 +27,22 @@ def explain(
     ] = None,
     k: Annotated[int, Option("-k", metavar="N", help="How many recommended items to explain.")] = 10,
     seen: Seen = "auto",
+    steps: Annotated[
+        int | None,
+        Option(metavar="N", help="Keep to each history's latest N steps. With 0, only the lists."),
+    ] = None,
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Draw an .html page, or write a .csv, .parquet or .jsonl file.")
     ] = None,
     as_json: AsJson = False,
     reading: Reading,
 ) -> None:
-    """Show which item attribute drove each step of a history, and each recommendation.
+    """Give the reasons for each recommendation, and for each step of a history.
 
-    With no user and no history, it gives each factor's share of all steps in the model's log.
+    With no user and no history, it gives each factor's share of the steps in the model's log.
     """
     from sparrec.io.events import read_like
-    from sparrec.recommender import Explains
+    from sparrec.pipeline.explain.attribution import attribution_of
     from sparrec.report.explanation import write_explanation, write_shares
 
     page = out if out is not None and out.suffix.lower() in (".html", ".htm") else None
@@ -47,23 +51,24 @@ def explain(
         raise InputError("The options for reading events apply only to --history. Add that, or leave them out.")
     recommender = load(model)
     known = recommender.log
-    if not isinstance(recommender, Explains):
-        raise InputError(f"This {recommender.name} model gives no reasons. Train one that does, with --model mfgan.")
     log = None if history is None else read_like(history, known, **reading)
     if log is not None:
         tell_reading(log)
 
     if named := bool(user) or log is not None:
-        frame = with_titles(recommender.explain(user or None, k, history=log, seen=seen, progress=True), known.catalog)
-        if frame.is_empty():
+        frame = recommender.explain(user or None, k, history=log, seen=seen, steps=steps, progress=True)
+        frame = with_titles(frame, known.catalog)
+        if frame.is_empty() and log is not None:
             raise InputError(f"{history} has no event on an item that the model knows, so there is nothing to explain.")
     else:
         frame = recommender.factor_shares(progress=True)
+    legend = attribution_of(recommender.scorer).legend
     if page:
-        (write_explanation if named else write_shares)(frame, page)
+        (write_explanation if named else write_shares)(frame, page, legend)
         tell(f"Wrote {page}. Open it in a browser.")
     else:
         deliver(frame, out, as_json, lambda: (_show_steps if named else _show_shares)(frame))
+        tell(legend)
 
 
 def _show_steps(explanation: "pl.DataFrame") -> None:
@@ -79,7 +84,7 @@ def _show_steps(explanation: "pl.DataFrame") -> None:
             ]
             for row in shown.iter_rows(named=True)
         ]
-        show(table(f"What drove {steps['user_id'][0]} (* dominant)", ["step", *steps["factor"][0], "reason"], rows))
+        show(table(f"Reasons for {steps['user_id'][0]} (* dominant)", ["step", *steps["factor"][0], "reason"], rows))
         if len(shown) < len(steps):
             tell(f"These are the latest {STEPS_ON_TERMINAL} steps. For all of them, add --out page.html.")
 
@@ -91,4 +96,4 @@ def _show_shares(shares: "pl.DataFrame") -> None:
         [name or NO_FACTOR, f"{steps:,}", f"{share:.1%}", "█" * round(30 * share)]
         for name, steps, share in shares.rows()
     ]
-    show(table("The dominant factor, over all steps", ["factor", "steps", "share", ""], rows))
+    show(table("The dominant factor of each step", ["factor", "steps", "share", ""], rows))

@@ -1,1 +1,1 @@
-"""From a fitted scorer to what users ask for: lists under filters, similar items, audiences and explanations."""
+"""From a fitted scorer to what users ask for: lists under filters, similar items and audiences."""

@@ -30,9 +30,10 @@ class FindsAudience(Protocol):
 
 @runtime_checkable
 class ScoresFactors(Protocol):
-    """Its lists can be explained."""
+    """Without a re-ranker, these scores explain its lists."""
 
-    def factors(self) -> Factors: ...
+    def factors(self) -> Factors:
+        """Empty if it was trained without the networks that score them."""
 
     def factor_scores(self, queries: Queries, items: np.ndarray, progress: bool = False) -> np.ndarray:
         """Queries × factors, from 0 to 1: how well each item follows its query's history. One half says nothing."""

@@ -105,7 +105,7 @@ def _inference_routes(app: FastAPI, service: Service) -> None:
 
     @app.post("/v1/explain", response_model=responses.Explanation, tags=["Ask"])
     async def explain(request: requests.Explain) -> Response:
-        """Which attribute drove each step of a history, and each item of the list after it."""
+        """The factors behind each step of a history and each item of the list after it, with a reason in words."""
         return reply(await service.slow.run(handlers.explanation, service, request))
 
 

@@ -8,14 +8,14 @@ import numpy as np
 import polars as pl
 
 from sparrec.data import Labels
-from sparrec.errors import InputError, Notice
+from sparrec.errors import Notice
 from sparrec.evaluation.ab import ab
-from sparrec.inference.explain import Explainer
-from sparrec.inference.lists import top_items
 from sparrec.inference.similar import Kind, related
 from sparrec.io.ids import key_of
+from sparrec.pipeline.explain import tables
+from sparrec.pipeline.explain.attribution import attribution_of
 from sparrec.ranking import EMPTY
-from sparrec.scorer import FindsAudience, ScoresFactors
+from sparrec.scorer import FindsAudience
 from sparrec.server.errors import FieldError, about
 from sparrec.server.histories import UserHistory
 from sparrec.server.recommendations import Answer
@@ -63,17 +63,13 @@ def audience(service: Service, request: Audience) -> Answer:
 def explanation(service: Service, request: Explain) -> Answer:
     served, past, degraded = _visitor(service, request)
     model = served.model
-    if (explainer := model.scorer.part_with(ScoresFactors)) is None:
-        raise InputError(f"This {model.name} model gives no reasons. Train one that does, with --model mfgan.")
     log, allowed = served.histories.joined([past]), served.allowed(request)
     if not (log.in_state & model.scorer.data.knows(log.items)).any():
         raise FieldError("history", "No event of this visitor is on an item that the model knows. Give one, or a user.")
     queries = served.histories.queries([past])
-    lists = top_items(
-        model.scorer, queries, request.k, seen=request.seen or "auto", allowed=allowed, at_most=request.at_most
-    )[0]
+    options: dict[str, Any] = {"latest": request.steps, "seen": request.seen or "auto", "at_most": request.at_most}
+    frame = tables.explanation(model.scorer, queries, pl.Series("user_id", [0]), request.k, allowed=allowed, **options)
     parts: dict[str, list[Answer]] = {"history": [], "items": []}
-    frame = Explainer(explainer).table(queries, pl.Series("user_id", [0]), lists.items)
     for step in frame.group_by("step", "item_id", "rank", "reason", maintain_order=True).all().iter_rows(named=True):
         parts["history" if step["rank"] is None else "items"].append(
             {
@@ -84,7 +80,7 @@ def explanation(service: Service, request: Explain) -> Answer:
                 "reason": step["reason"],
             }
         )
-    return _from(served, degraded, **parts)
+    return _from(served, degraded, basis=attribution_of(model.scorer).basis, **parts)
 
 
 def history(service: Service, user: str, limit: int) -> Answer:
@@ -139,7 +135,7 @@ def models(service: Service) -> Answer:
             "share": arm.share,
             "version": arm.version,
             "items": int((arm.served.model.scorer.data.known & arm.served.available).sum()),
-            "explains": arm.served.model.scorer.part_with(ScoresFactors) is not None,
+            "explains": True,
             "problem": arm.file_problem or arm.items_problem,
         }
         for arm in service.pool.arms

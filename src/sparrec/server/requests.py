@@ -189,6 +189,8 @@ class Recommend(Visitor):
 
 class Explain(Visitor):
     k: Annotated[int, Field(ge=1, le=limits.EXPLAINED)] = 10
+    steps: Annotated[int, Field(ge=0, le=limits.HISTORY)] | None = None
+    """How many of the history's latest steps to explain. With 0, only the list is."""
 
 
 class Related(Filters):

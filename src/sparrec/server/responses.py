@@ -71,6 +71,8 @@ class Reason(Shape):
 
 
 class Explanation(Answer):
+    basis: Literal["re-ranker", "discriminators", "evidence"]
+    """Where the scores come from. Evidence is counted in the events, and need not be the model's cause."""
     history: list[Reason]
     items: list[Reason]
 
@@ -122,6 +124,7 @@ class Model(Shape):
     """Rises with each file that is taken up."""
     items: int
     explains: bool
+    """Always true."""
     problem: str | None
     """Why the newest file, or the added items, were not taken up."""
 

@@ -5,24 +5,17 @@ two against each other. The generator is the shared sequential policy, and the d
 """
 
 import math
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, cast
 
 import numpy as np
-import polars as pl
 import torch
 from pydantic import Field, field_validator
 from torch import Tensor
 from torch.nn import functional
 
-from sparrec.arguments import checked
 from sparrec.data import EventLog, Queries
 from sparrec.errors import InputError
-from sparrec.inference.explain import Explainer
-from sparrec.inference.frames import queries_for
-from sparrec.inference.lists import top_items
-from sparrec.io.tables import Source
 from sparrec.models.mfgan.networks import (
     AGAINST_GENERATOR,
     AGAINST_POPULAR,
@@ -272,9 +265,7 @@ class MFGANScorer(SequentialScorer[MFGANSettings]):
         return self.settings.discriminator_learning_rate
 
     def factors(self) -> Factors:
-        if self.discriminators is None:
-            raise InputError("This model was trained with partner=false, so it has no discriminators to explain with.")
-        return self._factors()
+        return {} if self.discriminators is None else self._factors()
 
     def factor_scores(self, queries: Queries, items: np.ndarray, progress: bool = False) -> np.ndarray:
         s, discriminators = self.settings, cast(Discriminators, self.discriminators)
@@ -327,36 +318,6 @@ class MFGAN(Recommender[MFGANSettings]):
     name = "mfgan"
     scorer_type = MFGANScorer
     presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": PAPER}
-
-    @checked
-    def explain(
-        self,
-        users: Iterable[object] | None = None,
-        k: int = 10,
-        *,
-        history: Source | EventLog | None = None,
-        seen: str = "auto",
-        progress: bool = False,
-    ) -> pl.DataFrame:
-        """Each factor's score for each step of these histories, and for the k items recommended after them.
-
-        Gives `user_id`, `step` (from 1), `item_id`, `factor`, `score`, `rank` (null within the history), `dominant`
-        and `reason`, a sentence for the whole step. A score of 0.5 says nothing, and 1 is certainty.
-        """
-        explainer, (queries, user_ids) = Explainer(self.scorer), queries_for(self.log, users, history, k)
-        states = self.scorer.data.states(queries)
-        if len(blank := np.flatnonzero(states.ends == states.starts)) and users is not None:
-            raise InputError(
-                f"The model has no events of the user {user_ids[int(blank[0])]!r}, so there is nothing to explain. "
-                "Check the id, or give that user's events as a history."
-            )
-        lists = top_items(self.scorer, queries, k, seen=seen, progress=progress)[0].items
-        return explainer.table(queries, user_ids, lists, progress)
-
-    @checked
-    def factor_shares(self, history: Source | EventLog | None = None, *, progress: bool = False) -> pl.DataFrame:
-        """For each `factor`, the `steps` of the whole log, or of these events, that it dominates, and their `share`."""
-        return Explainer(self.scorer).shares(queries_for(self.log, None, history)[0], progress)
 
 
 # The settings that a network is built with.

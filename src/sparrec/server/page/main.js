@@ -89,19 +89,6 @@ function entry(item, { note = labelsOf(item).slice(0, 3).join(" · "), reason, c
   return element("li", "", body);
 }
 
-// For a model that gives no reasons: a plain fact about the item and the history.
-function inCommon(item, past) {
-  let best = { shared: [] };
-  for (const other of past) {
-    if (other.item_id === item.item_id) return "Met before";
-    const shared = Object.entries(item.labels).flatMap(([column, values]) =>
-      values.filter((value) => other.labels[column]?.includes(value)),
-    );
-    if (shared.length > best.shared.length) best = { shared, other };
-  }
-  return best.other && `Shares ${best.shared.slice(0, 3).join(", ")} with ${nameOf(best.other)}`;
-}
-
 function movement(id, rank) {
   const before = state.ranks?.get(id);
   if (!state.ranks || before === rank) return "";
@@ -116,9 +103,9 @@ async function describe(ids) {
 }
 
 async function reasonsFor(list, visitor) {
-  if (list.fallback || !state.lineup.models.find((model) => model.name === list.model)?.explains) return null;
-  const { items } = await ask("explain", visitor).catch(() => ({}));
-  return items && new Map(items.map((item) => [item.item_id, item.reason]));
+  if (list.fallback) return null;
+  const { items, basis } = await ask("explain", { ...visitor, steps: 0 }).catch(() => ({}));
+  return items && { basis, of: new Map(items.map((item) => [item.item_id, item.reason])) };
 }
 
 const refresh = latest(async () => {
@@ -138,16 +125,16 @@ const refresh = latest(async () => {
     $("history").replaceChildren(...past.map((one, at) => entry(one, { note: steps[at].event, clickable: false })));
     $("list").replaceChildren(
       ...list.items.map(({ item_id: id }, at) => {
-        const card = entry(item(id), { reason: reasons ? reasons.get(id) : inCommon(item(id), past) });
+        const card = entry(item(id), { reason: reasons?.of.get(id) });
         card.append(element("span", "rank", `${at + 1}`), movement(id, at));
         return card;
       }),
     );
     state.ranks = new Map(list.items.map((one, at) => [one.item_id, at]));
     const who = user || "a new visitor";
-    const why = reasons ? "with its own reasons" : "which gives no reasons; the notes say what items have in common";
+    const why = reasons?.basis === "evidence" ? ", with evidence from the events, which need not be its cause" : ", with its own reasons";
     $("basis").textContent =
-      (list.fallback ? `Nothing is known of ${who}, so these are popular items.` : `For ${who}, by ${list.model}, ${why}.`) +
+      (list.fallback ? `Nothing is known of ${who}, so these are popular items.` : `For ${who}, by ${list.model}${reasons ? why : ""}.`) +
       (list.degraded ? " The store is away, so the newest events are missing." : "");
   };
 });

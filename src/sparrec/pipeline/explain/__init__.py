@@ -1,0 +1,1 @@
+"""Explanations: each factor's score for an item after a history, and a sentence with the evidence."""
