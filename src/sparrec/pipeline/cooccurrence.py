@@ -7,14 +7,14 @@ from scipy import sparse
 
 from sparrec.data import EventLog
 from sparrec.data.ragged import run_starts
-from sparrec.pipeline.factors import VIEWS, Factor, Histories, found
+from sparrec.pipeline.factors import VIEWS, Factor, Histories, found, sampled
 
 NEXT, SOON, BEFORE, WITH = range(4)  # just after; a little later; as little earlier; in one basket, or further apart
 SOON_UP_TO, REACH = 4, 12  # events
 CLOSENESS, FORWARDS = np.array([[1, 0.5, 0.5, 0.25], [1, 1, -1, 0]], dtype=np.float32)  # of those four
 DIM, EMBEDDED, POWER_ITERATIONS = 64, 30_000, 3  # of the embeddings of so many of the commonest items
 LATEST = 12  # events of a history
-MOST_EVENTS, MOST_PAIRS = 1_000_000, 2_000_000  # that are counted; that are kept
+MOST_PAIRS = 2_000_000
 SHRINKAGE = 3.0  # added to an item's count, so that a pair seen once says little
 
 
@@ -22,7 +22,7 @@ class Cooccurrence(Factor):
     kind = "co-occurrence"
 
     def learn(self) -> dict[str, Any]:
-        log = _sample(self.data.state)
+        log = sampled(self.data.state)
         keys, counts = _pairs(log)
         events = np.bincount(log.items, minlength=len(log.catalog)).astype(np.float32)
         if len(keys) > MOST_PAIRS:
@@ -79,13 +79,6 @@ def _embeddings(keys: np.ndarray, counts: np.ndarray, events: np.ndarray) -> dic
     rows[common] = np.arange(len(common))
     units = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
     return {"embeddings": np.pad(units, ((0, 1), (0, 0))).astype(np.float32), "rows": rows}
-
-
-def _sample(log: EventLog) -> EventLog:
-    """The histories of as many users as there is time to count."""
-    if len(log) <= MOST_EVENTS:
-        return log
-    return log.select(np.repeat(np.random.default_rng(0).random(len(log.users)) < MOST_EVENTS / len(log), log.lengths))
 
 
 def _pairs(log: EventLog) -> tuple[np.ndarray, np.ndarray]:

@@ -6,13 +6,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from sparrec.data import Queries
+from sparrec.data import EventLog, Queries
 from sparrec.data.clock import DAY
 from sparrec.data.queries import NO_TIME
 from sparrec.data.ragged import run_starts
 from sparrec.scorer import TrainingData
 
 LONGEST = 3000  # events of a history that a factor may read
+MOST_EVENTS = 1_000_000  # of a log, where pairs of events are counted
 FADING = 0.7  # of a recent basket's weight, for each later one
 VIEWS = 4  # of a history: its last basket, the one before, the recent ones, and all that has a value
 
@@ -92,6 +93,13 @@ class Factor(ABC):
     def proposals(self, queries: Queries) -> np.ndarray | None:
         """Queries × a few further candidates that a first stage may miss, with EMPTY for none."""
         return None
+
+
+def sampled(log: EventLog) -> EventLog:
+    """The histories of as many users as there is time to count."""
+    if len(log) <= MOST_EVENTS:
+        return log
+    return log.select(np.repeat(np.random.default_rng(0).random(len(log.users)) < MOST_EVENTS / len(log), log.lengths))
 
 
 def found(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:

@@ -1,14 +1,17 @@
 """The factors of an item's demand: how much there is, and whether it rises."""
 
+from itertools import product
 from typing import Any
 
 import numpy as np
 
+from sparrec.data import EventLog
 from sparrec.data.clock import DAY
-from sparrec.data.ragged import blocks
-from sparrec.pipeline.factors import Factor, Histories, sums_by
+from sparrec.data.ragged import blocks, run_starts
+from sparrec.pipeline.factors import Factor, Histories, sampled, sums_by
 
 HALF_LIVES = np.array([2.0, 7.0, 28.0, 112.0])  # days, or where items are short-lived, 28ths of their life
+LOYALTY_LIVES, SOON = (14.0, 112.0), 2  # half-lives too; baskets
 SHRINKAGE, LATEST = 3.0, 12  # events of an average kind that are added to an item's; events of a history
 
 
@@ -32,11 +35,32 @@ class Popularity(Factor):
         # Beside the average item's, so that it means the same once the held-out events are counted too.
         demand = np.log((sums + 0.5) / (sums.sum(1, keepdims=True) / max(1, np.count_nonzero(sums[0])) + 0.5))
         spans = np.log1p([np.minimum(newest, oldest.max()), oldest])
-        table = np.vstack([demand[:1], demand[1] - demand[0], demand[2:], demand[2:-1] - demand[3:], spans])
-        return {"table": table.T.astype(np.float32)}
+        rows = [demand[:1], demand[1] - demand[0], demand[2:], demand[2:-1] - demand[3:], spans]
+        rows += _loyalty(log, self.data.log.now, unit, size) if self.data.repeats_matter else []
+        return {"table": np.vstack(rows).T.astype(np.float32)}
 
     def features(self, histories: Histories, items: np.ndarray) -> np.ndarray:
         return self.learned["table"].take(items, 0, mode="clip")
+
+
+def _loyalty(log: EventLog, now: int, unit: float, size: int) -> list[np.ndarray]:
+    """For each item, of late and for long: how small its baskets are, and how often and how soon its users return."""
+    log = sampled(log)
+    ages = np.zeros(len(log)) if log.times is None else (now - log.times).clip(0) / unit
+    baskets = run_starts(log.baskets).cumsum()
+    pauses = np.where(log.earlier < 0, 0, baskets - baskets[log.earlier])
+    followed, every = baskets < baskets[log.offsets[log.owners + 1] - 1], np.ones(len(log))
+    shares = (
+        (1 / np.bincount(baskets)[baskets], every),
+        (pauses > 0, every),
+        ((pauses > 0) & (pauses <= SOON), followed),
+    )
+    rows = []
+    for (part, whole), life in product(shares, LOYALTY_LIVES):
+        parts, wholes = (np.bincount(log.items, own * 0.5 ** (ages / life), size) for own in (part, whole))
+        usual = (parts.sum() + 1) / (wholes.sum() + 1)
+        rows.append(np.log((parts / usual + SHRINKAGE) / (wholes + SHRINKAGE)))
+    return rows
 
 
 class Trend(Factor):

@@ -25,6 +25,8 @@ class Repeats(Factor):
         quantities = np.ones(len(keys)) if log.quantities is None else np.fmax(log.quantities[events], 1)
         in_visit = log.visits[events] == log.visits[histories.events[histories.lasts]][keys >> 32]
         faded = np.hstack([0.5 ** (back[:, None] / BASKET_MEMORIES), 0.5 ** (days[:, None] / DAY_MEMORIES)])
+        baskets = run_starts(log.baskets[histories.events]).cumsum()
+        faded = np.column_stack([faded, faded[:, 2] / np.sqrt(np.bincount(baskets)[baskets[order]])])
         amounts = np.column_stack([once, gaps**2, values, in_visit, np.log(quantities), faded * once[:, None]])
         count, squares, worth, in_visit, bulk, *lately = np.add.reduceat(amounts, firsts).T
 

@@ -10,10 +10,10 @@ from sparrec.data import Labels, Numbers
 from sparrec.data.clock import DAY, HOUR
 from sparrec.data.ragged import blocks, run_starts, spans, tally
 from sparrec.pipeline.columns import CloseVectors, NearNumbers, SharedLabels
-from sparrec.pipeline.cooccurrence import MOST_EVENTS, NEXT, REACH, SOON, SOON_UP_TO, Cooccurrence
+from sparrec.pipeline.cooccurrence import NEXT, REACH, SOON, SOON_UP_TO, Cooccurrence
 from sparrec.pipeline.explain import wording
 from sparrec.pipeline.explain.steps import Step
-from sparrec.pipeline.factors import Factor
+from sparrec.pipeline.factors import MOST_EVENTS, Factor
 from sparrec.pipeline.popularity import Popularity
 from sparrec.pipeline.registry import POPULARITY, REPEATS, built, counted, item_layout
 from sparrec.pipeline.repeats import Repeats
