@@ -16,7 +16,7 @@ from sparrec.inference.audience import top_users
 from sparrec.inference.lists import lists_for
 from sparrec.io.merge import merged
 from sparrec.nn.item_features import item_features
-from sparrec.pipeline.stage import FIRST_STAGE_SHARE, REFIT_SHARE, may_rerank, train_stage
+from sparrec.pipeline.stage import FIRST_STAGE_SHARE, may_rerank, train_stage
 from sparrec.ranking import Hits, Pairs, ndcg
 from sparrec.scorer import Scorer, TrainingData, Validate
 from sparrec.spelling import either, option
@@ -156,7 +156,7 @@ def _fit_in_two_stages(
     if on_trial and validation is None:
         with stage.on_trial(scorer):
             on_trial(replace(holdout, test=affordable(holdout.test, run.time_limit)))
-    last = replace(first, time_limit=run.time_limit and REFIT_SHARE * run.time_limit)
+    last = replace(first, time_limit=run.time_limit and max(1e-3, run.time_limit - stage.counting))
     refit(scorer, TrainingData(log), last, holdout)
     stage.finish(scorer)
 

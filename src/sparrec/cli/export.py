@@ -31,7 +31,9 @@ def export(
     done = export_model(load(model), out, encoder=not no_encoder, progress=True)
     tell(f"Wrote {', '.join(done.files)} to {out}.")
     if done.left_out:
-        tell(f"Only {done.model} is exported, of a blend that also has {', '.join(done.left_out)}.")
+        tell(f"Only {done.model} is exported, of a model that also has {', '.join(done.left_out)}.")
+    if done.reranker:
+        tell(f"The export lacks the re-ranker ({', '.join(done.reranker)}), and so gives the first stage's lists.")
     for source, share in (
         ("The vectors alone give", done.vectors_agreement),
         (f"{ENCODER} gives", done.encoder_agreement),

@@ -67,7 +67,7 @@ def _save(indexed: "Recommender[Any]", out: Path) -> None:
     tell(f"Wrote {out}, with an index of {len(indexed.log.catalog):,} items.")
     for part in indexed.scorer.parts:
         if part.index is None:
-            tell(f"{part.name}, a part of this blend, has no index and answers as before.")
+            tell(f"{part.name}, a part of this model, has no index and answers as before.")
         elif not part.index.lists.exact:
             tell(
                 f"On a sample, the index of {part.name} finds {part.index.lists.recall:.1%} of the exact top 10 for "

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -39,7 +39,7 @@ class Exported:
     """An agreement is the share of the items in the model's top 10 that the export also has there."""
 
     model: str
-    left_out: list[str]  # the other models of a blend
+    left_out: list[str]  # the other models that `auto` chose
     files: list[str]
     events: list[str | None]  # the event type that each value of the encoder's `kinds` stands for
     hide_seen: bool  # what `seen="auto"` does
@@ -47,6 +47,7 @@ class Exported:
     checked_users: int
     vectors_agreement: float | None
     encoder_agreement: float | None
+    reranker: list[str] = field(default_factory=list)  # the factors of a second stage, which is never exported
 
 
 @checked
@@ -102,6 +103,7 @@ def export_model(
                 count,
                 agreement(users[sample] @ items.T),
                 agreement(encoder_scores(draft / ENCODER, states[sample])) if sequential else None,
+                scorer.reranker.features.names if scorer.reranker else [],
             )
             (draft / ABOUT).write_text(json.dumps(asdict(exported), indent=2) + "\n", encoding="utf-8")
             for file in FILES:

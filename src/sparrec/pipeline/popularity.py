@@ -50,11 +50,8 @@ def _loyalty(log: EventLog, now: int, unit: float, size: int) -> list[np.ndarray
     baskets = run_starts(log.baskets).cumsum()
     pauses = np.where(log.earlier < 0, 0, baskets - baskets[log.earlier])
     followed, every = baskets < baskets[log.offsets[log.owners + 1] - 1], np.ones(len(log))
-    shares = (
-        (1 / np.bincount(baskets)[baskets], every),
-        (pauses > 0, every),
-        ((pauses > 0) & (pauses <= SOON), followed),
-    )
+    again = pauses > 0
+    shares = (1 / np.bincount(baskets)[baskets], every), (again, every), (again & (pauses <= SOON), followed)
     rows = []
     for (part, whole), life in product(shares, LOYALTY_LIVES):
         parts, wholes = (np.bincount(log.items, own * 0.5 ** (ages / life), size) for own in (part, whole))

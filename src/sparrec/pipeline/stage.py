@@ -3,6 +3,7 @@
 At that point the first stage has not seen those events, so no second training is needed to find such events.
 """
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -14,6 +15,7 @@ from scipy.special import logit, logsumexp
 from sparrec.data import EventLog
 from sparrec.data.holdout import Holdout
 from sparrec.pipeline.examples import cases_for, examples_of, spreads_of
+from sparrec.pipeline.factors import MOST_EVENTS
 from sparrec.pipeline.networks import FactorNetworks
 from sparrec.pipeline.registry import built, item_layout, segment_layout
 from sparrec.pipeline.reranker import Features, Reranker
@@ -22,7 +24,8 @@ from sparrec.scorer import Scorer
 from sparrec.torch_defaults import inferring
 from sparrec.training import PhaseRecord, Run
 
-FIRST_STAGE_SHARE, REFIT_SHARE = 0.85, 0.98  # of a time limit: for what comes before the re-ranker, and after it
+FIRST_STAGE_SHARE = 0.85  # of a time limit, for what comes before the re-ranker
+COUNTED_A_SECOND = 50_000  # events, for each second that is then left. With more, counting them twice would use it up.
 CANDIDATES_SHARE, TRAINING_SHARE = 0.3, 0.55  # of the time that is then left, by which each must have ended
 ENOUGH_TO_REPLACE = 0.5  # of the cases that an earlier model's re-ranker learned from
 CALIBRATION_CASES = 512
@@ -35,6 +38,7 @@ class Stage:
     record: PhaseRecord
     reranker: Reranker | None = None
     for_trial: Reranker | None = None  # it knows nothing of the holdout's test cases
+    counting: float = 0.0  # the seconds to leave for `finish`
 
     @contextmanager
     def on_trial(self, scorer: Scorer[Any]) -> Iterator[None]:
@@ -62,16 +66,32 @@ def train_stage(scorer: Scorer[Any], holdout: Holdout | None, run: Run, ahead: b
     if earlier and earlier.features.layout != layout:
         earlier = None
     count = len(holdout.cases) if holdout else 0
-    if holdout is None or (earlier and count < ENOUGH_TO_REPLACE * earlier.cases):
+    hurried = min(len(scorer.log), MOST_EVENTS) > COUNTED_A_SECOND * run.seconds_left()
+    if holdout is None or hurried or (earlier and count < ENOUGH_TO_REPLACE * earlier.cases):
         inherited = earlier and replace(earlier, features=earlier.features.counted_in(scorer.data))
-        return Stage(PhaseRecord(PHASE), inherited, inherited)
+        return Stage(
+            PhaseRecord(PHASE, stopped_by="time" if hurried and not earlier else "epochs"), inherited, inherited
+        )
 
+    began = time.monotonic()
     features = Features(scorer.data, built(layout, scorer.data), np.zeros(0))
-    seconds = run.seconds_left()
-    own = Run(run.seed, progress=run.progress, time_limit=max(seconds, 1e-3))  # whose clock is one process's alone
+    counting = run.process_group.broadcast(time.monotonic() - began)
+    own = Run(run.seed, progress=run.progress, time_limit=max(run.seconds_left() - counting, 1e-3))  # one process's
     record, spreads, trained = run.process_group.on_rank_zero(lambda: _trained(scorer, features, holdout, own, ahead))
     features = replace(features, spreads=spreads)
-    return Stage(record, *(found and Reranker(features, *found, count) for found in trained))
+    reranker, for_trial = (found and Reranker(features, *found, count) for found in trained or (None, None))
+    return Stage(record, reranker, for_trial, counting if reranker else 0)
+
+
+def told(record: PhaseRecord) -> str:
+    """What became of a re-ranker, in a sentence."""
+    if not record.epochs:
+        return f"There was {'no time' if record.stopped_by == 'time' else 'too little held out'} to train a re-ranker."
+    score = min(record.epochs, key=lambda epoch: epoch["loss"])["validation"]
+    scores = f"{score:.3f} on held-out cases that it had not learned from, against {record.before:.3f} without it"
+    if record.best_epoch:
+        return f"A re-ranker was kept: NDCG@10 was {scores}."
+    return f"The re-ranker was dropped, as it brought no clear gain: NDCG@10 was {scores}."
 
 
 def _earlier(scorer: Scorer[Any]) -> Reranker | None:

@@ -1,1 +1,1 @@
-"""`auto`: tries the models that suit a log, and keeps the best, or a blend of the best."""
+"""`auto`: tries the models that suit a log, and re-ranks the candidates of the best."""

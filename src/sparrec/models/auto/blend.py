@@ -1,17 +1,18 @@
-"""Several models' lists as one, by their ranks. Scores of different models have no common scale."""
+"""Several models' lists as one, by their ranks: how the `auto` of a file from release 0.1 answers."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
+from sparrec.data import Queries
 from sparrec.data.matrices import summed
+from sparrec.inference.lists import rank
 from sparrec.ranking import EMPTY, Mask, Pairs, Ranked, top_of_pairs
+from sparrec.scorer import Scorer
 
 DEPTH = 50  # of each list
 OFFSET = 4  # an item at rank r gets weight / (OFFSET + r)
-SHARES = (0.2, 0.35, 0.5)  # that a further model may take
-MOST_MODELS = 3
-LEAST_GAIN, LEAST_ERRORS = 0.005, 2.0  # a further model must add this share of the score, and so many standard errors
 
 Weights = dict[str, float]
 
@@ -35,28 +36,12 @@ def filled(items: np.ndarray, scores: np.ndarray, spare: Ranked) -> Ranked:
     return top_of_pairs(Pairs(rows, items[rows, places]), scores[rows, places], anything, *spare.items.shape)
 
 
-def best_blend(
-    leader: str, others: list[str], case_scores: Callable[[Weights], np.ndarray], users: np.ndarray
-) -> Weights:
-    """Adds the model that helps most, for as long as one clearly does. `case_scores` scores each validation case."""
-    weights = {leader: 1.0}
-    best = case_scores(weights)
-    while len(weights) < MOST_MODELS:
-        options = [
-            {name: weight * (1 - share) for name, weight in weights.items()} | {other: share}
-            for other in others
-            for share in SHARES * (other not in weights)
-        ]
-        tried = [case_scores(option) for option in options]
-        at = max(range(len(options)), key=lambda at: tried[at].mean(), default=None)
-        if at is None or not clearly_better(tried[at], best, users):
-            break
-        weights, best = options[at], tried[at]
-    return weights
-
-
-def clearly_better(case_scores: np.ndarray, others: np.ndarray, users: np.ndarray) -> bool:
-    """A user's cases go together, so the standard error is of the users' sums."""
-    gains = case_scores - others
-    error = np.linalg.norm(np.bincount(users, gains - gains.mean()))
-    return bool(gains.sum() > max(LEAST_GAIN * others.sum(), LEAST_ERRORS * error))
+def blended(members: Mapping[str, Scorer[Any]], weights: Weights, queries: Queries, mask: Mask, k: int) -> Ranked:
+    """Ranks are taken before any filter, so that a filter never reorders a list. The leader fills what is left."""
+    leader = next(iter(members.values()))
+    unfiltered, depth = Mask(leader.data.known, mask.hidden), min(DEPTH, len(mask.allowed))
+    lists = {name: rank(members[name], queries, unfiltered, depth).items for name in weights}
+    ranked = top_of_pairs(*fused(lists, weights), mask, len(queries), k)
+    if len(short := np.flatnonzero(ranked.items[:, -1] == EMPTY)):
+        ranked[short] = filled(ranked.items[short], ranked.scores[short], rank(leader, queries[short], mask[short], k))
+    return ranked

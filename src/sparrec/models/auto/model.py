@@ -3,6 +3,7 @@
 import copy
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, Literal, Self
 
@@ -16,12 +17,13 @@ from sparrec.errors import InputError, TrainingError, notify
 from sparrec.fitting import OnTrial, learn, refit, warm_start
 from sparrec.inference.lists import rank
 from sparrec.model_file import restore_scorer, scorer_to_tree
-from sparrec.models.auto.blend import DEPTH, Weights, best_blend, filled, fused
+from sparrec.models.auto.blend import Weights, blended
 from sparrec.models.auto.shortlist import shortlist
-from sparrec.models.auto.summary import TRIAL_COLUMNS, in_words, table_of
+from sparrec.models.auto.summary import TRIAL_COLUMNS, in_words, repeats_apart, table_of
 from sparrec.models.auto.trials import Trial, Trials
 from sparrec.models.registry import model_class
-from sparrec.ranking import EMPTY, FixedRanking, Mask, Ranked, top_of_pairs
+from sparrec.pipeline.stage import Stage, train_stage
+from sparrec.ranking import FixedRanking, Mask, Ranked
 from sparrec.ranking.metrics import NEAR_ZERO
 from sparrec.recommender import Recommender
 from sparrec.scorer import Scorer, TrainingData, Validate
@@ -41,14 +43,16 @@ class AutoSettings(Settings):
     target: Literal["next", "future"] = "next"
     """What candidates are judged on: each next step, or all that a user likes later."""
     blend: bool = True
-    """Whether several models may be blended."""
+    """Whether several models may give the re-ranker their candidates."""
+    rerank: bool = True
+    """With false, the best model answers by itself."""
     epochs: Open[int] = left_open(ge=1)
     """The most passes of each network."""
 
 
 class AutoScorer(Scorer[AutoSettings]):
     members: dict[str, Scorer[Any]]  # the leader first
-    weights: Weights
+    weights: Weights  # 1 for the leader, and 0 for one that only adds candidates. A blend of ranks shares the 1 out.
     summary: str
     table: list[dict[str, Any]]
 
@@ -66,9 +70,9 @@ class AutoScorer(Scorer[AutoSettings]):
         self, log: EventLog, run: Run, fresh: np.ndarray | None, validation: Cases | None, on_trial: OnTrial | None
     ) -> None:
         run.time_limit = run.time_limit or TIME_LIMIT
-        holdout = hold_out(log, fresh) if validation is None else None
-        cases = holdout.validation if holdout else validation
-        if not cases:
+        # The re-ranker may not learn from a caller's `validation`, so events are held out for it all the same.
+        holdout = hold_out(log, fresh) if validation is None or self.reranks else None
+        if not (cases := validation or (holdout and holdout.validation)):
             self.data = TrainingData(log)
             (self._warm_start_unguided if self.previous else self.learn)(run, None)
             return
@@ -80,17 +84,27 @@ class AutoScorer(Scorer[AutoSettings]):
         candidates, reasons = (self._warm_starts(), []) if self.previous else self._candidates(log, run.time_limit)
         for name, scorer in candidates.items():
             scorer.settings = scorer.settings_for(log)
-            trials.train(name, scorer)
+            trials.train(name, scorer, asked_for=bool(self.previous or self.settings.models))
         if self.previous:
             self._keep_choice({name: trial for name, trial in trials.held.items() if trial.score is not None})
         else:
-            self._choose(trials, reasons)
+            self._choose(trials)
+
+        stage, apart = self._second_stage(holdout, run), []
+        if holdout and validation is None:
+            tested = replace(holdout, test=holdout.test.sample(most, rng))
+            with stage.on_trial(self) if stage else nullcontext():
+                apart = [] if self.previous else repeats_apart(self, trials, tested.test.sample(most // 4, rng))
+                if on_trial:
+                    on_trial(tested)
+        self._leave_out_idle(stage)
+        if not self.previous:
+            self.table = table_of(trials.held, self.weights)
+            self.summary = in_words(trials, list(self.members), stage, apart, reasons)
         if holdout:
-            if on_trial:
-                on_trial(replace(holdout, test=holdout.test.sample(most, rng)))
             self.data = TrainingData(log)
-            self._refit(trials, holdout)
-        self._keep_records()
+            self._refit(trials, holdout, stage.counting if stage else 0)
+        self._finish(stage)
 
     def learn(self, run: Run, validate: Validate | None) -> None:
         """For a log with nothing to hold out."""
@@ -102,19 +116,10 @@ class AutoScorer(Scorer[AutoSettings]):
         notify("The log is too small to tell models apart. Train again when there are more events.")
 
     def rank(self, queries: Queries, mask: Mask, k: int) -> Ranked:
-        """Ranks are taken before any filter, so that a filter never reorders a list. The leader fills what is left."""
-        leader = self.parts[0]
-        if len(self.members) == 1:
-            return rank(leader, queries, mask, k)
-        unfiltered, depth = Mask(self.data.known, mask.hidden), min(DEPTH, len(mask.allowed))
-        lists = {name: rank(member, queries, unfiltered, depth).items for name, member in self.members.items()}
-        pairs, scores = fused(lists, self.weights)
-        ranked = top_of_pairs(pairs, scores, mask, len(queries), k)
-        if len(short := np.flatnonzero(ranked.items[:, -1] == EMPTY)):
-            ranked[short] = filled(
-                ranked.items[short], ranked.scores[short], rank(leader, queries[short], mask[short], k)
-            )
-        return ranked
+        """Without the re-ranker."""
+        if len(weights := {name: weight for name, weight in self.weights.items() if weight}) > 1:
+            return blended(self.members, weights, queries, mask, k)
+        return rank(self.parts[0], queries, mask, k)
 
     @property
     def fallback(self) -> FixedRanking:
@@ -164,7 +169,8 @@ class AutoScorer(Scorer[AutoSettings]):
             learn(scorer, self.data, own, validate)
             trials[name] = Trial(scorer, own, time.monotonic() - began)
         self._keep_choice(trials)
-        self._keep_records()
+        self._leave_out_idle(stage := self._second_stage(None, run))
+        self._finish(stage)
 
     def _keep_choice(self, trained: dict[str, Trial]) -> None:
         """The new events alone are too few to choose by, and the others are no fair test any more."""
@@ -173,22 +179,23 @@ class AutoScorer(Scorer[AutoSettings]):
                 f"No member of the earlier model could be trained. Train afresh, without {option('start_from')}."
             )
         trained = {name: trained[name] for name in self.previous.members if name in trained}  # the leader first
-        total = sum(self.previous.weights[name] for name in trained)
-        self.weights = {name: self.previous.weights[name] / total for name in trained}
+        weights = np.array([self.previous.weights[name] for name in trained])
+        weights[0] += not weights.any()  # the leader itself was lost
+        self.weights = dict(zip(trained, (weights / weights.sum()).tolist(), strict=True))
         self.members = {name: trial.scorer for name, trial in trained.items()}
         self.table = table_of(trained, self.weights)
         self.summary = f"auto went on with its earlier choice: {', '.join(trained)}."
         if lost := [name for name in self.previous.members if name not in trained]:
             notify(f"auto left out what failed, fell far behind or found no time: {', '.join(lost)}.")
 
-    def _choose(self, trials: Trials, reasons: list[str]) -> None:
+    def _choose(self, trials: Trials) -> None:
         if not trials.scores:
             outcomes = "; ".join(f"{name} {trial.outcome}" for name, trial in trials.held.items())
             raise TrainingError(f"No candidate could be trained: {outcomes}")
-        users, (leader, *others) = trials.cases.queries.users, trials.scores
-        self.weights = best_blend(leader, others * self.settings.blend, trials.case_scores, users)
-        self.members = {name: trials.held[name].scorer for name in self.weights}
-        self.table, self.summary = table_of(trials.held, self.weights), in_words(trials, self.weights, reasons)
+        users, leader, s = trials.cases.queries.users, next(iter(trials.scores)), self.settings
+        chosen = trials.with_others(leader) if s.blend and s.rerank else [leader]
+        self.members = {name: trials.held[name].scorer for name in chosen}
+        self.weights = {name: float(name == leader) for name in chosen}
         if (count := len(np.unique(users))) < FEW_USERS:
             notify(f"The log is too small to tell models apart. Users whom auto could judge them on: {count}.")
         elif trials.scores[leader] < NEAR_ZERO:
@@ -197,20 +204,31 @@ class AutoScorer(Scorer[AutoSettings]):
                 "have several events, and that the same item has the same id throughout."
             )
 
-    def _refit(self, trials: Trials, holdout: Holdout) -> None:
+    def _second_stage(self, holdout: Holdout | None, run: Run) -> Stage | None:
+        return train_stage(self, holdout, run, self.settings.target == "future") if self.reranks else None
+
+    def _leave_out_idle(self, stage: Stage | None) -> None:
+        """Without a re-ranker, nothing would use the others' candidates."""
+        if not (stage and stage.reranker):
+            self.weights = {name: weight for name, weight in self.weights.items() if weight}
+            self.members = {name: self.members[name] for name in self.weights}
+
+    def _refit(self, trials: Trials, holdout: Holdout, spare_seconds: float) -> None:
         """The quickest first, each with a part of the time that is left in proportion to its trial's."""
         waiting = sorted((trials.held[name] for name in self.members), key=lambda trial: trial.seconds)
         for at, trial in enumerate(waiting):
             share = trial.seconds / sum(later.seconds for later in waiting[at:])
-            seconds = max(1e-3, share * trials.run.seconds_left(LAST_SHARE))
+            seconds = max(1e-3, share * (trials.run.seconds_left(LAST_SHARE) - spare_seconds))
             refit(trial.scorer, self.data, replace(trial.run, started=time.monotonic(), time_limit=seconds), holdout)
 
-    def _keep_records(self) -> None:
+    def _finish(self, stage: Stage | None) -> None:
         self.record = [phase for member in self.parts for phase in member.record]
+        if stage:
+            stage.finish(self)
 
 
 class Auto(Recommender[AutoSettings]):
-    """The best of the models that suit a log, or a blend of them."""
+    """The best of the models that suit a log, and a re-ranker of their candidates."""
 
     name = "auto"
     scorer_type = AutoScorer
@@ -224,5 +242,5 @@ class Auto(Recommender[AutoSettings]):
 
     @property
     def trials(self) -> pl.DataFrame:
-        """Each candidate's validation score, its seconds, its weight in the blend, and what became of it."""
+        """Each candidate's validation score, its seconds, its weight, which is 1 for the leader, and what became of it."""
         return pl.DataFrame(self.scorer.table, TRIAL_COLUMNS)

@@ -11,15 +11,18 @@ from sparrec.data.splits import Cases
 from sparrec.errors import SparrecError
 from sparrec.fitting import check_memory, learn
 from sparrec.inference.lists import lists_for
-from sparrec.models.auto.blend import DEPTH, Weights, fused
-from sparrec.ranking import Hits, Mask, Pairs, ndcg, top_of_pairs
+from sparrec.pipeline.candidates import LEADER_DEPTH, OTHER_DEPTH, distinct
+from sparrec.ranking import Hits, Pairs, metrics, ndcg
 from sparrec.scorer import Scorer, TrainingData
 from sparrec.training import Run
 
 K = 10
+BEHIND, DROPPED = "behind", "dropped early"
 CHEAP_SHARE = 0.25  # of the time limit: no further model without a network starts after that
-FIRST_SHARE = 0.9  # the first network's own limit, of which it keeps a fifth for the held-out events
+FIRST_SHARE = 0.85  # the first network's own limit, of which it keeps a fifth for the held-out events
 LEAST_VALIDATIONS, EPOCHS_AHEAD, HOPELESS = 4, 8, 0.85
+MOST_MEMBERS, LEAST_ADDED = 3, 0.02  # a further one must add this share to the right answers among the candidates
+LEAST_GAIN, LEAST_ERRORS = 0.005, 2.0  # a clear lead is of this share of the score, and of so many standard errors
 
 
 class _Dropped(Exception):
@@ -41,8 +44,11 @@ class Trials:
         self.held: dict[str, Trial] = {}
         self.lists: dict[str, np.ndarray] = {}
 
-    def train(self, name: str, scorer: Scorer[Any]) -> None:
-        """The first network gets the checkpoint and most of the time. A later one has what its refit leaves."""
+    def train(self, name: str, scorer: Scorer[Any], asked_for: bool = True) -> None:
+        """The first network gets the checkpoint and most of the time. A later one has what its refit leaves.
+
+        The first is the most promising. So if it lost to a count, a later one starts only if it was `asked_for`.
+        """
         networks = [trial.seconds for trial in self.held.values() if trial.scorer.has_weights]
         if not scorer.has_weights:
             seconds, needed = self.run.seconds_left(CHEAP_SHARE), 0.0
@@ -54,13 +60,16 @@ class Trials:
         trial = self.held[name] = Trial(scorer, replace(run, checkpoint=None, resume=False) if networks else run)
         if seconds <= needed and self.lists:
             return
+        if networks and not asked_for and self._a_count_leads():
+            trial.outcome = "not started, as a count beat the first network"
+            return
         try:
             check_memory(scorer, self.data.log, run)
             self._learn(trial)
-            self.lists[name] = lists_for(scorer, self.cases, DEPTH)
-            trial.score, trial.outcome = float(self.case_scores({name: 1.0}).mean()), "behind"
+            self.lists[name] = lists_for(scorer, self.cases, LEADER_DEPTH)
+            trial.score, trial.outcome = float(self.case_scores(self.lists[name]).mean()), BEHIND
         except _Dropped:
-            trial.outcome = "dropped early"
+            trial.outcome = DROPPED
         except (SparrecError, MemoryError) as error:
             trial.outcome = f"failed: {error}"
         trial.seconds = time.monotonic() - run.started
@@ -71,14 +80,45 @@ class Trials:
         scores = {name: trial.score for name, trial in self.held.items() if trial.score is not None}
         return dict(sorted(scores.items(), key=lambda named: -named[1]))
 
-    def case_scores(self, weights: Weights) -> np.ndarray:
+    def case_scores(self, lists: np.ndarray) -> np.ndarray:
         """Each case's NDCG@10. Their mean counts half by cases and half by value, as any model's validation does."""
-        everything = Mask(np.ones(len(self.data.known), dtype=bool))
-        return self._case_scores(top_of_pairs(*fused(self.lists, weights), everything, len(self.cases), K).items)
+        return ndcg(Hits.of(lists, self._answers, K)) * self._weights
 
-    def _case_scores(self, lists: np.ndarray) -> np.ndarray:
-        answers = Pairs(self.cases.rows, self.cases.queries.log.items[self.cases.answers])
-        return ndcg(Hits.of(lists, answers, K)) * self._weights
+    def with_others(self, leader: str) -> list[str]:
+        """Adds the models whose candidates hold the most right answers that are still missing, new items' too."""
+        modes = [self.lists]
+        if self.data.repeats_matter:
+            modes += [
+                {name: lists_for(self.held[name].scorer, self.cases, LEADER_DEPTH, seen="hide") for name in self.lists}
+            ]
+
+        def recall(names: list[str]) -> np.ndarray:
+            found = []
+            for lists in modes:
+                items = distinct(
+                    np.hstack([lists[name][:, : OTHER_DEPTH if name != leader else None] for name in names])
+                )
+                found.append(metrics.recall(Hits.of(items, self._answers, items.shape[1])) @ self._weights)
+            return np.array(found)
+
+        chosen = [leader]
+        while len(chosen) < MOST_MEMBERS:
+            before = recall(chosen) + 1
+            gains = {
+                name: ((recall([*chosen, name]) + 1) / before).mean() - 1 for name in self.lists if name not in chosen
+            }
+            if max(gains.values(), default=0) < LEAST_ADDED:
+                break
+            chosen.append(max(gains, key=gains.__getitem__))
+        return chosen
+
+    def _a_count_leads(self) -> bool:
+        tried = any(trial.scorer.has_weights and trial.outcome in (BEHIND, DROPPED) for trial in self.held.values())
+        return tried and not self.held[next(iter(self.scores))].scorer.has_weights
+
+    @cached_property
+    def _answers(self) -> Pairs:
+        return Pairs(self.cases.rows, self.cases.queries.log.items[self.cases.answers])
 
     @cached_property
     def _weights(self) -> np.ndarray:
@@ -88,11 +128,11 @@ class Trials:
 
     def _learn(self, trial: Trial) -> None:
         scorer, scores = trial.scorer, list[float]()
-        networks = [t.score for t in self.held.values() if t.scorer.has_weights and t.score is not None]
+        bar = max(self.scores.values(), default=0) * scorer.has_weights
 
         def validate() -> float:
-            scores.append(float(self._case_scores(lists_for(scorer, self.cases, K)).mean()))
-            if networks and _hopeless(scores, max(networks)):
+            scores.append(float(self.case_scores(lists_for(scorer, self.cases, K)).mean()))
+            if _hopeless(scores, bar):
                 raise _Dropped
             return scores[-1]
 
@@ -104,3 +144,10 @@ def _hopeless(scores: list[float], bar: float) -> bool:
     if len(scores) < LEAST_VALIDATIONS:
         return False
     return max(scores) + EPOCHS_AHEAD * max(0, scores[-1] - scores[-3]) / 2 < HOPELESS * bar
+
+
+def clearly_better(case_scores: np.ndarray, others: np.ndarray, users: np.ndarray) -> bool:
+    """A user's cases go together, so the standard error is of the users' sums."""
+    gains = case_scores - others
+    error = np.linalg.norm(np.bincount(users, gains - gains.mean()))
+    return bool(gains.sum() > max(LEAST_GAIN * others.sum(), LEAST_ERRORS * error))
