@@ -19,6 +19,7 @@ nav:
       - first-model.md
   - How to prepare data:
       - your-data.md
+      - users-and-context.md
       - pictures-and-text.md
       - datasets.md
   - How to train:

@@ -52,6 +52,8 @@ def files(tmp_path_factory):
         "events": events,
         "later": events.with_columns(position=1, propensity=1 / 60),
         "ratings": events.drop("event").with_columns(rating=rng.integers(2, 6, len(events))),
+        "visits": events.with_columns(store_id=rng.choice([367, 401], len(events))),
+        "households": events.select(pl.col("user_id").unique()).with_columns(size=1 + pl.row_index() % 4),
         "items": items,
         "films": films,
         "search_results": items[:5],

@@ -7,6 +7,7 @@ from importlib.util import find_spec
 
 import polars as pl
 import pytest
+import segmented
 from polars.testing import assert_frame_equal
 
 import sparrec
@@ -156,3 +157,13 @@ def test_mistakes_are_raised_on_the_driver(session, model, shop, tmp_path):
     for message, mistake in mistakes.items():
         with pytest.raises(InputError, match=message):
             mistake()
+
+
+def test_users_and_context_reach_the_log_and_the_executors(session):
+    events, users = (session.createDataFrame(frame.to_arrow()) for frame in segmented.shop())
+    model = sparrec.Popular().fit(door.read(events, users=users, context=["store_id"]), progress=False)
+    asked = {"context": {"store_id": 58}, "seen": "keep"}
+    lists = door.recommend(session, model, session.createDataFrame([(5,), (9002,)], "user_id long"), **asked)
+    found = pl.DataFrame(lists.toArrow()).sort("user_id", "rank")
+    assert found["item_id"].to_list() == model.recommend([5, 9002], **asked)["item_id"].to_list()
+    assert {*segmented.HITS[58], *segmented.HITS["old"]} <= set(found.filter(user_id=9002)["item_id"])

@@ -45,10 +45,10 @@ def items(model, user, k=10, **options):
 @pytest.mark.parametrize("user", ["guest", 5], ids=["new", "known"])
 def test_each_context_brings_its_own_hits(model, user):
     for column, values in {"store_id": STORES, "device": DEVICES}.items():
-        for value in values:
-            found = items(model, user, 15, context={column: value})
-            assert set(HITS[value]) <= set(found), value
-            assert place_of(value, found) < min(place_of(other, found) for other in values if other != value)
+        lists = [items(model, user, 30, context={column: value}) for value in values]
+        places = np.array([[place_of(value, found) for value in values] for found in lists])
+        own, others = places.diagonal(), np.where(np.eye(len(values)), np.inf, places)
+        assert (own < 10).all() and (own + 5 < others.min(0)).all() and (own + 5 < others.min(1)).all(), places
 
 
 @pytest.mark.parametrize("user", ["guest", 5], ids=["new", "known"])

@@ -8,13 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 import pytest
+from alembic import command
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from databases import PASSWORD
 from sqlalchemy import create_engine
 
 from sparrec import InputError
-from sparrec.store import Event, Item, ServedList, Store, StoreUnavailable, fingerprint, now, schema
+from sparrec.store import Event, Item, ServedList, Store, StoreUnavailable, fingerprint, migrations, now, schema
+from sparrec.store.connection import parse_url
 
 
 @pytest.fixture
@@ -183,3 +185,44 @@ def test_a_url_that_cannot_be_a_store(url, message):
     with pytest.raises(InputError, match=message) as caught:
         Store(url)
     assert "secret" not in str(caught.value)
+
+
+def test_context_comes_back_as_text_and_a_bad_one_refuses_the_batch(store):
+    context = {"store_id": 367, "member": True, "warmth": 21.5, "town": "Köln", "device": None}
+    store.add_events([Event("u", "i", context=context), {"user_id": "u", "item_id": "j", "context": {}}])
+    texts = {"store_id": "367", "member": "true", "warmth": "21.5", "town": "Köln"}
+    assert [event.context for event in store.recent_events(["u"])["u"]] == [texts, None]
+    assert store.events_after()[0].context == texts
+    for bad in ("north", {"store_id": [1]}, {"store_id": "a\0b"}, {"": 1}, {"warmth": float("nan")}):
+        with pytest.raises(InputError, match=r"events\[0\].context"):
+            store.add_events([Event("u", "i", context=bad)])
+
+
+def test_users_attributes_replace_earlier_ones_and_are_erased(store):
+    assert store.add_users([{"user_id": 7, "age": 30, "tags": ["a"]}, {"user_id": "anna", "age": 41}]) == 2
+    store.add_users([{"user_id": "7", "plan": "pro"}])
+    assert store.user_attributes([7, "nobody", "a\0b"]) == {"7": {"plan": "pro"}}
+    store.erase(7)
+    assert store.user_attributes() == {"anna": {"age": 41}}
+    with pytest.raises(InputError, match=r"users\[0\].user_id"):
+        store.add_users([{"age": 3}])
+
+
+def test_a_store_of_the_first_schema_is_upgraded_whole(store_url):
+    engine, config = create_engine(parse_url(store_url)), migrations._config()
+    with engine.begin() as connection:
+        config.attributes["connection"] = connection
+        command.upgrade(config, "1")
+        connection.exec_driver_sql(
+            "INSERT INTO sparrec_events (user_id, item_id, price, timestamp, received) "
+            "VALUES ('anna', 'tea', 2.5, 5, 6)"
+        )
+    engine.dispose()
+    with Store(store_url, create=False) as store:
+        store.add_users([{"user_id": "anna", "age": 41}])
+        store.add_events([Event("anna", "jam", timestamp=7, context={"store_id": 1})])
+        assert store.events_after() == [
+            Event("anna", "tea", timestamp=5, price=2.5, cursor=1),
+            Event("anna", "jam", timestamp=7, cursor=2, context={"store_id": "1"}),
+        ]
+        assert store.user_attributes() == {"anna": {"age": 41}}

@@ -35,7 +35,7 @@ def ab(
 def erase(
     url: StoreUrl, *, user: Annotated[list[str], Option(metavar="ID", help="The user to erase. Repeatable.")]
 ) -> None:
-    """Delete a user's events and lists from a store."""
+    """Delete a user's events, lists and attributes from a store."""
     require_databases()
     from sparrec.store import Store
     from sparrec.store.records import checked_text
@@ -45,7 +45,10 @@ def erase(
         for key in users:
             erased = store.erase(key)
             tell(f"Erased {key!r} from {store.name}. Events: {erased['events']:,}. Lists: {erased['lists']:,}.")
-    tell("A model file keeps the histories that it was trained on. Train again from the store, and delete older files.")
+    tell(
+        "A model file keeps the histories and attributes that it learned from."
+        " Train again from the store, and delete older files."
+    )
 
 
 def _show(frame: "pl.DataFrame") -> None:

@@ -1,8 +1,10 @@
 """A request's context: its values of the log's context columns, and its time."""
 
+import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from datetime import date
+from datetime import UTC, date, datetime, timedelta
 from numbers import Number
 from typing import Any, NamedTuple
 
@@ -19,12 +21,20 @@ from sparrec.io.times import read_moment
 from sparrec.spelling import option
 
 TIME = "timestamp"
+_ISO_TIME = re.compile(r"[12]\d{3}-\d\d-\d\d[T ]\d\d:[\d:.Z+-]+", re.ASCII)
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class Context(NamedTuple):
     codes: tuple[int, ...]  # for each context column of the log
     time: int = NO_TIME
     notices: tuple[str, ...] = ()
+
+    def as_given(self, log: EventLog) -> dict[str, object]:
+        """The reverse of `read_context`."""
+        pairs = zip(log.context_columns, self.codes, strict=True)
+        given: dict[str, object] = {column.name: column.values[code] for column, code in pairs if code != MISSING}
+        return given if self.time == NO_TIME else given | {TIME: np.datetime64(self.time, "us").item()}
 
 
 def with_context(queries: Queries, log: EventLog, given: Mapping[str, object] | None) -> Queries:
@@ -62,12 +72,12 @@ def read_context(log: EventLog, given: Mapping[str, Any]) -> Context:
         if value is None or value != value:
             continue
         if name not in names:
-            time = read_moment(value, log.options.time_format or log.report.time_format)  # type: ignore[arg-type]
+            time = _moment(value, log.options.time_format or log.report.time_format)
             continue
         at = names.index(name)
         codes[at] = int(log.context_columns[at].find([key_of(value)])[0])
         if codes[at] == MISSING:
-            notices.append(f"The model has never seen {name} {key_of(value)[:80]!r}, so that counts as missing.")
+            notices.append(never_seen(name, value))
     return Context(tuple(codes), time, tuple(notices))
 
 
@@ -83,6 +93,22 @@ def no_such_column(log: EventLog, key: str) -> InputError:
         return InputError(f"The model's events have no times, so it has no use for {key!r}. Leave that out.")
     names = [column.name for column in log.context_columns] + [TIME] * (log.times is not None)
     return InputError(f"{unknown('context column', key, names)} To add one, train with {option('context', [key])}.")
+
+
+def never_seen(column: str, value: object) -> str:
+    return f"The model has never seen {column} {key_of(value)[:80]!r}, so that counts as missing."
+
+
+def _moment(value: Any, log_format: str | None) -> int:
+    """ISO 8601 with a clock time is read here, as the general reader takes longer than a list does."""
+    if isinstance(value, np.datetime64):
+        value = value.astype("datetime64[us]").item()
+    if isinstance(value, str) and _ISO_TIME.fullmatch(value):
+        with suppress(ValueError):
+            value = datetime.fromisoformat(value)
+    if isinstance(value, datetime):
+        return (value.replace(tzinfo=value.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
+    return read_moment(value, log_format)
 
 
 def _time_names(log: EventLog) -> list[str]:

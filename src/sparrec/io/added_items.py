@@ -33,7 +33,7 @@ def added_table(rows: Sequence[Row], catalog: Catalog, *, lenient: bool = False)
     for name in names:
         cells = [row.get(name) for row in rows]
         if not isinstance(columns.get(name), Vectors):
-            text = pl.Series(name, list(map(_text, cells)), pl.String)
+            text = pl.Series(name, list(map(cell_text, cells)), pl.String)
             series.append(each_with_point(text, lenient) if isinstance(columns.get(name), Numbers) else text)
         elif all(cell is None or _is_vector(cell) for cell in cells):
             series.append(pl.Series(name, [cell and list(map(float, cell)) for cell in cells], pl.List(pl.Float32)))
@@ -46,7 +46,7 @@ def _is_vector(cell: Any) -> bool:
     return isinstance(cell, list) and bool(cell) and all(isinstance(one, int | float) for one in cell)
 
 
-def _text(cell: Any) -> str | None:
+def cell_text(cell: Any) -> str | None:
     if isinstance(cell, list):
-        return "|".join(filter(None, map(_text, cell)))
+        return "|".join(filter(None, map(cell_text, cell)))
     return None if cell is None else str(cell).lower() if isinstance(cell, bool) else key_of(cell)

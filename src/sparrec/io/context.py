@@ -9,6 +9,7 @@ from sparrec.data.context import MISSING, ContextColumn, normalised
 from sparrec.errors import InputError, unknown
 from sparrec.io.attributes import is_near_unique
 from sparrec.io.columns import matching
+from sparrec.io.from_store import StoreTable
 from sparrec.io.ids import encode, group_column
 from sparrec.io.table import Table
 from sparrec.spelling import option
@@ -28,6 +29,7 @@ class ContextReader:
                 self.headers[known[0] if known else found[0]] = found[0]
             elif not known:
                 free = [header for header in table.frame.columns if header not in roles.values()]
+                free += table.context_names if isinstance(table, StoreTable) else []
                 raise InputError(f"{table.name}: {unknown('context column', name, free)}")
         self._codes: dict[str, dict[str, int]] = {name: {} for name in self.headers}
         self._values: dict[str, list[str]] = {name: [] for name in self.headers}

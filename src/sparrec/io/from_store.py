@@ -1,5 +1,6 @@
 """A store's events as a table, with or without the lists that the server recorded."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -8,6 +9,7 @@ import polars as pl
 
 from sparrec.data.clock import SECOND
 from sparrec.errors import InputError
+from sparrec.io.columns import matching
 from sparrec.io.table import Table
 
 if TYPE_CHECKING:
@@ -23,6 +25,7 @@ class StoreTable(Table):
 
     added_items: list[dict[str, Any]] = field(default_factory=list)
     users: list[dict[str, Any]] = field(default_factory=list)  # an id and attributes each
+    context_names: list[str] = field(default_factory=list)  # all that events have, once any is asked for
     erased: frozenset[str] = frozenset()  # users' fingerprints
 
 
@@ -30,11 +33,15 @@ def read_store(url: str, impressions: bool, visit_gap: float, context: Sequence[
     from sparrec.store import Store
 
     with Store(url, create=False) as store:
-        frame = stored(store, "events", _OF_EVENTS + ["list_id", "position"] * impressions)
+        frame = stored(
+            store, "events", _OF_EVENTS + ["list_id", "position"] * impressions + ["context"] * bool(context)
+        )
+        frame, names = _with_context(frame, context) if context else (frame, [])
         if impressions:
             lists = stored(store, "lists", ["list_id", "user_id", "timestamp", "items", "propensities"])
             frame = _with_lists(frame, lists, visit_gap)
         added = [{"item_id": i.item_id} | i.attributes for i in store.items_after() if i.attributes is not None]
+        users = [own | {"user_id": user} for user, own in store.user_attributes().items()]
         erased = frozenset(erasure.fingerprint for erasure in store.erasures_after())
     if not len(frame):
         raise InputError(f"{store.name} has no events yet. They come in through the server's /v1/events.")
@@ -43,7 +50,7 @@ def read_store(url: str, impressions: bool, visit_gap: float, context: Sequence[
         _numbers_if_all(frame["item_id"]),
         pl.col("timestamp").cast(pl.Datetime("us", "UTC")),
     )
-    return StoreTable(store.name, frame, added_items=added, erased=erased)
+    return StoreTable(store.name, frame, added_items=added, users=users, context_names=names, erased=erased)
 
 
 def stored(store: "Store", name: str, columns: Sequence[str]) -> pl.DataFrame:
@@ -55,6 +62,20 @@ def stored(store: "Store", name: str, columns: Sequence[str]) -> pl.DataFrame:
     query = table.select().with_only_columns(*(table.c[column] for column in columns)).order_by(table.c.id)
     chunks = (pl.DataFrame(list(zip(*rows, strict=True)), types, orient="col") for rows in store.scan(query))
     return pl.concat([pl.DataFrame(schema=types), *chunks])
+
+
+def _with_context(events: pl.DataFrame, wanted: Sequence[str]) -> tuple[pl.DataFrame, list[str]]:
+    """With a column for each wanted name in the events' context. Also gives all the names that occur there."""
+    texts = events["context"].drop_nulls().unique(maintain_order=True)
+    contexts, cells, events = list(map(json.loads, texts)), events["context"], events.drop("context")
+    names = sorted(set().union(*contexts))
+    for name in (name for name in wanted if name not in events.columns):
+        spellings = [other for other in names if matching(name, [other])]
+        values = [next((own[key] for key in spellings if key in own), None) for own in contexts]
+        events = events.with_columns(
+            cells.replace_strict(texts, pl.Series(values, dtype=pl.String), default=None).alias(name)
+        )
+    return events, names
 
 
 def _with_lists(events: pl.DataFrame, lists: pl.DataFrame, visit_gap: float) -> pl.DataFrame:

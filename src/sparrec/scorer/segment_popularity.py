@@ -99,7 +99,8 @@ class SegmentPopularity:
         for part in (rows[first : first + step] for first in range(0, len(rows), step)):
             terms = [column.terms(own[part]) for column, own in zip(self._columns, segments, strict=True)]
             weights, lifts = zip(*terms, strict=True)
-            logits = np.hstack(weights) @ np.stack(list(chain(*lifts))) + np.log(base)
+            logits, table = np.tile(np.log(base), (len(part), 1)), np.stack(list(chain(*lifts)))
+            logits[:, : table.shape[1]] += np.hstack(weights) @ table  # items may have been added since
             ranked[part] = top_k(torch.from_numpy(logits).softmax(1), mask[part], k)
         return ranked
 

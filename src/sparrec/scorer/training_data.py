@@ -81,7 +81,6 @@ class TrainingData:
         wider.known, wider.activity = catalog.listed | np.pad(self.known, more), self.activity
         wider.known_of = Within(wider.known)
         wider.fallback = FixedRanking(np.pad(self.fallback.scores, more))
-        vars(wider).pop("segment_popularity", None)  # new items have categories too
         wider._own = (wider.log if self.state is self.log else self.state.with_catalog(catalog), self._own[1])
         wider._last = (wider.log, *wider._own)
         return wider

@@ -122,9 +122,14 @@ def _write_routes(app: FastAPI, service: Service) -> None:
         """Adds new items by their columns, and says which items are available."""
         return reply(await service.item_updates.run(service.change_items, request.items))
 
+    @app.post("/v1/users", response_model=responses.StoredUsers, tags=["Tell"])
+    async def add_users(request: requests.NewUsers) -> Response:
+        """Stores users' attributes, in place of those stored before. They count from the next list on."""
+        return reply({"stored": await service.write(service.add_users, request.users)})
+
     @app.delete("/v1/users/{user_id:any_id}", response_model=responses.Erased, tags=["Tell"])
     async def erase_user(user_id: requests.Name) -> Response:
-        """Deletes a user's events and lists, and stops using the history that the model's file holds."""
+        """Deletes a user's events, lists and attributes, and stops using those that the model's file holds."""
         return reply(await service.write(service.store_client.erase, user_id))
 
 

@@ -155,8 +155,8 @@ def ab_results(service: Service, test: int | None) -> Answer:
 
 def _visitor(service: Service, visitor: Visitor) -> tuple[ServedModel, UserHistory, bool]:
     served = service.pool.serving(visitor.user_id)
-    stored, degraded = service.store_client.recent([visitor.user_id] if visitor.user_id else [])
-    return served, service.lists.past(served, visitor, stored), degraded
+    stored = service.lists.stored([visitor.user_id] if visitor.user_id else [])
+    return served, service.lists.past(served, visitor, stored), stored.degraded
 
 
 def _labels(column: Labels, row: int) -> list[str]:

@@ -6,6 +6,7 @@ read than the model takes to answer.
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import NamedTuple
 
@@ -16,10 +17,12 @@ from sparrec.data.append import Arrays, append_arrays
 from sparrec.data.clock import SECOND
 from sparrec.data.ids import UNKNOWN
 from sparrec.data.ragged import offsets_of, spans
+from sparrec.inference.context import Context, in_contexts, read_context
 from sparrec.io.assemble import event_arrays
 from sparrec.io.event_names import RATING_WORDS, UNTYPED, type_like, word_of
 from sparrec.io.event_types import Names, complete_names
 from sparrec.io.rows import top_rating_like
+from sparrec.server.user_attributes import UserAttributes, Values
 from sparrec.store import Event, now
 
 
@@ -27,11 +30,14 @@ class UserHistory(NamedTuple):
     row: int  # the user's in the model's log, or UNKNOWN
     events: list[Event]  # those that the model does not hold
     timed: bool
+    profile: int = UNKNOWN  # the user's row in the model's table of users
+    attributes: Values | None = None  # those that stand in for that row's
+    context: Context | None = None
 
 
 class Histories:
     def __init__(self, log: EventLog) -> None:
-        self.log = log
+        self.log, self.attributes = log, UserAttributes(log.user_table)
         self._ignored_events = {word_of(name) for name in log.options.ignore_events}
         self._ignored_items = set(log.options.ignore_items)
         self._type_of = lru_cache(1024)(partial(_find_type, log, self._ignored_events))
@@ -62,10 +68,16 @@ class Histories:
 
     def queries(self, pasts: Sequence[UserHistory]) -> Queries:
         """For pasts that are all timed, or all not."""
-        if any(past.events for past in pasts):
-            return Queries.whole(self.joined(pasts))
-        rows = np.array([past.row for past in pasts])
-        return Queries(self.log, rows.clip(0), self.log.offsets[rows + 1])  # an unknown user's is empty
+        if any(past.events or past.attributes for past in pasts):
+            queries = replace(Queries.whole(log := self.joined(pasts)), profiles=log.profiles)
+        else:
+            rows = np.array([past.row for past in pasts])
+            profiles = None if self.log.user_table is None else np.array([past.profile for past in pasts])
+            ends = self.log.offsets[rows + 1]  # an unknown user's history is empty
+            queries = Queries(self.log, rows.clip(0), ends, profiles=profiles)
+        if not any(past.context for past in pasts):
+            return queries
+        return in_contexts(queries, [past.context or read_context(self.log, {}) for past in pasts])
 
     def joined(self, pasts: Sequence[UserHistory]) -> EventLog:
         log, new = self.log, [event for past in pasts for event in past.events]
@@ -77,8 +89,10 @@ class Histories:
             users = np.concatenate([owners, users])
             own = {name: array[held] for name in arrays if (array := getattr(log, name)) is not None}
             arrays = append_arrays(own, arrays, users, log.options.visit_gap)[0]
+        ids, profiles = Ids([str(number) for number in range(len(pasts))]), np.array([past.profile for past in pasts])
         return EventLog(
-            users=Ids([str(number) for number in range(len(pasts))]),
+            users=ids,
+            user_table=self.attributes.table_of(ids, profiles, [past.attributes or {} for past in pasts]),
             catalog=log.catalog,
             event_types=types,
             offsets=offsets_of(np.bincount(users, minlength=len(pasts))),

@@ -6,7 +6,8 @@ K = 1000
 HISTORY = 1000  # events in a request, and likewise of one user from the store
 BATCH = 1000  # events, items or ids in a request
 FILTER_COLUMNS = 20
-ITEM_COLUMNS = 200
+CONTEXT_COLUMNS = 20
+ITEM_COLUMNS = 200  # and likewise of a user
 AUDIENCE_ITEMS = 100
 EXPLAINED = 100  # recommended items
 

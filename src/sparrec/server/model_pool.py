@@ -48,6 +48,8 @@ class Arm:
         busiest = Queries.whole(model.log, np.array([model.scorer.data.state.lengths.argmax()]))
         if not np.isfinite(top_items(model.scorer, busiest, 1, seen="keep")[0].scores).all():
             raise InputError(f"{self.path} gives no list, so its weights are damaged. Copy it again, or train anew.")
+        if model.log.user_table or model.log.context_columns:
+            _ = model.scorer.data.segment_popularity  # counted now, and not while a visitor waits
         return ServedModel(self.name, model, model.log.catalog.ids.dtype)
 
 

@@ -2,7 +2,7 @@
 
 import secrets
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,8 @@ import polars as pl
 
 from sparrec.data import Queries
 from sparrec.data.ids import UNKNOWN
-from sparrec.errors import InputError
+from sparrec.errors import InputError, unknown
+from sparrec.inference.context import column_named, never_seen, no_such_column, read_context
 from sparrec.inference.lists import top_items
 from sparrec.io.ids import keys_of
 from sparrec.ranking import EMPTY
@@ -28,6 +29,14 @@ from sparrec.store import Event, ServedList, now
 Answer = dict[str, Any]
 
 
+class Stored(NamedTuple):
+    """What the store has of some users."""
+
+    events: dict[str, list[Event]]
+    attributes: dict[str, dict[str, Any]]
+    degraded: bool
+
+
 class RankedList(NamedTuple):
     items: list[str]
     scores: list[float | None]
@@ -43,7 +52,7 @@ class Recommendations:
     def answer(self, requests: list[Recommend]) -> list[Answer | Exception]:
         """One request's mistake never touches another's answer."""
         self._metrics.batches.observe(len(requests))
-        stored, degraded = self._store_client.recent({request.user_id for request in requests if request.user_id})
+        stored = self.stored({request.user_id for request in requests if request.user_id})
         results: dict[int, Answer | Exception] = {}
         groups: dict[tuple[ServedModel, Hashable], dict[int, UserHistory]] = defaultdict(dict)
         for at, request in enumerate(requests):
@@ -59,16 +68,36 @@ class Recommendations:
             try:
                 lists = self._make(served, [requests[at] for at in pasts], list(pasts.values()))
                 for at, made in zip(pasts, lists, strict=True):
-                    results[at] = self._respond(served, requests[at], made) | {"degraded": degraded}
+                    answer = self._respond(served, requests[at], made) | {"degraded": stored.degraded}
+                    results[at] = answer | _notices(served, requests[at], pasts[at])
             except Exception as error:
                 results |= dict.fromkeys(pasts, error)
         return [results[at] for at in range(len(requests))]
 
-    def past(self, served: ServedModel, visitor: Visitor, stored: dict[str, list[Event]]) -> UserHistory:
+    def stored(self, users: Collection[str]) -> Stored:
+        events, degraded = self._store_client.recent(users)
+        if degraded or all(arm.served.model.log.user_table is None for arm in self._pool.arms):
+            return Stored(events, {}, degraded)
+        return Stored(events, *self._store_client.attributes(users))
+
+    def past(self, served: ServedModel, visitor: Visitor, stored: Stored) -> UserHistory:
         check_names("history", visitor.history, [served])
         user, told = visitor.user_id, [step.as_event() for step in visitor.history]
         recalled = user if user and self._store_client.may_use_history(user) else None
-        return served.histories.past(recalled, stored.get(user, ()) if user else (), told)
+        past = served.histories.past(recalled, stored.events.get(user, ()) if user else (), told)
+        if visitor.context or visitor.attributes:
+            check_columns(visitor, [served, *(arm.served for arm in self._pool.arms)])
+        if context := _own_context(served, visitor):
+            with about("context"):
+                past = past._replace(context=read_context(served.model.log, context))
+        columns = served.histories.attributes
+        if columns.table is None:
+            return past
+        with about("attributes"):
+            own = columns.read(stored.attributes.get(user or "", {}), lenient=True) | columns.read(visitor.attributes)
+        return past._replace(
+            profile=int(columns.table.ids.find([recalled])[0]) if recalled else UNKNOWN, attributes=own
+        )
 
     def _make(self, served: ServedModel, requests: list[Recommend], pasts: list[UserHistory]) -> list[RankedList]:
         first = requests[0]
@@ -130,11 +159,36 @@ def check_names(field: str, steps: Sequence[Step], models: Sequence[ServedModel]
             )
 
 
+def check_columns(visitor: Visitor, models: Sequence[ServedModel]) -> None:
+    """Likewise a column. One model of an A/B test may lack it, and then answers without."""
+    for key in visitor.context:
+        if not any(column_named(served.model.log, key) for served in models):
+            raise FieldError("context", str(no_such_column(models[0].model.log, key)))
+    for key in visitor.attributes:
+        if not any(served.histories.attributes.column_named(key) for served in models):
+            error = unknown("user column", key, models[0].histories.attributes.columns)
+            raise FieldError("attributes", f"{error} To add one, train with --users FILE.")
+
+
+def _own_context(served: ServedModel, visitor: Visitor) -> dict[str, str | None]:
+    return {key: value for key, value in visitor.context.items() if column_named(served.model.log, key)}
+
+
+def _notices(served: ServedModel, visitor: Visitor, past: UserHistory) -> Answer:
+    notices = list(past.context.notices) if past.context else []
+    for key, cell in visitor.attributes.items():
+        if [] in served.histories.attributes.read({key: cell}).values():
+            notices.append(never_seen(key, cell))
+    return {"notices": notices} if notices else {}
+
+
 def _by_public_method(served: ServedModel, request: Recommend, past: UserHistory) -> pl.DataFrame:
     filters: dict[str, Any] = {
         "where": request.where,
         "block": [*request.block, *served.unavailable],
         "at_most": request.at_most,
+        # Without the values that were never seen, of which the answer tells, and not a warning.
+        "context": past.context and past.context.as_given(served.model.log),
     }
     if request.candidates:
         k, log = request.k if "k" in request.model_fields_set else None, served.histories.joined([past])

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
@@ -37,6 +38,12 @@ def _key(value: Any) -> str:
     return key
 
 
+def _real_id(key: str) -> str:
+    if key in NULLS:  # or all guests would be one person
+        raise ValueError(f"{key!r} stands for a missing id. Give a real one; for a guest, the session's will do")
+    return key
+
+
 def _time(value: Any) -> int:
     if _PACKED_DATE.fullmatch(digits := key_of(value)):
         try:
@@ -63,6 +70,10 @@ def _values(value: Any) -> tuple[str, ...]:
     return tuple(str(one).lower() if isinstance(one, bool) else _key(one) for one in values)
 
 
+def _context_value(value: Any) -> str | None:
+    return None if value is None else str(value).lower() if isinstance(value, bool) else _key(value)
+
+
 def _cell(value: Any) -> Any:
     for one in value if isinstance(value, list) else [value]:
         if isinstance(one, str):
@@ -83,6 +94,8 @@ Number = Annotated[float, Field(gt=-_LARGEST, lt=_LARGEST)]
 Count = Annotated[int, Field(ge=1, le=limits.K)]
 Keys = Annotated[list[Key], Field(max_length=limits.BATCH)]
 Columns = Annotated[dict[Name, Values], Field(max_length=limits.FILTER_COLUMNS)]
+ContextValue = Annotated[str | None, PlainValidator(_context_value, json_schema_input_type=_Plain | None)]
+Context = Annotated[dict[Name, ContextValue], Field(max_length=limits.CONTEXT_COLUMNS)]
 Seen = Literal["auto", "hide", "keep"]
 
 
@@ -123,6 +136,8 @@ class Step(Body):
     position: Annotated[int, Field(ge=0, le=10**6)] | None = None
     event_id: Key | None = None
     """An event that is sent again with the same one counts once."""
+    context: Context | None = None
+    """Where or how it happened, as in {"store_id": 367}."""
 
     def as_event(self) -> Event:
         return Event(**vars(self))
@@ -134,9 +149,7 @@ class NewEvent(Step):
     @field_validator("user_id", "item_id")
     @classmethod
     def _present(cls, key: str) -> str:
-        if key in NULLS:  # or all guests would be one person
-            raise ValueError(f"{key!r} stands for a missing id. Give a real one; for a guest, the session's will do")
-        return key
+        return _real_id(key)
 
 
 class Events(Body):
@@ -163,6 +176,10 @@ class Visitor(Filters):
     user_id: Key | None = None
     history: list[Step] = Field(default_factory=list, max_length=limits.HISTORY)
     """Events to base the list on, oldest first. They come after what is known of the user."""
+    context: Context = Field(default_factory=dict)
+    """Values of the model's context columns, as in {"store_id": 367}, and the request's time under `timestamp`."""
+    attributes: dict[Name, Cell] = Field(default_factory=dict, max_length=limits.ITEM_COLUMNS)
+    """Values of the model's user columns. They count for this request, ahead of any that are stored."""
     seen: Seen | None = None
     """By default `auto`, or `keep` among candidates."""
 
@@ -199,21 +216,39 @@ class Related(Filters):
     item_id: Key
 
 
-class NewItem(Body):
-    """An item, with any of the columns that the model's items have."""
-
+class WithColumns(Body):
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, Cell] = Field(init=False)
-
-    item_id: Key
-    available: bool | None = None
-    """False keeps it out of every list."""
 
     @model_validator(mode="after")
     def _few_columns(self) -> Self:
         if len(self.__pydantic_extra__) > limits.ITEM_COLUMNS or not all(map(storable, self.__pydantic_extra__)):
-            raise ValueError(f"An item may have {limits.ITEM_COLUMNS} columns, with names of {LONGEST_TEXT} characters")
+            raise ValueError(f"It may have {limits.ITEM_COLUMNS} columns, with names of {LONGEST_TEXT} characters")
         return self
+
+
+class NewUser(WithColumns):
+    """A user, with any columns. Those that the model's users lack are kept for the next training."""
+
+    user_id: Annotated[Key, AfterValidator(_real_id)]
+
+    @property
+    def row(self) -> dict[str, Any]:
+        return {"user_id": self.user_id} | self.__pydantic_extra__
+
+
+class NewUsers(Body):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"users": [{"user_id": "anna", "age": "25-34"}]}]})
+
+    users: Annotated[list[NewUser], Field(max_length=limits.BATCH)]
+
+
+class NewItem(WithColumns):
+    """An item, with any of the columns that the model's items have."""
+
+    item_id: Key
+    available: bool | None = None
+    """False keeps it out of every list."""
 
     @property
     def row(self) -> dict[str, Any]:

@@ -39,7 +39,9 @@ class Recommendation(Answer):
     list_id: str | None
     """For events to quote. Null if the list was not recorded."""
     fallback: bool
-    """Nothing is known of this visitor, so these are popular items."""
+    """No event of this visitor is known, so these are popular items: in their segments, if they have any."""
+    notices: list[str] = []
+    """Only where a value of the request was never seen in training, and so counts as missing."""
 
 
 class Relatives(Answer):
@@ -80,6 +82,10 @@ class Explanation(Answer):
 class Stored(Shape):
     stored: int
     duplicates: int
+
+
+class StoredUsers(Shape):
+    stored: int
 
 
 class Changed(Shape):

@@ -15,7 +15,7 @@ from sparrec.server.errors import about
 from sparrec.server.metrics import Metrics
 from sparrec.server.model_pool import ModelPool
 from sparrec.server.recommendations import Recommendations
-from sparrec.server.requests import NewItem
+from sparrec.server.requests import NewItem, NewUser
 from sparrec.server.store_client import StoreClient
 from sparrec.server.workers import Batcher, WorkerPool, logger, repeat
 from sparrec.store import StoreUnavailable
@@ -91,6 +91,14 @@ class Service:
             store.add_items(rows)
         self.sync()
         return {"described": len(rows), "switched": len(switches)}
+
+    def add_users(self, users: Sequence[NewUser]) -> int:
+        for at, user in enumerate(users):
+            with about(f"users[{at}]"):
+                for arm in self.pool.arms:
+                    arm.served.histories.attributes.read(user.model_extra or {})
+        with self.store_client.writing() as store:
+            return store.add_users(user.row for user in users)
 
     def close(self) -> None:
         self._stopped.set()

@@ -2,9 +2,9 @@
 
 import threading
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from sparrec.server import limits
 from sparrec.server.errors import Overloaded
@@ -12,6 +12,7 @@ from sparrec.server.metrics import Metrics
 from sparrec.server.workers import WorkerPool, logger
 from sparrec.store import Erasure, Event, Item, ServedList, Shares, Store, StoreUnavailable, fingerprint
 
+T = TypeVar("T")
 PROBE_EVERY = 1.0  # seconds, while writes fail
 
 
@@ -80,10 +81,16 @@ class StoreClient:
 
     def recent(self, users: Collection[str]) -> tuple[dict[str, list[Event]], bool]:
         """The users' latest events, and whether the answer must do without them."""
+        return self._read(users, lambda store: store.recent_events(users, limits.HISTORY))
+
+    def attributes(self, users: Collection[str]) -> tuple[dict[str, dict[str, Any]], bool]:
+        """Likewise their attributes."""
+        return self._read(users, lambda store: store.user_attributes(users))
+
+    def _read(self, users: Collection[str], read: Callable[[Store], dict[str, T]]) -> tuple[dict[str, T], bool]:
         if users and not self.degraded:
             try:
-                reading = self._reader.submit(self.store.recent_events, users, limits.HISTORY)
-                return reading.result(limits.READ_SECONDS), False
+                return self._reader.submit(read, self.store).result(limits.READ_SECONDS), False
             except (StoreUnavailable, TimeoutError, Overloaded) as error:
                 self._lose(str(error) or f"The store did not answer within {limits.READ_SECONDS} seconds.")
                 return {}, True

@@ -5,7 +5,7 @@ from sqlalchemy import ARRAY, Text, bindparam, func, select, true
 from sparrec.store.records import Event
 from sparrec.store.schema import events
 
-COLUMNS = [events.c[name] for name in (*Event._fields[:-1], "id")]
+COLUMNS = [events.c["id" if name == "cursor" else name] for name in Event._fields]
 TIES = 1000  # rows past the limit that are read, to find the latest of those that share a time
 
 # SQLite's index ends with the row's number, so it has the whole order. The users are a JSON array.

@@ -1,5 +1,7 @@
 """What goes into the store and comes out. Ids are text, and times are whole microseconds since 1970, in UTC."""
 
+import json
+import math
 import re
 import time
 from collections.abc import Mapping, Sequence
@@ -29,6 +31,7 @@ class Event(NamedTuple):
     position: int | None = None
     event_id: str | None = None
     cursor: int = 0  # the store's own number for it, which rises in the order of storing
+    context: Mapping[str, Any] | None = None  # such as {"store_id": 367}; its values come back as text
 
 
 class ServedList(NamedTuple):
@@ -93,6 +96,23 @@ def event_row(number: int, event: Event | Mapping[str, Any], received: int) -> d
     return row
 
 
+def stored_event(row: Sequence[Any]) -> Event:
+    """From a row with the columns of `Event`."""
+    return Event._make(row if row[-1] is None else (*row[:-1], json.loads(row[-1])))
+
+
+def _context(place: str, value: Any) -> str | None:
+    if not isinstance(value, Mapping):
+        raise InputError(f"{place} must be a dict, as in {{'store_id': 367}}. It is {ascii(value)[:80]}.")
+    texts = {}
+    for name, own in value.items():
+        if isinstance(own, bool) or (isinstance(own, float) and math.isfinite(own)):
+            own = str(own).lower()
+        if own is not None:
+            texts[checked_text(f"Each name in {place}", name)] = checked_text(f"{place}.{name}", own)
+    return json.dumps(texts) if texts else None
+
+
 def _number(place: str, value: Any) -> float:
     if not isinstance(value, Real) or not -1e30 < value < 1e30:  # type: ignore[operator]
         raise InputError(f"{place} must be a number of less than 30 digits. It is {ascii(value)[:80]}.")
@@ -113,5 +133,5 @@ def _time(place: str, value: Any) -> int:
     return int(value)
 
 
-_CHECKS: dict[str, Any] = dict.fromkeys(Event._fields[:-1], checked_text)
+_CHECKS: dict[str, Any] = {name: checked_text for name in Event._fields if name != "cursor"} | {"context": _context}
 _CHECKS |= {"timestamp": _time, "rating": _number, "quantity": _number, "price": _number, "position": _position}

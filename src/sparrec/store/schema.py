@@ -27,6 +27,7 @@ events = _numbered(
     Column("position", Integer),
     Column("event_id", Text),
     Column("received", BigInteger, nullable=False),
+    Column("context", Text),  # a JSON object of texts
     Index("sparrec_events_by_user", "user_id", "timestamp"),
     Index("sparrec_events_once", "event_id", unique=True),
 )
@@ -46,6 +47,12 @@ shares = _numbered(
 )
 erasures = _numbered(
     "sparrec_erasures", Column("fingerprint", Text, nullable=False), Column("timestamp", BigInteger, nullable=False)
+)
+users = Table(
+    "sparrec_users",
+    metadata,
+    Column("user_id", Text, primary_key=True),
+    Column("attributes", Text, nullable=False),  # a JSON object
 )
 items = Table(
     "sparrec_items",

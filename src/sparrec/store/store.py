@@ -27,7 +27,18 @@ from sparrec.store.connection import (
     store_engine,
     use_write_ahead_log,
 )
-from sparrec.store.records import Erasure, Event, Item, ServedList, Shares, checked_text, event_row, now, storable
+from sparrec.store.records import (
+    Erasure,
+    Event,
+    Item,
+    ServedList,
+    Shares,
+    checked_text,
+    event_row,
+    now,
+    storable,
+    stored_event,
+)
 
 _WRITERS_TURN = f"pg_advisory_xact_lock({int.from_bytes(b'sparrec')})"
 _LISTS = int.from_bytes(b"sparlist")  # writers of lists share this lock, and an erasure has it alone
@@ -38,7 +49,7 @@ _USERS_AT_ONCE = 10_000
 
 
 class Store:
-    """Events, served lists, A/B shares and items, at a URL such as `sqlite:///events.db` or `postgresql://...`.
+    """Events, served lists, A/B shares, items and users, at a URL such as `sqlite:///events.db` or `postgresql://...`.
 
     Threads may share one, and processes may share its database. A write is whole or not at all, and is on disk when
     it returns. Any call raises `StoreUnavailable` while the database is away, and works again once it is back.
@@ -101,13 +112,13 @@ class Store:
                 some = keys[start : start + _USERS_AT_ONCE]
                 named = json.dumps(some, ensure_ascii=False) if self._is_sqlite else some
                 for row in reversed(connection.execute(query, {"users": named, "limit": max(0, limit)}).all()):
-                    found[row[0]].append(Event._make(row))
+                    found[row[0]].append(stored_event(row))
         return found
 
     def events_after(self, cursor: int = 0, limit: int = 10_000) -> list[Event]:
         """In the order of storing. Asking again from the last one's `cursor` misses no writer's events."""
         query = select(*histories.COLUMNS).where(schema.events.c.id > cursor).order_by(schema.events.c.id).limit(limit)
-        return list(map(Event._make, self._rows(query)))
+        return list(map(stored_event, self._rows(query)))
 
     def add_lists(self, lists: Iterable[ServedList]) -> None:
         """A `list_id` counts once. A user whose id is not `storable` can have no events, and is recorded as nobody.
@@ -158,11 +169,7 @@ class Store:
 
     def add_items(self, items: Iterable[Mapping[str, Any]]) -> None:
         """Each has an `item_id`, and attributes that JSON can hold. They replace that item's earlier ones."""
-        changes = {}
-        for number, item in enumerate(items):
-            attributes = {name: value for name, value in item.items() if name != "item_id"}
-            changes[checked_text(f"items[{number}].item_id", item.get("item_id"))] = json.dumps(attributes)
-        self._change_items("attributes", changes)
+        self._change_items("attributes", _attributes_by_id("item", items))
 
     def set_available(self, available: Mapping[Any, bool]) -> None:
         """Switches items on or off, by id. They need not have been added."""
@@ -173,12 +180,37 @@ class Store:
         query = select(schema.items).where(schema.items.c.revision > cursor).order_by(schema.items.c.revision)
         return [Item(item, text and json.loads(text), on, at) for item, text, on, at in self._rows(query)]
 
+    def add_users(self, users: Iterable[Mapping[str, Any]]) -> int:
+        """Like `add_items`, with a `user_id` each. Tells how many different users they were."""
+        rows = [{"user_id": user, "attributes": text} for user, text in _attributes_by_id("user", users).items()]
+        if rows:
+            insert = self._insert(schema.users)
+            changed = {"attributes": insert.excluded.attributes}
+            with self._writing() as connection:
+                connection.execute(insert.on_conflict_do_update(index_elements=["user_id"], set_=changed), rows)
+        return len(rows)
+
+    def user_attributes(self, users: Iterable[object] | None = None) -> dict[str, dict[str, Any]]:
+        """By id: those of these users who have any, or by default of all."""
+        query = select(schema.users)
+        if users is None:
+            parts: Iterable[Sequence[Row]] = self.scan(query.order_by(schema.users.c.user_id))
+        else:
+            keys = list(filter(storable, map(str, users)))
+            some = (keys[start : start + _USERS_AT_ONCE] for start in range(0, len(keys), _USERS_AT_ONCE))
+            parts = (self._rows(query.where(schema.users.c.user_id.in_(own))) for own in some)
+        return {user: json.loads(text) for rows in parts for user, text in rows}
+
     def erase(self, user: object) -> dict[str, int]:
-        """Deletes a user's events and lists, and counts them. A fingerprint stays, for models that hold a history."""
+        """Deletes a user's attributes, events and lists, and counts the last two.
+
+        A fingerprint stays, for models that hold a history or attributes.
+        """
         key, erased = checked_text("user_id", user), {}
         with self._writing(f"{_WRITERS_TURN}, pg_advisory_xact_lock({_LISTS})") as connection:
             for name, table in (("events", schema.events), ("lists", schema.lists)):
                 erased[name] = connection.execute(delete(table).where(table.c.user_id == key)).rowcount
+            connection.execute(delete(schema.users).where(schema.users.c.user_id == key))
             connection.execute(schema.erasures.insert(), {"fingerprint": fingerprint(key), "timestamp": now()})
         if self._is_sqlite:
             with self._connected() as connection:  # the write-ahead log still holds the rows
@@ -266,6 +298,15 @@ class Store:
                 yield connection
         except (exc.DBAPIError, exc.TimeoutError, sqlite3.Error) as error:
             raise StoreUnavailable(f"The store {self.name} is not available: {reason(error, self._url)}") from None
+
+
+def _attributes_by_id(noun: str, rows: Iterable[Mapping[str, Any]]) -> dict[str, str]:
+    """As JSON, of items or of users."""
+    key, found = f"{noun}_id", {}
+    for number, row in enumerate(rows):
+        attributes = {name: value for name, value in row.items() if name != key}
+        found[checked_text(f"{noun}s[{number}].{key}", row.get(key))] = json.dumps(attributes)
+    return found
 
 
 def _erased_since(connection: Connection, time: int) -> dict[str, int]:
