@@ -69,9 +69,8 @@ def train_stage(scorer: Scorer[Any], holdout: Holdout | None, run: Run, ahead: b
     hurried = min(len(scorer.log), MOST_EVENTS) > COUNTED_A_SECOND * run.seconds_left()
     if holdout is None or hurried or (earlier and count < ENOUGH_TO_REPLACE * earlier.cases):
         inherited = earlier and replace(earlier, features=earlier.features.counted_in(scorer.data))
-        return Stage(
-            PhaseRecord(PHASE, stopped_by="time" if hurried and not earlier else "epochs"), inherited, inherited
-        )
+        record = PhaseRecord(PHASE, stopped_by="time" if hurried and not earlier else "epochs")
+        return Stage(record, inherited, inherited)
 
     began = time.monotonic()
     features = Features(scorer.data, built(layout, scorer.data), np.zeros(0))

@@ -242,5 +242,5 @@ class Auto(Recommender[AutoSettings]):
 
     @property
     def trials(self) -> pl.DataFrame:
-        """Each candidate's validation score, its seconds, its weight, which is 1 for the leader, and what became of it."""
+        """Each candidate's validation score, its seconds, its weight (1 for the leader), and what became of it."""
         return pl.DataFrame(self.scorer.table, TRIAL_COLUMNS)

@@ -66,10 +66,7 @@ def repeats_apart(scorer: Scorer[Any], trials: Trials, cases: Cases) -> list[str
     rows, items = cases.rows, cases.queries.log.items[cases.answers]
     scorers, again = [scorer, *([trials.held[baseline].scorer] if baseline else [])], met.hold(rows, items)
     words = []
-    for answers, seen, what in (
-        (again, "keep", "repeats"),
-        (~again, "hide", "first-time items, with the others hidden,"),
-    ):
+    for answers, seen, what in ((again, "keep", "repeats"), (~again, "hide", "first-time items (seen ones hidden)")):
         if len(asked := np.unique(rows[answers])):
             truth = Pairs(asked.searchsorted(rows[answers]), items[answers])
             own, *simple = (ndcg(Hits.of(lists_for(s, cases[asked], K, seen=seen), truth, K)).mean() for s in scorers)

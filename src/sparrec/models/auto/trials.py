@@ -86,27 +86,20 @@ class Trials:
 
     def with_others(self, leader: str) -> list[str]:
         """Adds the models whose candidates hold the most right answers that are still missing, new items' too."""
-        modes = [self.lists]
+        modes, chosen = [self.lists], [leader]
         if self.data.repeats_matter:
-            modes += [
-                {name: lists_for(self.held[name].scorer, self.cases, LEADER_DEPTH, seen="hide") for name in self.lists}
-            ]
+            scorers = {name: self.held[name].scorer for name in self.lists}
+            modes += [{name: lists_for(own, self.cases, LEADER_DEPTH, seen="hide") for name, own in scorers.items()}]
 
-        def recall(names: list[str]) -> np.ndarray:
-            found = []
-            for lists in modes:
-                items = distinct(
-                    np.hstack([lists[name][:, : OTHER_DEPTH if name != leader else None] for name in names])
-                )
-                found.append(metrics.recall(Hits.of(items, self._answers, items.shape[1])) @ self._weights)
-            return np.array(found)
+        def found(others: list[str]) -> np.ndarray:
+            """In each mode, plus one to divide by."""
+            pools = (np.hstack([lists[leader], *(lists[name][:, :OTHER_DEPTH] for name in others)]) for lists in modes)
+            hits = (Hits.of(distinct(items), self._answers, items.shape[1]) for items in pools)
+            return 1 + np.array([metrics.recall(own) @ self._weights for own in hits])
 
-        chosen = [leader]
         while len(chosen) < MOST_MEMBERS:
-            before = recall(chosen) + 1
-            gains = {
-                name: ((recall([*chosen, name]) + 1) / before).mean() - 1 for name in self.lists if name not in chosen
-            }
+            before, left = found(chosen[1:]), [name for name in self.lists if name not in chosen]
+            gains = {name: (found([*chosen[1:], name]) / before).mean() - 1 for name in left}
             if max(gains.values(), default=0) < LEAST_ADDED:
                 break
             chosen.append(max(gains, key=gains.__getitem__))
