@@ -82,13 +82,17 @@ def turns(events: pl.DataFrame, count: int) -> Iterator[list[tuple[str, Requests
 
 
 def compare(
-    old: Worker, new: Worker, model_file: str, events: pl.DataFrame, count: int, cpu: bool
+    old: Worker, new: Worker, files: tuple[str, str], events: pl.DataFrame, count: int, cpu: bool
 ) -> Iterator[dict[str, str]]:
     seconds = defaultdict(lambda: ([], []))
     for turn, works in enumerate(turns(events, count + 1)):
         for work, requests, form in works:
-            answers = [ask("ask", model_file=model_file, requests=requests, form=form, cpu=cpu) for ask in (old, new)]
-            np.testing.assert_allclose(answers[1]["scores"], answers[0]["scores"], rtol=1e-3)
+            answers = [
+                ask("ask", model_file=file, requests=requests, form=form, cpu=cpu)
+                for ask, file in zip((old, new), files, strict=True)
+            ]
+            if files[0] == files[1]:
+                np.testing.assert_allclose(answers[1]["scores"], answers[0]["scores"], rtol=1e-3)
             for kept, answer in zip(seconds[work], answers, strict=True):
                 kept += answer["seconds"] if turn else []  # the first is a warm-up
     for work, sides in seconds.items():
@@ -119,7 +123,8 @@ def main() -> None:
             old("train", events=events, items=items if whole else None, settings=settings, model_file=model_file)
             frame = pl.read_parquet(events, columns=None if whole else ["user_id", "item_id"])
             rows += [
-                {"Model": name} | row for row in compare(old, new, model_file, frame, arguments.turns, arguments.cpu)
+                {"Model": name} | row
+                for row in compare(old, new, (model_file,) * 2, frame, arguments.turns, arguments.cpu)
             ]
     clock = "CPU time" if arguments.cpu else "wall time"
     notes = [f"Median {clock} of {arguments.turns * TURN:,} requests for {K} items, on ml-1m. {machine()}."]
