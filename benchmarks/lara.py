@@ -1,4 +1,4 @@
-"""LARA beside its baselines and its ablations, its learning curves, and the cost of audiences among a million people.
+"""LARA beside its baselines, its ablations and its first stage alone, and the cost of audiences among a million people.
 
 DATA_FOLDER holds ml-1m/ and beauty/. Finished runs are kept, so a run that was stopped goes on.
 """
@@ -23,6 +23,7 @@ from timing import K, median_seconds
 
 import sparrec
 from sparrec.models.registry import model_class
+from sparrec.ranking.lists import EMPTY
 
 if TYPE_CHECKING:
     from sparrec.evaluation.audiences import AudienceComparison
@@ -35,7 +36,14 @@ ABLATIONS = {
     "users=interactions": {"users": "interactions"},
 }
 FORMS = {"lara": {}, "paper": {"preset": "paper"}}
-SEEDS = 5
+SEEDS = 3
+WITHOUT_TITLES = ", without titles"
+STAGES = {
+    "ridge": Entry("ridge"),
+    "lara, partner=false": Entry("lara", ABLATIONS["partner=false"], SEEDS),
+    "lara": Entry("lara", {}, SEEDS),
+}
+CORE, DEPTH = 5, 200  # Beauty keeps the users with so many events; audiences are cut from lists this long
 USERS, NEW_ITEMS, OLD_ITEMS = 1_000_000, 1000, 5000
 WIDTH = 64  # of the bare product. LARA's profiles are far wider, and would make an easy baseline.
 
@@ -43,7 +51,10 @@ WIDTH = 64  # of the bare product. LARA's profiles are far wider, and would make
 def one_run(data: Path, data_set: str, runs: Path, entry: Entry, seed: int) -> "AudienceComparison":
     model = model_class(entry.model)(**entry.settings)
     options = {"seeds": seed, "cache": runs / f"new-{data_set}", "progress": False}
-    return sparrec.compare_audiences(read(data, data_set), {"model": model}, **options, **FIT)
+    log = read(data, data_set.removesuffix(WITHOUT_TITLES))
+    if data_set.endswith(WITHOUT_TITLES):
+        del log.catalog.attributes["title"]
+    return sparrec.compare_audiences(log, {"model": model}, k=(10, 20, DEPTH), **options, **FIT)
 
 
 def hold(options: Any, data_set: str, entries: Mapping[str, Entry]) -> "AudienceComparison":
@@ -56,7 +67,7 @@ def hold(options: Any, data_set: str, entries: Mapping[str, Entry]) -> "Audience
         for done, (label, result) in enumerate(zip(labels, results, strict=True), start=1):
             runs[label] += result.runs["model"]
             print(f"{data_set}: {done} of {len(jobs)} runs", file=sys.stderr, flush=True)
-    return replace(result, runs=runs, reference="ridge")
+    return replace(result, runs=runs, ks=[10, 20], reference="ridge")
 
 
 def scores(title: str, result: "AudienceComparison") -> str:
@@ -103,15 +114,37 @@ def movielens(options: Any) -> str:
 
 
 def curve(result: "AudienceComparison", label: str) -> list[float]:
-    phases = result.runs[label][0].record
+    phases = [phase for phase in result.runs[label][0].record if phase.name == "training"]
     return [epoch["validation"] for phase in phases for epoch in phase.epochs if "validation" in epoch]
 
 
 def beauty(options: Any) -> str:
-    entries = {name: Entry(name) for name in ("userpop", "ridge", "lara")}
-    entries["lara, partner=false"] = Entry("lara", ABLATIONS["partner=false"])
-    result = hold(options, "beauty", entries)
-    return scores("Amazon Beauty", result) + "\n" + ablations(result, ["lara"])
+    return scores("Amazon Beauty", hold(options, "beauty", {"userpop": Entry("userpop")} | STAGES))
+
+
+def reranker(options: Any) -> str:
+    results = {name: hold(options, name, STAGES) for name in ("ml-1m", f"ml-1m{WITHOUT_TITLES}", "beauty")}
+    results |= {f"{name}, users with {CORE} events": among_core(results[name]) for name in ("ml-1m", "beauty")}
+    rows = [
+        {"Data": name}
+        | {label: value(result.figure(label)) for label in STAGES}
+        | {"Against partner=false": difference(result.against("lara, partner=false").figure("lara"))}
+        | {"Kept": f"{sum(run.record[1].best_epoch > 0 for run in result.runs['lara'])} of {SEEDS}"}
+        for name, result in results.items()
+    ]
+    return section("P@10 with and without the re-ranker", rows, [])
+
+
+def among_core(result: "AudienceComparison") -> "AudienceComparison":
+    """Without the users who have fewer than CORE training events: in a 5-core log, they must like a new item."""
+    core = result.new.split.train.lengths >= CORE
+
+    def without(lists: np.ndarray) -> np.ndarray:
+        order = np.argsort(~core[lists], axis=1, kind="stable")
+        return np.take_along_axis(np.where(core[lists], lists, EMPTY), order, 1)
+
+    runs = {label: [replace(run, lists=without(run.lists)) for run in own] for label, own in result.runs.items()}
+    return replace(result, runs=runs)
 
 
 def described(ids: np.ndarray) -> pl.DataFrame:
@@ -132,8 +165,22 @@ def train_large(model: str, users: int, path: str) -> dict[str, Any]:
     return {}
 
 
-def ask_large(path: str) -> dict[str, Any]:
+def untrained_reranker(model: Any) -> Any:
+    """Validation would drop the stage on random likes."""
+    from sparrec.models.lara.features import FEATURES
+    from sparrec.models.lara.reranker import AudienceReranker
+    from sparrec.pipeline.networks import FactorNetworks, Scaling, initial_weights
+
+    columns, rng = list(model.log.catalog.attributes), np.random.default_rng(0)
+    widths = [1] + [FEATURES] * (len(columns) + 2)
+    scaling = Scaling.of(rng.random((100, sum(widths)), dtype=np.float32))
+    return AudienceReranker(columns, FactorNetworks(scaling, [initial_weights(width, rng) for width in widths]))
+
+
+def ask_large(path: str, rerank: bool = False) -> dict[str, Any]:
     model, new = sparrec.load(path), described(OLD_ITEMS + np.arange(NEW_ITEMS))
+    if rerank:
+        model.scorer.audience_reranker = untrained_reranker(model)
     began = time.perf_counter()
     model.audience(new, K)
     first = time.perf_counter() - began
@@ -161,7 +208,11 @@ def speed(options: Any, model: str = "lara", users: int = USERS) -> str:
     ours = bench.take(OURS, f"{name}-audience", "lara.ask_large", path=path)
     floor = bench.take(OURS, f"{name}-bare", "lara.bare", users=users, width=WIDTH)["seconds"]
     rows = [{"Run": f"The bare product and top-{K}, {WIDTH} wide", "Time": duration(floor)}]
-    for label, seconds in (("First call after loading", ours["first"]), ("Later calls", ours["later"])):
+    times = {"First call after loading": ours["first"], "Later calls": ours["later"]}
+    if model == "lara":
+        ours = bench.take(OURS, f"{name}-reranked", "lara.ask_large", path=path, rerank=True)
+        times |= {"First call, with the re-ranker": ours["first"], "Later calls, with it": ours["later"]}
+    for label, seconds in times.items():
         rows.append({"Run": label, "Time": duration(seconds), "Ratio": f"{figure(seconds / floor)}×"})
     peak = f"Peak memory, with loading: {memory(ours['peak'])}."
     return section(f"Audiences for {NEW_ITEMS:,} items among {users:,} users", rows, [peak])
@@ -169,7 +220,7 @@ def speed(options: Any, model: str = "lara", users: int = USERS) -> str:
 
 def main() -> None:
     # Speed comes first, as a child's peak memory counts what its parent holds.
-    parts = {"speed": speed, "ml-1m": movielens, "beauty": beauty}
+    parts = {"speed": speed, "ml-1m": movielens, "beauty": beauty, "re-ranker": reranker}
     options = arguments(__doc__, list(parts))
     print(f"Measured on {machine()}.", flush=True)
     for name, part in parts.items():

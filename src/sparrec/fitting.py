@@ -12,7 +12,7 @@ from sparrec.data.holdout import Holdout, affordable, hold_out
 from sparrec.data.memory import require_room_for
 from sparrec.data.splits import Cases, NewItems, by_item
 from sparrec.errors import InputError, notify
-from sparrec.inference.audience import top_users
+from sparrec.inference.audience import ReranksAudiences, top_users
 from sparrec.inference.lists import lists_for
 from sparrec.io.merge import merged
 from sparrec.nn.item_features import item_features
@@ -169,6 +169,8 @@ def _fit_without_some_items(scorer: Scorer[Any], log: EventLog, run: Run) -> Non
         learn(scorer, TrainingData(log), run)
         return
     learn(scorer, TrainingData(new.split.train, log.repeat_share), run, partial(audience_score, scorer, new))
+    if isinstance(scorer, ReranksAudiences):
+        scorer.train_audience_reranker(new, run)
     no_cases = new.split.futures(np.zeros(len(log), dtype=bool))
     refit(scorer, TrainingData(log), run, Holdout(new.split, no_cases, no_cases))
 

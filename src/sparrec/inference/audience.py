@@ -1,6 +1,7 @@
 """Audiences: whom to tell about an item."""
 
-from typing import Any
+from functools import partial
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import polars as pl
@@ -8,15 +9,39 @@ import torch
 
 from sparrec.data import Labels
 from sparrec.data.ragged import spans
+from sparrec.data.splits import NewItems
 from sparrec.errors import InputError
 from sparrec.inference.lists import check_rows
-from sparrec.progress import showing
+from sparrec.progress import Advance, showing
 from sparrec.ranking import Mask, Pairs, Ranked
-from sparrec.ranking.audiences import SCORES_AT_ONCE, ScoreUsers, best_people, products, share_people
+from sparrec.ranking.audiences import (
+    SCORES_AT_ONCE,
+    ScoreUsers,
+    best_people,
+    products,
+    reranked_people,
+    rescored,
+    share_people,
+)
 from sparrec.scorer import ColdStart, FindsAudience, Scorer, TrainingData
 from sparrec.torch_defaults import inferring
+from sparrec.training import Run
 
 MOST_MATCHED = 5  # values named as the reason for one person
+
+
+class Rescores(Protocol):
+    def rescore(self, data: TrainingData, items: np.ndarray, candidates: Ranked, advance: Advance) -> np.ndarray: ...
+
+
+@runtime_checkable
+class ReranksAudiences(Protocol):
+    """Its audiences can have a second stage, which learns from held-out items before the scorer is refitted."""
+
+    @property
+    def audience_reranker(self) -> Rescores | None: ...
+
+    def train_audience_reranker(self, new: NewItems, run: Run) -> None: ...
 
 
 def no_audience(name: str) -> InputError:
@@ -50,13 +75,20 @@ def top_users(
 
     present, owners = data.state.lengths > 0, data.owners(items, seen)
     ranked, room = Ranked.empty(len(items), k), present * min(cap or 1, len(items))
+    reranker = finder.audience_reranker if isinstance(finder, ReranksAudiences) else None
+    stages = (~blank, by_model, partial(reranker.rescore, data) if reranker else None), (blank, by_activity, None)
     with showing("Finding people", progress) as advance:
-        for rows, score in ((np.flatnonzero(~blank), by_model), (np.flatnonzero(blank), by_activity)):
-            hidden = owners and owners[rows]
-            if cap is None:
-                ranked[rows] = best_people(score, items[rows], Mask(present, hidden), k, advance)
+        for marks, score, rescore in stages:
+            rows = np.flatnonzero(marks)
+            asked, hidden = items[rows], owners and owners[rows]
+            mask = Mask(present, hidden)
+            if cap is not None:
+                score = score if rescore is None else rescored(score, rescore, asked, mask, advance)
+                ranked[rows] = share_people(score, asked, hidden, room, k, advance)
+            elif rescore is None:
+                ranked[rows] = best_people(score, asked, mask, k, advance)
             else:
-                ranked[rows] = share_people(score, items[rows], hidden, room, k, advance)
+                ranked[rows] = reranked_people(score, rescore, asked, mask, k, advance)
     return ranked, blank
 
 

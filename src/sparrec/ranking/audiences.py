@@ -12,9 +12,11 @@ from sparrec.ranking.lists import EMPTY, Mask, Met, Pairs, Ranked
 
 SCORES_AT_ONCE, ITEMS_AT_ONCE = 2**22, 256
 MOST_ROUNDS = 256  # of scoring everybody, under a cap
+CANDIDATES = 100  # a first stage's best people for an item, whom a second stage scores anew
 
 ScoreUsers = Callable[[slice], Tensor]  # a new items × users tensor, for a run of users
 AudienceScorer = Callable[[np.ndarray], ScoreUsers]  # readies the scoring of these items
+Rescore = Callable[[np.ndarray, Ranked, Advance], np.ndarray]  # new scores for these items' candidates
 
 
 def products(items: Tensor, users: Tensor) -> ScoreUsers:
@@ -41,6 +43,35 @@ def best_people(scorer: AudienceScorer, items: np.ndarray, mask: Mask, k: int, a
     return ranked
 
 
+def reranked_people(
+    scorer: AudienceScorer, rescore: Rescore, items: np.ndarray, mask: Mask, k: int, advance: Advance
+) -> Ranked:
+    """Like `best_people`, with new scores for the candidates. Any of them may fall behind those who follow."""
+    found = _with_new_scores(scorer, rescore, items, mask, CANDIDATES + k, advance)
+    places = np.argsort(-found.scores, axis=1, kind="stable")[:, :k]
+    return Ranked(np.take_along_axis(found.items, places, 1), np.take_along_axis(found.scores, places, 1))
+
+
+def rescored(
+    scorer: AudienceScorer, rescore: Rescore, items: np.ndarray, mask: Mask, advance: Advance
+) -> AudienceScorer:
+    """A scorer of these different items, with new scores for their candidates, which it finds just once."""
+    candidates, order = _with_new_scores(scorer, rescore, items, mask, CANDIDATES, advance), np.argsort(items)
+
+    def ready(some: np.ndarray) -> ScoreUsers:
+        score, rows = scorer(some), order[items.searchsorted(some, sorter=order)]
+        people, new = torch.from_numpy(candidates.items[rows]), torch.from_numpy(candidates.scores[rows])
+
+        def score_users(users: slice) -> Tensor:
+            scores, inside = score(users).cpu().float(), (people >= users.start) & (people < users.stop)
+            scores[inside.nonzero()[:, 0], people[inside] - users.start] = new[inside]
+            return scores
+
+        return score_users
+
+    return ready
+
+
 def share_people(
     scorer: AudienceScorer, items: np.ndarray, hidden: Pairs | None, room: np.ndarray, k: int, advance: Advance
 ) -> Ranked:
@@ -62,6 +93,16 @@ def share_people(
         settled = _grant(offers, waiting, ranked, filled, room)
         waiting, depth = waiting[(filled[waiting] < k) & ~settled], 8 * depth
     return ranked
+
+
+def _with_new_scores(
+    scorer: AudienceScorer, rescore: Rescore, items: np.ndarray, mask: Mask, depth: int, advance: Advance
+) -> Ranked:
+    """Still in the first stage's order."""
+    found = best_people(scorer, items, mask, min(depth, len(mask.allowed)), advance)
+    candidates = Ranked(found.items[:, :CANDIDATES], found.scores[:, :CANDIDATES])
+    found.scores[:, :CANDIDATES] = rescore(items, candidates, advance)
+    return found
 
 
 def _grant(offers: Ranked, rows: np.ndarray, ranked: Ranked, filled: np.ndarray, room: np.ndarray) -> np.ndarray:

@@ -1,7 +1,8 @@
 """LARA (Sun et al. 2020): a generator makes the user who would like an item, and the real users most like that are its
 audience.
 
-In order: the settings, the examples, the losses, and the scorer. The two networks are in networks.py.
+In order: the settings, the examples, the losses, and the scorer. The two networks are in networks.py, and the
+second stage is in reranker.py.
 """
 
 from collections.abc import Callable
@@ -19,16 +20,18 @@ from torch.nn.functional import softplus
 
 from sparrec.data import Attribute, Queries
 from sparrec.data.matrices import liked_matrix
+from sparrec.data.splits import NewItems
 from sparrec.errors import InputError, notify
 from sparrec.models.attributes import DesignMatrix
 from sparrec.models.lara.networks import AttributeSpace, PairDiscriminator, Profiles, UserGenerator, Vocabulary
+from sparrec.models.lara.reranker import AudienceReranker, train_reranker
 from sparrec.models.neural import NetworkSettings, NeuralScorer
 from sparrec.nn.tower import ItemFeatures
 from sparrec.ranking.audiences import AudienceScorer, ScoreUsers
 from sparrec.recommender import Recommender
 from sparrec.scorer import SCORES_AT_ONCE, ColdStart, Items, Validate, choose
 from sparrec.settings import Among, Between, Open, left_open
-from sparrec.training import Batches, Shuffled
+from sparrec.training import Batches, Run, Shuffled
 
 PENALTIES = (5.0, 2.0, 15.0, 50.0)  # the first holds without validation
 MAX_INTERACTION_ITEMS = 50_000
@@ -43,6 +46,7 @@ PAPER: dict[str, Any] = {
     "partner_weight": 1,
     "learning_rate": 0.001,
     "patience": 10,
+    "rerank": False,
 }
 
 
@@ -62,7 +66,9 @@ class LARASettings(NetworkSettings):
     hidden: int = Field(100, ge=1, le=4096)
     """Numbers in a layer of the merging network, and of the discriminator."""
     partner: bool = True
-    """With false, the generator takes as many steps on the supervised loss alone."""
+    """With false, the generator takes as many steps on the supervised loss alone, and nothing re-ranks."""
+    rerank: bool = True
+    """Whether a discriminator re-ranks each audience. It learns from held-out items, and stays only if it gains."""
     uninterested: bool = True
     """Whether the discriminator also learns to reject real users who do not like the item."""
     partner_weight: Annotated[float, Between(0.001, 1, log=True)] = Field(0.01, ge=0)
@@ -187,6 +193,7 @@ class LARAScorer(NeuralScorer[LARASettings]):
     top_n = needs_attributes = True
     network: UserGenerator
     vocabulary: Vocabulary | None = None
+    audience_reranker: AudienceReranker | None = None
 
     def columns(self) -> list[Attribute]:
         """None for an item tower: LARA has its own encoding of the items."""
@@ -262,15 +269,24 @@ class LARAScorer(NeuralScorer[LARASettings]):
 
         return ready
 
+    def train_audience_reranker(self, new: NewItems, run: Run) -> None:
+        if self.settings.partner and self.settings.rerank:
+            self.audience_reranker, record = train_reranker(self, new, run)
+            self.record.append(record)
+
     def add_items(self, cold_start: ColdStart) -> None:
         self._encode_items()
 
     def learned(self) -> dict[str, Any]:
         assert self.vocabulary is not None
-        return super().learned() | {"vocabulary": self.vocabulary._asdict()}
+        reranker = self.audience_reranker and self.audience_reranker.to_tree()
+        return super().learned() | {"vocabulary": self.vocabulary._asdict(), "audience_reranker": reranker}
 
     def restore(self, learned: dict[str, Any]) -> None:
         self.vocabulary = Vocabulary(**learned["vocabulary"])
+        self.audience_reranker = (
+            AudienceReranker.from_tree(tree) if (tree := learned.get("audience_reranker")) else None
+        )
         super().restore(learned)
 
     def _gained_little(self) -> bool:

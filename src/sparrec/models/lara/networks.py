@@ -31,7 +31,7 @@ class AttributeSpace:
     """A row is the pairs, the constant, and then each attribute. Only the first `fitted_on` items shape it."""
 
     def __init__(self, columns: list[Attribute], count: int, fitted_on: int) -> None:
-        parts = [_encoded(column, count, fitted_on) for column in columns]
+        parts = [encoded(column, count, fitted_on) for column in columns]
         self.fitted_on = fitted_on
         self.labels = sparse.hstack([part.labels for part in parts], format="csc", dtype=np.float32)
         self.vectors = np.hstack([part.vectors for part in parts])
@@ -60,7 +60,7 @@ class AttributeSpace:
         return [width for width in label_widths + self.vector_widths if width]
 
 
-def _encoded(column: Attribute, count: int, fitted_on: int) -> DesignMatrix:
+def encoded(column: Attribute, count: int, fitted_on: int) -> DesignMatrix:
     if isinstance(column, Numbers) and np.isfinite(column.values[:fitted_on]).any():
         return DesignMatrix(_between_knots(column.values, fitted_on), np.zeros((count, 0), dtype=np.float32))
     if isinstance(column, Vectors):
