@@ -35,6 +35,7 @@ nav:
   - How to recommend:
       - recommending.md
       - similar-items.md
+      - explanations.md
       - new-items.md
   - How to serve:
       - serving.md

@@ -294,6 +294,7 @@ class Recommender(Generic[SettingsT]):
         k: int = 10,
         *,
         history: Source | EventLog | None = None,
+        context: Mapping[str, object] | None = None,
         seen: str = "auto",
         steps: int | None = None,
         progress: bool = False,
@@ -303,8 +304,9 @@ class Recommender(Generic[SettingsT]):
         Gives `user_id`, `step` (from 1), `item_id`, `factor`, `score`, `rank` (null within the history), `dominant`
         and `reason`, a sentence for the whole step. A score of 0.5 says nothing, and more speaks for the item.
         `steps` keeps to so many of each history's latest steps: with 0, only the recommended items are explained.
+        `context` is that of `recommend`, while a step of the history has its event's.
         """
-        queries, user_ids = queries_for(self.log, users, history, k)
+        queries, user_ids = queries_for(self.log, users, history, k, context)
         states = self.scorer.data.states(queries)
         if len(blank := np.flatnonzero(states.ends == states.starts)) and users is not None:
             raise InputError(

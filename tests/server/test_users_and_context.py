@@ -152,3 +152,10 @@ def test_what_was_posted_is_read_back_for_training(model, saved, store_url):
     again = sparrec.Popular().fit(log, start_from=model, progress=False)
     assert (again.log.user_table.ids.find(["4", "5", "anna"]) >= 0).tolist() == [False, True, True]
     assert age_of(again.recommend(["anna"], **ASKED)["item_id"]) == "old"
+
+
+def test_reasons_are_those_of_the_requests_context(reader, model):
+    told = reader.ok("explain", user_id=5, context={"store_id": 367}, **ASKED)
+    frame = model.explain([5], context={"store_id": 367}, **ASKED).filter(factor="store_id")
+    assert [step["reason"] for step in told["history"] + told["items"]] == frame["reason"].to_list()
+    assert any("with store_id 367" in item["reason"] for item in told["items"])

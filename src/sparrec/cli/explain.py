@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from sparrec.cli.lists import check_out, with_titles
-from sparrec.cli.options import AsJson, ModelFile, Reading, Seen, reads_events
+from sparrec.cli.options import AsJson, Context, ModelFile, Reading, Seen, context_of, reads_events
 from sparrec.cli.output import deliver, show, table, tell, tell_reading
 from sparrec.errors import InputError
 from sparrec.models.registry import load
@@ -26,6 +26,7 @@ def explain(
         Path | None, Option(metavar="EVENTS", help="Explain everyone's steps in these events, from them alone.")
     ] = None,
     k: Annotated[int, Option("-k", metavar="N", help="How many recommended items to explain.")] = 10,
+    context: Context = None,
     seen: Seen = "auto",
     steps: Annotated[
         int | None,
@@ -56,7 +57,9 @@ def explain(
         tell_reading(log)
 
     if named := bool(user) or log is not None:
-        frame = recommender.explain(user or None, k, history=log, seen=seen, steps=steps, progress=True)
+        frame = recommender.explain(
+            user or None, k, history=log, context=context_of(context), seen=seen, steps=steps, progress=True
+        )
         frame = with_titles(frame, known.catalog)
         if frame.is_empty() and log is not None:
             raise InputError(f"{history} has no event on an item that the model knows, so there is nothing to explain.")

@@ -64,7 +64,7 @@ class ByTerms(Attribution):
             effects[at] = self._effects(events.before, mask, np.arange(len(at)), events.items)[0]
             if ITEM_ID in self.names:  # its counts hold the event itself, and may hold nothing else
                 evidence = Evidence.of(self.scorer)
-                alone = at[[evidence.fact(ITEM_ID, step) is None for step in events.each(data.log.now)]]
+                alone = at[[evidence.fact(ITEM_ID, step) is None for step in events.each()]]
                 effects[alone, self.names.index(ITEM_ID)] = effects[alone, self.names.index(ITEM_ID)].clip(max=0)
         return expit(effects)
 
@@ -122,7 +122,7 @@ class ByEvidence(Attribution):
 
     def scores(self, steps: Steps, seen: str, allowed: np.ndarray) -> np.ndarray:
         evidence, names = Evidence.of(self.scorer), self.names
-        facts = [evidence.fact(name, step) for step in steps.each(self.scorer.log.now) for name in names]
+        facts = [evidence.fact(name, step) for step in steps.each() for name in names]
         lifts = np.array([max(1, fact.lift) if fact else 1 for fact in facts]).reshape(-1, len(names))
         return lifts / (1 + lifts)
 

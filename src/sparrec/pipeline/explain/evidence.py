@@ -14,9 +14,10 @@ from sparrec.pipeline.cooccurrence import NEXT, REACH, SOON, SOON_UP_TO, Cooccur
 from sparrec.pipeline.explain import wording
 from sparrec.pipeline.explain.steps import Step
 from sparrec.pipeline.factors import MOST_EVENTS, Factor
-from sparrec.pipeline.popularity import Popularity
-from sparrec.pipeline.registry import POPULARITY, REPEATS, built, counted, item_layout
+from sparrec.pipeline.popularity import Popularity, Trend
+from sparrec.pipeline.registry import KINDS, POPULARITY, REPEATS, built, counted, item_layout, segment_layout
 from sparrec.pipeline.repeats import Repeats
+from sparrec.pipeline.segments import SegmentFactor
 from sparrec.scorer import Scorer
 from sparrec.scorer.abilities import ITEM_ID
 
@@ -28,6 +29,7 @@ ALIKE = 0.3  # the least cosine at which two vectors are called close
 LABELS_NAMED = 3
 PERIODS = {"month": 30 * DAY, "week": 7 * DAY, "day": DAY}
 RISING, RISING_FROM = 1.5, 10  # a trend's least ratio, and its least events
+LATE = 0.15  # of a history, past its middle
 TOP_PERCENTS = (1, 5, 10)
 IMPERSONAL = 1.6  # the lift of a fact that holds for everyone, so that a personal one comes first
 
@@ -44,7 +46,7 @@ class Evidence:
         self.repeats = counted(REPEATS, self.catalog)
         self.layout = {ITEM_ID: Cooccurrence.kind, self.repeats: Repeats.kind}
         self.layout[counted(POPULARITY, self.catalog)] = Popularity.kind
-        self.layout |= item_layout(data) | item_layout(data, scorer.named_factors or ())
+        self.layout |= item_layout(data) | item_layout(data, scorer.named_factors or ()) | segment_layout(data.log)
         self._factors: dict[str, Factor] = {}
         if scorer.reranker is not None:
             self._factors = {factor.name: factor for factor in scorer.reranker.features.factors}
@@ -61,21 +63,21 @@ class Evidence:
 
     def fact(self, name: str, step: Step) -> Fact | None:
         """Of one factor, if it has any."""
-        if (kind := self.layout.get(name)) == Repeats.kind:
-            return self._repeat(step)
-        if kind == Popularity.kind:
-            return self._demand(step)
-        of_factors: dict[str | None, Callable[[Any, Step], Fact | None]] = {
-            Cooccurrence.kind: self._cooccurrence,
-            SharedLabels.kind: self._shared_labels,
-            NearNumbers.kind: self._near_number,
-            CloseVectors.kind: self._close_vector,
-        }
-        if kind not in of_factors or not len(step.earlier):
+        if name not in self.layout:
             return None
+        if (kind := KINDS[self.layout[name]]) in (Repeats, Popularity):
+            return self._repeat(step) if kind is Repeats else self._demand(step)
+        finders: dict[type, Callable[[Any, Step], Fact | None]] = {
+            Cooccurrence: self._cooccurrence,
+            SharedLabels: self._shared_labels,
+            NearNumbers: self._near_number,
+            CloseVectors: self._close_vector,
+            SegmentFactor: self._in_segment,
+            Trend: self._lateness,
+        }
         if name not in self._factors:
-            (self._factors[name],) = built({name: self.layout[name]}, self.data)
-        return of_factors[kind](self._factors[name], step)
+            (self._factors[name],) = built({name: kind.kind}, self.data)
+        return next((find(self._factors[name], step) for own, find in finders.items() if issubclass(kind, own)), None)
 
     def strongest(self, step: Step) -> Fact | None:
         facts = filter(None, map(partial(self.fact, step=step), self.layout))
@@ -173,6 +175,26 @@ class Evidence:
             return None
         lift = 1 + 3 * (cosines.max() - ALIKE) / (1 - ALIKE)
         return Fact(f"is close in {factor.name} to {wording.titles(self.catalog, close)}", lift)
+
+    def _in_segment(self, factor: SegmentFactor, step: Step) -> Fact | None:
+        """By the item's own count in one of the request's segments, or else by those of its categories."""
+        facts = []
+        for by, lifts in zip(factor.segmentations, factor.lifts, strict=True):
+            segments = by.of_queries(step.request)[0]
+            found = lifts.evidence(segments, np.array(step.item))
+            for segment, count, expected, of_categories in zip(segments, *found, strict=True):
+                if (
+                    lift := _lift(count - step.happened, expected, prior=OFTEN)
+                ) >= TELLING and count >= OFTEN + step.happened:
+                    facts.append(Fact(wording.favoured(by.phrases[segment], count / expected), lift))
+                elif np.exp(of_categories) >= TELLING:
+                    facts.append(Fact(f"is of a kind that is chosen more often {by.phrases[segment]}", IMPERSONAL))
+        return max(facts, key=lambda fact: fact.lift, default=None)
+
+    def _lateness(self, factor: Trend, step: Step) -> Fact | None:
+        late = factor.learned["table"][:, 0].take(step.item, mode="clip") >= LATE
+        often = self.data.counts[step.item] - step.happened >= OFTEN
+        return Fact("comes late in people's histories, as a new item does", IMPERSONAL) if late and often else None
 
     def _demand(self, step: Step) -> Fact | None:
         """A trend is that of the log's end, so it is no reason for an earlier event."""

@@ -9,6 +9,8 @@ from sparrec.pipeline.explain.steps import Step
 from sparrec.pipeline.registry import FIRST_STAGE
 from sparrec.scorer.abilities import ITEM_ID
 
+_LEADS = {FIRST_STAGE: "ranks high in the first stage", ITEM_ID: "fits the items before it"}
+
 
 def reason(evidence: Evidence, step: Step, names: list[str], scores: np.ndarray, dominant: int) -> str:
     """The dominant factor's evidence, and the next one's if that stands out too. Failing those, any evidence."""
@@ -30,7 +32,7 @@ def reason(evidence: Evidence, step: Step, names: list[str], scores: np.ndarray,
         others = (fact_of(names[at]) for at in np.argsort(-scores) if at != dominant and scores[at] >= STANDS_OUT)
         lead, second = own.words, next((fact for fact in others if fact and fact.lift >= TELLING), None)
     else:
-        lead = "ranks high in the first stage" if name == FIRST_STAGE else f"fits by {name}"
+        lead = _LEADS.get(name, f"fits by {name}")
         lead, second = f"{lead}: it {own.words}" if own else lead, evidence.strongest(step)
     if second is None:
         return f"{title} {lead}."

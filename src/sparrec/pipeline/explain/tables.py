@@ -48,11 +48,11 @@ def explanation(
     rows, events = states.events(None if latest is None else min(latest, len(states.log)))
     size = len(rows) + lists.size
     require_memory(size * len(names) * ROW_BYTES, f"An explanation of {size:,} steps", "Name fewer users at a time.")
-    steps = Steps.of_events(queries, states, rows, events).with_lists(lists)
+    steps = Steps.of_events(data.log, queries, states, rows, events).with_lists(lists)
     scores, reasons = np.empty((len(steps), len(names)), dtype=np.float32), list[str]()
     for at, part, own in _scored(attribution, steps, seen, data.known if allowed is None else allowed, progress):
         scores[at] = own
-        each = zip(part.each(data.log.now), own, attribution.dominant(own), strict=True)
+        each = zip(part.each(), own, attribution.dominant(own), strict=True)
         reasons += [reason(evidence, step, names, *verdict) for step, *verdict in each]
     step, factor = np.divmod(np.arange(scores.size), len(names))
     return pl.DataFrame(
@@ -79,7 +79,7 @@ def shares(scorer: Scorer[Any], queries: Queries, progress: bool = False) -> pl.
     else:
         chosen = np.arange(offsets[-1])
     rows = offsets.searchsorted(chosen, "right") - 1
-    steps = Steps.of_events(queries, states, rows, states.starts[rows] + 1 + chosen - offsets[rows])
+    steps = Steps.of_events(scorer.log, queries, states, rows, states.starts[rows] + 1 + chosen - offsets[rows])
     counts = np.zeros(len(names) + 1, dtype=np.int64)
     for _, _, scores in _scored(attribution, steps, "auto", scorer.data.known, progress):
         counts += np.bincount(attribution.dominant(scores) % len(counts), minlength=len(counts))

@@ -44,8 +44,12 @@ def trend(verb: str, period: str, now: int, then: int) -> str:
     """From an item's events in the last period, and in the one before."""
     if not then:
         return f"was {verb} {times(now)} in the last {period}, and never in the one before"
-    ratio, before = times(float(f"{now / then:.2g}")), "the day before" if period == "day" else f"last {period}"
+    ratio, before = times(_rounded(now / then)), "the day before" if period == "day" else f"last {period}"
     return f"is selling {ratio} as fast as {before}" if verb == "bought" else f"is {verb} {ratio} as often as {before}"
+
+
+def favoured(segment: str, ratio: float) -> str:
+    return f"is chosen about {times(_rounded(ratio))} as often {segment} as overall"
 
 
 def also(words: str) -> str:
@@ -74,3 +78,7 @@ def span(length: float) -> str:
         if length >= 2 * size:
             return f"{round(length / size):,} {unit}"
     return "a minute" if length >= 30 * SECOND else "a moment"
+
+
+def _rounded(ratio: float) -> float:
+    return float(f"{ratio:.2g}")
