@@ -88,18 +88,17 @@ class Entry:
     settings: dict[str, Any] = field(default_factory=dict)
 
 
-BASELINES = [Entry(name, name) for name in ("popular", "ease")]
-COUNTED = Entry("mfgan with item counts", "mfgan", settings={"factors": "item_id,popularity,tags"})
+COUNTS = [Entry(name, name) for name in ("popular", "ease")]
+AUTO, MFGAN, LSIC = (Entry(name, name, 3) for name in ("auto", "mfgan", "lsic"))
+COUNTED = Entry("mfgan with item counts", "mfgan", 1, {"factors": "item_id,popularity,tags"})
+COG4REC = Entry("cog4rec with rerank", "cog4rec", 1, {"rerank": True})
 TASKS: dict[str, tuple[Callable[[Path, str], dict[str, Evaluator]], list[Entry]]] = {
-    "beauty": (last_events, [Entry("mfgan", "mfgan", 3), COUNTED, *BASELINES]),
-    "online-retail": (later_orders, [Entry("auto", "auto", 3), Entry("lsic", "lsic", 3), Entry("habit", "habit"), *BASELINES]),
-    "retailrocket-buyers": (
-        hidden_visits,
-        [Entry("auto", "auto"), Entry("cog4rec with rerank", "cog4rec", 3, {"rerank": True}), Entry("repeat", "repeat")],
-    ),
-    "ml-100k": (later_likes, [Entry("lsic", "lsic", 3), *BASELINES]),
-    "ml-1m": (last_events, [Entry("mfgan", "mfgan", 3), *BASELINES]),
-}  # fmt: skip
+    "beauty": (last_events, [MFGAN, COUNTED, *COUNTS]),
+    "online-retail": (later_orders, [AUTO, LSIC, Entry("habit", "habit"), *COUNTS]),
+    "retailrocket-buyers": (hidden_visits, [AUTO, COG4REC, Entry("repeat", "repeat")]),
+    "ml-100k": (later_likes, [LSIC, *COUNTS]),
+    "ml-1m": (last_events, [MFGAN, *COUNTS]),
+}
 
 
 @cache
@@ -155,10 +154,10 @@ def accuracy(options: Any, name: str) -> Iterator[str]:
         made = {entry.label: list(runs) for entry, runs in zip(entries, started, strict=True)}
     for at, (title, evaluator) in enumerate(evaluators_of(options.data, name).items()):
         lists = {
-            label + form: [RunResult(seed, own["seconds"], {}, [], np.array(own[form][at])) for seed, own in enumerate(runs)]
+            label + form: [RunResult(None, None, {}, [], np.array(own[form][at])) for own in runs]
             for label, runs in made.items()
             for form in ("", ALONE)
-        }  # fmt: skip
+        }
         result = sparrec.Comparison(evaluator, lists)
         rows = [row(result, label, runs, events) for events in result.headline_events for label, runs in made.items()]
         yield section(f"{name}: {title}", rows, [result.description])

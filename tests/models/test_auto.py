@@ -8,9 +8,9 @@ from polars.testing import assert_frame_equal
 
 import sparrec
 from sparrec.cli import main
-from sparrec.models.auto.blend import best_blend, clearly_better, fused
+from sparrec.models.auto.blend import fused
 from sparrec.models.auto.shortlist import shortlist
-from sparrec.models.auto.trials import _hopeless
+from sparrec.models.auto.trials import _hopeless, clearly_better
 from sparrec.simulation.shop import demo_shop
 
 FAST = {"device": "cpu", "progress": False}
@@ -90,7 +90,6 @@ def test_a_gain_that_rests_on_one_user_is_not_clear():
     gains, none = np.repeat([1.0, 0.0], [20, 80]), np.zeros(100)
     assert clearly_better(gains, none, np.arange(100))
     assert not clearly_better(gains, none, np.arange(100) // 20)
-    assert best_blend("a", ["b"], lambda weights: gains * ("b" in weights), np.arange(100) // 20) == {"a": 1.0}
 
 
 def test_only_a_stalled_candidate_far_behind_is_dropped():
