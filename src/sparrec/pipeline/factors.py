@@ -15,15 +15,16 @@ from sparrec.scorer import TrainingData
 LONGEST = 3000  # events of a history that a factor may read
 MOST_EVENTS = 1_000_000  # of a log, where pairs of events are counted
 FADING = 0.7  # of a recent basket's weight, for each later one
+REPLAY_PAUSES = 2  # times the longest that any user has ever stayed away
 VIEWS = 4  # of a history: its last basket, the one before, the recent ones, and all that has a value
 
 
 class Histories:
     """The latest events of some queries, end to end and oldest first. Nothing after a query's end is ever read."""
 
-    def __init__(self, queries: Queries, now: int) -> None:
-        """No history is empty. Unless a request names its time, that is its last event's or `now`, if that is later."""
-        self.queries, self.log, self.now = queries, queries.log, now
+    def __init__(self, queries: Queries, now: int, longest_pause: float = np.inf) -> None:
+        """No history is empty. `now` and `longest_pause` are those of the events that the model knows."""
+        self.queries, self.log, self.now, self.longest_pause = queries, queries.log, now, longest_pause
         self.rows, self.events = queries.events(LONGEST)
         self.items = self.log.items[self.events]
         self.lengths = np.minimum(queries.ends - queries.starts, LONGEST)
@@ -44,15 +45,24 @@ class Histories:
         return np.array([kind.value for kind in log.event_types], dtype=np.float32)[log.kinds[self.events]]
 
     @cached_property
+    def times(self) -> np.ndarray:
+        """Of the requests: as named, or else `now`, and never before a history's last event.
+
+        Where users are visits, none ever returns. An old history is then a replay, and is asked about as it ended.
+        """
+        if self.log.times is None:
+            return np.full(len(self), self.now)
+        lasts = self.log.times[self.events[self.lasts]]
+        times = np.where(self.now - lasts > REPLAY_PAUSES * self.longest_pause, lasts, self.now)
+        if (named := self.queries.times) is not None:
+            times = np.where(named == NO_TIME, times, named)
+        return np.maximum(times, lasts)
+
+    @cached_property
     def days_back(self) -> np.ndarray:
         """From each event to its request. Zeros without times."""
-        if self.log.times is None:
-            return np.zeros(len(self.rows))
-        times = self.log.times[self.events]
-        asked = np.maximum(times[self.lasts], self.now)
-        if (named := self.queries.times) is not None:
-            asked = np.where(named == NO_TIME, asked, np.maximum(times[self.lasts], named))
-        return (asked[self.rows] - times) / DAY
+        times = self.log.times
+        return np.zeros(len(self.rows)) if times is None else (self.times[self.rows] - times[self.events]) / DAY
 
     @cached_property
     def summary(self) -> np.ndarray:

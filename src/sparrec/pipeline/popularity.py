@@ -1,5 +1,6 @@
 """The factors of an item's demand: how much there is, and whether it rises."""
 
+from functools import cached_property
 from itertools import product
 from typing import Any
 
@@ -9,38 +10,69 @@ from sparrec.data import EventLog
 from sparrec.data.clock import DAY
 from sparrec.data.ragged import blocks, run_starts
 from sparrec.pipeline.factors import Factor, Histories, sampled, sums_by
+from sparrec.pipeline.faded_counts import FadedCounts
 
 HALF_LIVES = np.array([2.0, 7.0, 28.0, 112.0])  # days, or where items are short-lived, 28ths of their life
+LONG_AGO = 180.0  # in the same unit
+MOST_REPLAYED = 5_000_000  # events; a larger log answers for any earlier time with its latest demand
 LOYALTY_LIVES, SOON = (14.0, 112.0), 2  # half-lives too; baskets
 SHRINKAGE, LATEST = 3.0, 12  # events of an average kind that are added to an item's; events of a history
 
 
 class Popularity(Factor):
+    """As of the request's time, if that is before the end of the model's events."""
+
     kind = "popularity"
 
     def learn(self) -> dict[str, Any]:
         """The last row is that of an item without events."""
-        log, size = self.data.state, len(self.data.known) + 1
-        unit = (self.data.log.short_life or 28 * DAY) / 28
-        sums = np.zeros((2 + len(HALF_LIVES), size))
-        newest, oldest = np.full(size, np.inf), np.zeros(size)
-        values = np.array([kind.value for kind in log.event_types])
+        log, size, now = self.data.state, len(self.data.known) + 1, self.data.log.now
+        sums, newest, oldest = np.zeros((size, 1 + len(HALF_LIVES))), np.full(size, np.inf), np.zeros(size)
         for block in blocks(len(log)):
-            items, worth = log.items[block], values[log.kinds[block]]
-            ages = np.zeros(len(items)) if log.times is None else (self.data.log.now - log.times[block]).clip(0) / unit
-            for row, weights in zip(sums, (None, worth, *(0.5 ** (ages / life) for life in HALF_LIVES)), strict=True):
-                row += np.bincount(items, weights, size)
+            items = log.items[block]
+            ages = np.zeros(len(items)) if log.times is None else (now - log.times[block]).clip(0) / self.unit
+            for column, life in zip(sums.T, (np.inf, *HALF_LIVES), strict=True):
+                column += np.bincount(items, 0.5 ** (ages / life), size)
             np.minimum.at(newest, items, ages)
             np.maximum.at(oldest, items, ages)
-        # Beside the average item's, so that it means the same once the held-out events are counted too.
-        demand = np.log((sums + 0.5) / (sums.sum(1, keepdims=True) / max(1, np.count_nonzero(sums[0])) + 0.5))
-        spans = np.log1p([np.minimum(newest, oldest.max()), oldest])
-        rows = [demand[:1], demand[1] - demand[0], demand[2:], demand[2:-1] - demand[3:], spans]
-        rows += _loyalty(log, self.data.log.now, unit, size) if self.data.repeats_matter else []
-        return {"table": np.vstack(rows).T.astype(np.float32)}
+        lasting = _loyalty(log, now, self.unit, size) if self.data.repeats_matter else []
+        if len({kind.value for kind in log.event_types if kind.in_state}) > 1:
+            lasting.append(_worth(log, sums[:, 0]))
+        return {
+            "demand": _demand(sums, sums.sum(0) / size, newest, oldest),
+            "lasting": np.array(lasting, dtype=np.float32).reshape(-1, size).T,
+        }
+
+    @cached_property
+    def unit(self) -> float:
+        return (self.data.log.short_life or 28 * DAY) / 28
 
     def features(self, histories: Histories, items: np.ndarray) -> np.ndarray:
-        return self.learned["table"].take(items, 0, mode="clip")
+        demand, lasting = (self.learned[table].take(items, 0, mode="clip") for table in ("demand", "lasting"))
+        staleness = (histories.times - self.data.log.now) / self.unit
+        if (past := staleness < 0).any() and len(self.data.state) <= MOST_REPLAYED:
+            sums, totals, *ages = self._timeline.until(histories.times[past], items[past])
+            demand[past] = _demand(sums, totals / len(self.learned["demand"]), *ages)
+        staleness = np.broadcast_to(np.log1p(staleness.clip(0), dtype=np.float32)[:, None, None], (*items.shape, 1))
+        return np.concatenate([demand, lasting, staleness], axis=2)
+
+    @cached_property
+    def _timeline(self) -> FadedCounts:
+        return FadedCounts(self.data.state, self.unit, HALF_LIVES)
+
+
+def _demand(sums: np.ndarray, usual: np.ndarray, newest: np.ndarray, oldest: np.ndarray) -> np.ndarray:
+    """From an item's faded counts, the average item's, and the ages of its newest and oldest event."""
+    levels = np.log((sums + 0.5) / (usual + 0.5))  # which mean the same once the held-out events are counted too
+    ages = np.log1p(np.stack([np.minimum(newest, LONG_AGO), np.minimum(oldest, LONG_AGO)], axis=-1))
+    return np.concatenate([levels, levels[..., 1:-1] - levels[..., 2:], ages], axis=-1, dtype=np.float32)
+
+
+def _worth(log: EventLog, counts: np.ndarray) -> np.ndarray:
+    """The mean value of an item's events, against that of all."""
+    values = np.array([kind.value for kind in log.event_types])
+    sums = sum(np.bincount(log.items[block], values[log.kinds[block]], len(counts)) for block in blocks(len(log)))
+    return np.log((sums * counts.sum() / (np.sum(sums) + 1e-9) + SHRINKAGE) / (counts + SHRINKAGE))
 
 
 def _loyalty(log: EventLog, now: int, unit: float, size: int) -> list[np.ndarray]:

@@ -42,7 +42,7 @@ class Features:
 
     def of(self, queries: Queries, items: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
         """log G, and each factor's queries × candidates × features, from candidates and their first stages' scores."""
-        histories, empty = Histories(queries, self.data.log.now), items == EMPTY
+        histories, empty = Histories(queries, self.data.log.now, self.data.longest_pause), items == EMPTY
         items, scores = np.where(empty, 0, items), np.where(np.isfinite(scores), scores, 0)
         logits = np.where(self.spreads, scores / np.maximum(self.spreads, SMALLEST), np.log(scores.clip(SMALLEST)))
         shared = np.empty((*items.shape, 1 + histories.summary.shape[1]), dtype=np.float32)

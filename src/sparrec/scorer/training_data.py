@@ -12,7 +12,7 @@ from scipy import sparse
 from sparrec.data import Catalog, EventLog, Queries
 from sparrec.data.log import REPEATS_MATTER_FROM
 from sparrec.data.matrices import liked_matrix
-from sparrec.data.ragged import looked_up, marks_before, tally
+from sparrec.data.ragged import looked_up, marks_before, row_blocks, tally
 from sparrec.errors import unknown
 from sparrec.ranking import FixedRanking
 from sparrec.ranking.lists import Met, Pairs, Within
@@ -57,6 +57,19 @@ class TrainingData:
     def activity(self) -> np.ndarray:
         """Each user's number of events that have a value."""
         return np.diff(marks_before(self.log.valued)[self.log.offsets]).astype(np.float32)
+
+    @cached_property
+    def longest_pause(self) -> int:
+        """Between two events of one user."""
+        log, longest = self.log, 0
+        if log.times is None:
+            return 0
+        for first, end in row_blocks(log.offsets):
+            offsets = log.offsets[first : end + 1]
+            pauses = np.diff(log.times[offsets[0] : offsets[-1]], prepend=0, append=0)
+            pauses[offsets - offsets[0]] = 0
+            longest = max(longest, int(pauses.max()))
+        return longest
 
     def cached(self, name: str, make: Callable[[], T]) -> T:
         """Something about the users that new items do not change. It is made once for all calls of `audience`."""
