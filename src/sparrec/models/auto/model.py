@@ -192,7 +192,7 @@ class AutoScorer(Scorer[AutoSettings]):
         if not trials.scores:
             outcomes = "; ".join(f"{name} {trial.outcome}" for name, trial in trials.held.items())
             raise TrainingError(f"No candidate could be trained: {outcomes}")
-        users, leader, s = trials.cases.queries.users, next(iter(trials.scores)), self.settings
+        users, leader, s = trials.cases.queries.users, trials.leader, self.settings
         chosen = trials.with_others(leader) if s.blend and s.rerank else [leader]
         self.members = {name: trials.held[name].scorer for name in chosen}
         self.weights = {name: float(name == leader) for name in chosen}

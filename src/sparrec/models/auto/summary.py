@@ -34,7 +34,9 @@ def table_of(trials: dict[str, Trial], weights: Weights) -> list[dict[str, Any]]
 def in_words(trials: Trials, members: list[str], stage: Stage | None, apart: list[str], reasons: list[str]) -> str:
     """`reasons` say why these were the candidates."""
     scores, (leader, *others), baseline = trials.scores, members, baseline_of(trials)
-    words = [f"auto chose {leader}, which had the best NDCG@10 on validation, {scores[leader]:.3f}."]
+    best = next(iter(scores))
+    standing = "had the best NDCG@10" if leader == best else f"was level with {best} in NDCG@10"
+    words = [f"auto chose {leader}, which {standing} on validation, {scores[leader]:.3f}."]
     if leader == baseline:
         words.append("No model beat this simple rule" + " by itself" * bool(stage and stage.reranker) + ".")
     elif baseline:

@@ -80,6 +80,16 @@ class Trials:
         scores = {name: trial.score for name, trial in self.held.items() if trial.score is not None}
         return dict(sorted(scores.items(), key=lambda named: -named[1]))
 
+    @property
+    def leader(self) -> str:
+        """The best. But the first network suits the log best, so a later one must beat it by more than luck."""
+        best = next(iter(self.scores))
+        first = next((name for name in self.lists if self.held[name].scorer.has_weights), best)
+        if first == best or not self.held[best].scorer.has_weights:
+            return best
+        own, earlier = (self.case_scores(self.lists[name]) for name in (best, first))
+        return best if clearly_better(own, earlier, self.cases.queries.users) else first
+
     def case_scores(self, lists: np.ndarray) -> np.ndarray:
         """Each case's NDCG@10. Their mean counts half by cases and half by value, as any model's validation does."""
         return ndcg(Hits.of(lists, self._answers, K)) * self._weights
