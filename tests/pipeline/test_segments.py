@@ -218,3 +218,37 @@ def test_the_commands_train_and_answer_with_them(tmp_path, monkeypatch, capsys):
     assert "Did you mean 'store_id'" in run("recommend shop --user 5 --context store=401", 2).err
     assert "names device twice" in run("recommend shop --context device=app --context device=web", 2).err
     assert "would replace the input file" in run(f"train events.csv --out users.csv {columns}", 2).err
+
+
+def odd_logs():
+    events, users = shop(60, 8)
+    late = pl.col("timestamp") > events["timestamp"].quantile(0.9)
+    yield "context only in held-out events", events.with_columns(pl.when(late).then(pl.col(COLUMNS))), users
+    yield "no times", events.drop("timestamp"), users
+    yield "one user", events.filter(user_id=5), users
+    yield "one event each", events.unique("user_id", maintain_order=True), users
+    yield "attributes of one user", events, users.with_columns(pl.when(user_id=5).then(pl.col("age", "shoe")))
+    yield "lists", events, users.with_columns(age=pl.col("age") + "|a|b|c|d|e|f|g|h|i")
+    yield "measurements", events.with_columns(store_id=pl.row_index() / 7 + 330), users
+
+
+@pytest.mark.parametrize(("events", "users"), [pytest.param(*own, id=name) for name, *own in odd_logs()])
+@pytest.mark.filterwarnings("ignore::sparrec.Notice")
+def test_odd_logs_give_full_lists_before_and_after_saving(events, users, tmp_path):
+    model = sparrec.Popular().fit(read(events, users), progress=False)
+    model.save(tmp_path / "model")
+    asked = {"users": [5, 9001, "guest"], "k": 3, "context": {"store_id": 367, "device": "web"}, "seen": "keep"}
+    lists = model.recommend(**asked)
+    assert len(lists) == 9 and lists["score"].is_finite().all()
+    assert_frame_equal(sparrec.load(tmp_path / "model").recommend(**asked), lists)
+
+
+def test_evaluation_gives_each_case_its_context():
+    events, users = shop()
+    earlier, later = events.sort("timestamp")[:3600], events.sort("timestamp")[3600:]
+    model = sparrec.Popular().fit(read(earlier, users), progress=False)
+
+    def ndcg(events):
+        return sparrec.evaluate(model, events, seen="keep").figure("popular")["value"]
+
+    assert ndcg(later) > 1.1 * ndcg(later.drop(COLUMNS))
