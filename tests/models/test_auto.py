@@ -1,4 +1,6 @@
-"""What auto tries, what it chooses, and how it blends."""
+"""What auto tries, what it chooses, and what its re-ranker makes of that."""
+
+import re
 
 import numpy as np
 import polars as pl
@@ -8,10 +10,14 @@ from polars.testing import assert_frame_equal
 
 import sparrec
 from sparrec.cli import main
+from sparrec.data.holdout import hold_out
 from sparrec.models.auto.blend import fused
 from sparrec.models.auto.shortlist import shortlist
-from sparrec.models.auto.trials import _hopeless, clearly_better
+from sparrec.models.auto.trials import Trials, _hopeless, clearly_better
+from sparrec.models.registry import model_class
+from sparrec.scorer import TrainingData
 from sparrec.simulation.shop import demo_shop
+from sparrec.training import Run
 
 FAST = {"device": "cpu", "progress": False}
 
@@ -55,11 +61,39 @@ def test_it_says_when_no_model_beats_a_rule():
     assert list(model.scorer.weights) == ["repeat"] and "No model beat this simple rule" in model.choice
 
 
-def test_it_blends_models_that_know_different_things(blend, two_habits):
-    assert set(blend.scorer.weights) == {"popular", "repeat"} and sum(blend.scorer.weights.values()) == pytest.approx(1)
-    listed = set(blend.recommend([1])["item_id"])
-    assert {0, 1, 2, two_habits.filter(user_id=1)["item_id"][0]} <= listed
+def test_its_reranker_joins_what_different_models_know(blend, two_habits):
+    firsts = two_habits.filter(pl.col("user_id") < 600).group_by("user_id").first()
+    lists = blend.recommend(firsts["user_id"], 4)
+    assert len(lists.join(firsts, on=["user_id", "item_id"])) + (lists["item_id"] < 3).sum() >= 0.95 * len(lists)
+    assert "A re-ranker was kept" in blend.choice
     assert all(len(member.log) == len(two_habits) for member in blend.scorer.parts)
+
+
+def test_a_model_that_finds_what_the_leader_misses_adds_candidates():
+    """Half of the people return to their first item. The others take the last item of a set, which `ease` knows."""
+    rng, users = np.random.default_rng(0), np.arange(1500)
+    histories = rng.permuted(rng.integers(100, size=(1500, 1)) * 5 + np.arange(5), axis=1)
+    histories[:, -1] = np.where(users % 3, histories[:, 0], histories[:, -1])
+    events = pl.DataFrame({"user_id": np.repeat(users, 5), "item_id": histories.ravel()})
+    model = sparrec.Auto(models="popular,repeat,ease").fit(sparrec.read(events), **FAST)
+    assert {"repeat", "ease"} <= set(model.scorer.members)
+    assert "adds candidates" in model.trials["outcome"] and model.trials["weight"].sum() == 1
+    repeats, new = map(float, re.findall(r"it has ([\d.]+\d)", model.choice))
+    assert repeats > 0.5 and new > 0.9 and "On first-time items" in model.choice
+
+    alone = sparrec.Auto(models="popular,repeat,ease", rerank=False).fit(sparrec.read(events), **FAST)
+    assert len(alone.scorer.parts) == 1 and alone.scorer.reranker is None
+
+
+def test_no_further_network_starts_once_a_count_has_beaten_the_first():
+    log = sparrec.read(planted("popularity")[0])
+    trials = Trials(TrainingData((holdout := hold_out(log)).split.train), holdout.validation, Run(progress=False))
+    trials.run.time_limit = 600
+    for name, settings in {"popular": {}, "bpr": {"epochs": 1, "learning_rate": 1e-9}, "gru4rec": {}}.items():
+        scorer = model_class(name)(**settings).scorer
+        scorer.settings = scorer.settings_for(log)
+        trials.train(name, scorer, asked_for=False)
+    assert trials.leader == "popular" and trials.held["gru4rec"].outcome.startswith("not started")
 
 
 def test_without_blending_one_model_is_kept(two_habits):
@@ -68,17 +102,24 @@ def test_without_blending_one_model_is_kept(two_habits):
     )
 
 
-def test_a_blend_is_saved_whole(blend, tmp_path):
+def test_it_is_saved_whole(blend, tmp_path):
     blend.save(tmp_path / "blend")
     loaded = sparrec.load(tmp_path / "blend")
     assert_frame_equal(loaded.recommend([1, 2]), blend.recommend([1, 2]))
     assert (loaded.choice, loaded.trials.rows()) == (blend.choice, blend.trials.rows())
 
 
-def test_a_blend_fills_long_and_filtered_lists(blend):
-    everything = blend.recommend([1], 5000)["item_id"].to_list()
-    assert len(set(everything)) == len(everything) == len(blend.log.catalog)
-    assert blend.recommend([1], 5, block=everything[:200])["item_id"].to_list() == everything[200:205]
+def test_a_blend_of_ranks_from_an_earlier_release_answers_and_fills_long_and_filtered_lists(two_habits, tmp_path):
+    log = sparrec.read(two_habits)
+    old = sparrec.Auto(models="popular", rerank=False).fit(log, **FAST)
+    old.scorer.members["repeat"] = sparrec.Repeat(order="frequent").fit(log, **FAST).scorer
+    old.scorer.weights = {"popular": 0.5, "repeat": 0.5}
+    old.save(tmp_path / "old")
+    old = sparrec.load(tmp_path / "old")
+    assert {0, 1, 2, two_habits.filter(user_id=1)["item_id"][0]} <= set(old.recommend([1])["item_id"])
+    everything = old.recommend([1], 5000)["item_id"].to_list()
+    assert len(set(everything)) == len(everything) == len(old.log.catalog)
+    assert old.recommend([1], 5, block=everything[:200])["item_id"].to_list() == everything[200:205]
 
 
 def test_fusion_by_hand():

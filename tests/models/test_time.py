@@ -78,7 +78,7 @@ def test_auto_finds_that_recent_popularity_wins_where_items_live_for_two_days():
     model = sparrec.Auto(models="popular,ease,sasrec", epochs=1)
     result = fit_and_compare(model, sparrec.read(news()), progress=False)
     scores = dict(model.trials.select("model", "validation").iter_rows())
-    assert scores["popular"] > 0.3 > 3 * scores["sasrec"]
+    assert scores["popular"] > 0.3 and model.trials.filter(model="sasrec")["outcome"].item() == "dropped early"
     assert days_of(model) <= {58, 59}
     assert "short-lived" in model.choice
     assert result.figure("auto")["value"] > 0.3
