@@ -164,14 +164,13 @@ def accuracy(options: Any, name: str) -> Iterator[str]:
 
 
 def row(result: Any, label: str, runs: list[dict[str, Any]], events: str) -> dict[str, str]:
-    whole = result.against(label + ALONE).figure(label, events=events)
-    cells = {"Model": label, "Events": events, "NDCG@10": value(whole)}
+    cells = {"Model": label, "Events": events, "NDCG@10": value(result.figure(label, events=events))}
     if not (stage := sum(own["stage"] for own in runs)):
         return cells
     seconds = sum(own["seconds"] for own in runs)
     return cells | {
         "First stage alone": value(result.figure(label + ALONE, events=events)),
-        "Gain (95% interval)": difference(whole),
+        "Gain (95% interval)": difference(result.difference(label, label + ALONE, events)),
         "Kept": f"{sum(own['kept'] for own in runs)} of {len(runs)}",
         "Training": duration(seconds / len(runs)),
         "The stage adds": f"{stage / (seconds - stage):.0%}",

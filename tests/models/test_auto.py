@@ -61,25 +61,37 @@ def test_it_says_when_no_model_beats_a_rule():
     assert list(model.scorer.weights) == ["repeat"] and "No model beat this simple rule" in model.choice
 
 
-def test_its_reranker_joins_what_different_models_know(blend, two_habits):
-    firsts = two_habits.filter(pl.col("user_id") < 600).group_by("user_id").first()
-    lists = blend.recommend(firsts["user_id"], 4)
-    assert len(lists.join(firsts, on=["user_id", "item_id"])) + (lists["item_id"] < 3).sum() >= 0.95 * len(lists)
-    assert "A re-ranker was kept" in blend.choice
-    assert all(len(member.log) == len(two_habits) for member in blend.scorer.parts)
+def test_its_reranker_joins_what_different_models_know():
+    """An event is on the user's favourite, on one of five bestsellers, or on anything."""
+    rng, users = np.random.default_rng(0), np.arange(800).repeat(8)
+    kinds = [100 + users, rng.integers(5, size=len(users)), rng.integers(1000, 3000, size=len(users))]
+    events = pl.DataFrame(
+        {"user_id": users, "item_id": np.choose(rng.choice(3, len(users), p=[0.4, 0.25, 0.35]), kinds)}
+    )
+
+    # A favourite that came only once cannot be told from a stray item.
+    plain = events.filter(pl.col("item_id") == 100 + pl.col("user_id")).filter(pl.len().over("user_id") > 1)["user_id"]
+
+    def right(**settings):
+        model = sparrec.Auto(models="popular, repeat", **settings).fit(sparrec.read(events), **FAST)
+        assert all(len(member.log) == len(events) for member in model.scorer.parts)
+        return (model.recommend(plain, k=6)["item_id"] < 1000).mean()
+
+    assert right() > 0.9 > 0.7 > right(rerank=False)
 
 
 def test_a_model_that_finds_what_the_leader_misses_adds_candidates():
-    """Half of the people return to their first item. The others take the last item of a set, which `ease` knows."""
+    """Most people return to an item of their own. The others go on in a set of items, which `ease` knows."""
     rng, users = np.random.default_rng(0), np.arange(1500)
     histories = rng.permuted(rng.integers(100, size=(1500, 1)) * 5 + np.arange(5), axis=1)
-    histories[:, -1] = np.where(users % 3, histories[:, 0], histories[:, -1])
+    histories[:, 0] = histories[:, 2] = 500 + users
+    histories[:, -1] = np.where(users % 4, histories[:, 0], histories[:, -1])
     events = pl.DataFrame({"user_id": np.repeat(users, 5), "item_id": histories.ravel()})
     model = sparrec.Auto(models="popular,repeat,ease").fit(sparrec.read(events), **FAST)
     assert {"repeat", "ease"} <= set(model.scorer.members)
     assert "adds candidates" in model.trials["outcome"] and model.trials["weight"].sum() == 1
     repeats, new = map(float, re.findall(r"it has ([\d.]+\d)", model.choice))
-    assert repeats > 0.5 and new > 0.9 and "On first-time items" in model.choice
+    assert repeats > 0.9 and new > 0.5 and "On first-time items" in model.choice
 
     alone = sparrec.Auto(models="popular,repeat,ease", rerank=False).fit(sparrec.read(events), **FAST)
     assert len(alone.scorer.parts) == 1 and alone.scorer.reranker is None

@@ -10,7 +10,7 @@ from sparrec.data.splits import Cases, Split, by_last_event, by_time
 
 SHARE = 0.2
 MAX_EVENTS = 50_000
-MAX_USERS, MAX_LAST_EVENTS = 10_000, 30_000  # that validate and test; whose last event is held out
+MAX_USERS = 10_000
 MAX_CASES = 10_000  # in each half
 MAX_SCORES, LEAST_CASES = 2_000_000_000, 1_000  # each case scores every item, so a vast catalogue gets fewer
 MAX_READ, LEAST_OWN_CASES = 1_000_000, 10  # a user's cases times their events, so that no crawler rules the score
@@ -59,7 +59,7 @@ def hold_out(log: EventLog, fresh: np.ndarray | None = None) -> Holdout | None:
         split = by_time(log, min(SHARE * free.mean(), MAX_EVENTS / len(log)))
         if holdout := _halve(split, free, rng):
             return holdout
-    return _halve(by_last_event(log, rng.permutation(np.flatnonzero(users))[:MAX_LAST_EVENTS]), free, rng)
+    return _halve(by_last_event(log, rng.permutation(np.flatnonzero(users))[:MAX_USERS]), free, rng)
 
 
 def _halve(split: Split, free: np.ndarray, rng: np.random.Generator) -> Holdout | None:

@@ -32,13 +32,15 @@ Layout = dict[str, str]  # each factor's name, and its kind
 def item_layout(data: TrainingData, named: Collection[str] | None = None) -> Layout:
     """The factors of items and histories: those that are `named`, or all that are of use.
 
-    Without times, an item's count includes events that came after the one asked about, so it is only used by name.
+    Without times, an item's count includes later events than the one asked about. In a log that was cut to items of
+    five events, that gives answers away. So it is used only by name, or where a score for repeats would hide it.
     """
     catalog, layout = data.log.catalog, {}
     if named is None or ITEM_ID in named:
         layout[ITEM_ID] = Cooccurrence.kind
         layout |= {counted(REPEATS, catalog): Repeats.kind} if data.repeats_matter else {}
-    if data.log.times is not None if named is None else counted(POPULARITY, catalog) in named:
+    counts = data.log.times is not None or data.repeats_matter
+    if counts if named is None else counted(POPULARITY, catalog) in named:
         layout[counted(POPULARITY, catalog)] = Popularity.kind
     if data.log.times is None and (named is None or counted(POPULARITY, catalog) in named):
         layout[counted(TREND, catalog)] = Trend.kind
