@@ -96,7 +96,7 @@ def test_it_learns_from_items_that_the_generator_has_not_seen(log, monkeypatch):
     assert counts == [0] * (SERIES * PARTS // 5)
 
 
-def test_an_items_own_events_change_none_of_its_titles_features(log):
+def test_a_known_item_is_not_compared_with_itself(log):
     owners = log.users.find([str(user) for user in np.flatnonzero(FANS[:, 7])])
     item = log.catalog.ids.find(["7"])
     others = np.isin(log.items, log.catalog.ids.find([str(7 + SERIES * part) for part in range(1, PARTS)]))

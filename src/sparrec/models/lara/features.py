@@ -40,14 +40,15 @@ class Likes(NamedTuple):
 
 
 class PairFeatures:
-    """For training and for serving. An item's own events never count, so a known item looks as a new one would."""
+    """For training and for serving. A known item is never compared with itself, as a new one could not be."""
 
     def __init__(self, data: TrainingData, columns: list[str]) -> None:
         self.data, self.likes = data, data.cached("re-ranker's likes", lambda: Likes.of(data))
         self.columns = [data.log.catalog.attributes[name] for name in columns]
         self.rows = [self._unit_rows(column) for column in self.columns]
-        numbers = max(FEATURES * data.fitted_on * (len(columns) + 2), self.likes.sample.shape[0])  # for one item
-        self.items_at_once = max(1, SCORES_AT_ONCE // numbers)
+        self.training_rows = [rows[: data.fitted_on] for rows in self.rows]
+        sizes = FEATURES * data.fitted_on * (len(columns) + 2), self.likes.sample.shape[0]  # of one item's arrays
+        self.items_at_once = max(1, SCORES_AT_ONCE // max(*sizes, *(rows.labels.shape[1] for rows in self.rows)))
 
     def __call__(self, items: np.ndarray, users: np.ndarray) -> list[np.ndarray]:
         """For each factor, items × their `users` × features."""
@@ -68,7 +69,10 @@ class PairFeatures:
     def _similarities(self, items: np.ndarray) -> Iterator[np.ndarray]:
         """For each factor, items × training items, from 0 to 1: the columns, all of them at once, and shared fans."""
         others = (self.likes.rarity > 0) & (items[:, None] != np.arange(self.data.fitted_on))
-        cosines = [(rows @ rows[items].dense().T)[: self.data.fitted_on].T.clip(0) * others for rows in self.rows]
+        cosines = [
+            (training @ rows[items].dense().T).T.clip(0) * others
+            for training, rows in zip(self.training_rows, self.rows, strict=True)
+        ]
         described = [own for own, column in zip(cosines, self.columns, strict=True) if not isinstance(column, Texts)]
         overall = _up_to_one(np.sum(described, axis=0)) if described else others.astype(np.float32)
         for own, column in zip(cosines, self.columns, strict=True):
