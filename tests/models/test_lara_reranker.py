@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
+from serving import serving
 
 import sparrec
 from sparrec.models.lara import features, reranker
@@ -111,6 +112,13 @@ def test_a_saved_model_gives_the_same_audiences(model, tmp_path):
     loaded = sparrec.load(tmp_path / "lara.sparrec")
     assert loaded.audience(SEQUELS).equals(model.audience(SEQUELS))
     assert stage(loaded) == stage(model)
+
+
+def test_the_server_gives_the_reranked_audience(model, tmp_path):
+    model.save(tmp_path / "lara.sparrec")
+    with serving(tmp_path / "lara.sparrec", f"sqlite:///{tmp_path / 'events.db'}") as client:
+        answer = client.post("/v1/audience", json={"items": SEQUELS[:3].to_dicts(), "k": 5}).json()
+    assert [row["user_id"] for row in answer["users"]] == model.audience(SEQUELS[:3], 5)["user_id"].to_list()
 
 
 def test_an_audience_depends_on_neither_k_nor_the_other_items(model, monkeypatch):
