@@ -50,6 +50,7 @@ nav:
   - Methods:
       - models.md
       - sequential.md
+      - reranker.md
       - cog4rec.md
       - mfgan.md
       - lsic.md
@@ -59,6 +60,7 @@ nav:
   - Benchmarks:
       - Overview: benchmarks.md
       - benchmarks-sequential.md
+      - benchmarks-reranker.md
       - benchmarks-cog4rec.md
       - benchmarks-mfgan.md
       - benchmarks-lsic.md

@@ -43,9 +43,9 @@ DEFAULTS = {
     RECENT: Entry("popular", {"recent_days": 28}),
     "ease + recent, validated": Entry("ease"),
     BLEND: Entry("ease", {"l2": 250, "trend": 1}),
-    "lsic": Entry("lsic"),
-    "lsic, partner=false": Entry("lsic", {"partner": False}),
-    "lsic, no pictures": Entry("lsic", {"pictures": False}),
+    "lsic": Entry("lsic", {"rerank": False}),
+    "lsic, partner=false": Entry("lsic", {"rerank": False, "partner": False}),
+    "lsic, no pictures": Entry("lsic", {"rerank": False, "pictures": False}),
 }
 
 
@@ -165,7 +165,11 @@ def one_epoch(users: int, items: int) -> dict[str, Any]:
 
 def cost(options: Any) -> str:
     bench, data = Bench(options.runs, options.runs), str(options.data.resolve())
-    models = {"sasrec": ("sasrec", {}), "lsic": ("lsic", {}), "lsic, paper": ("lsic", {"preset": "paper"})}
+    models = {
+        "sasrec": ("sasrec", {}),
+        "lsic": ("lsic", {"rerank": False}),
+        "lsic, paper": ("lsic", {"preset": "paper"}),
+    }
     runs = {
         label: bench.take(OURS, f"lsic-run-{at}", "lsic.whole_run", data=data, model=model, settings=settings)
         for at, (label, (model, settings)) in enumerate(models.items())

@@ -1,6 +1,6 @@
 """MFGAN beside its baselines and itself without its partner, and its ablation of one factor at a time.
 
-DATA_FOLDER holds ml-100k/, beauty/ and ml-1m/. Finished runs are kept, so a run that was stopped goes on.
+DATA_FOLDER holds ml-100k/. Finished runs are kept, so a run that was stopped goes on.
 """
 
 from dataclasses import replace
@@ -10,8 +10,8 @@ from typing import Any
 
 from contest import Contest, Entry, arguments, difference, value
 from logs import read
-from measure import OURS, Bench, machine
-from tables import duration, figure, memory, section
+from measure import machine
+from tables import duration, section
 
 import sparrec
 
@@ -28,15 +28,6 @@ def with_graph(data: Path, name: str) -> list[Any]:
     log = sparrec.with_graph(read(data, name), data / name / f"{name}.kg.gz", data / name / f"{name}.link")
     sampled = PROTOCOLS["mfgan"](log)
     return [sampled, replace(sampled, negatives=None, seen="hide")]
-
-
-@cache
-def last_events(data: Path, name: str) -> list[Any]:
-    from sparrec.data.splits import by_last_event
-    from sparrec.evaluation.evaluator import Evaluator
-
-    split = by_last_event(read(data, name))
-    return [Evaluator(split, split.next_steps(), [10], "hide")]
 
 
 def papers_table(contest: Contest) -> str:
@@ -90,45 +81,10 @@ def papers_table(contest: Contest) -> str:
     return section("ml-100k with its graph, at 10", rows, notes)
 
 
-def defaults_table(contest: Contest, bench: Bench) -> str:
-    """On ml-1m, pre-training is SASRec's own first phase, which is too long to repeat."""
-    name = contest.data_set
-    trial_file = str(bench.folder / f"{OURS}-generator-{name}.sparrec")
-    files = {"data": str(contest.data.resolve()), "trial_file": trial_file, "cache": str(bench.folder.parent / name)}
-    plain = bench.take(OURS, f"generator-{name}", "ours.generator", data_set=name, **files)
-    own: dict[str, Any] = {"generator": trial_file} if name == "ml-1m" else {}
-    entries = {"mfgan": Entry("mfgan", own), "mfgan, partner=false": Entry("mfgan", own | {"partner": False})}
-    job = {"data": str(contest.data.resolve()), "data_set": name, "cache": str(bench.folder.parent / name)}
-    costs = {
-        label: bench.take(OURS, f"run-{name}-{at}", "ours.whole_run", model="mfgan", settings=entry.settings, **job)
-        for at, (label, entry) in enumerate(entries.items())
-    }
-    base = plain["seconds"]
-    lent = base - plain["last_phase"] if own else 0
-    (result,) = contest.hold(entries | {"sasrec": Entry("sasrec"), "popular": Entry("popular")})
-    result = result.against("sasrec")
-    rows = []
-    for label, (attempt,) in result.runs.items():
-        ndcg = result.figure(label)
-        row = {"Model": label, "NDCG@10": value(ndcg), "Against sasrec": difference(ndcg)}
-        if label in costs:
-            seconds, peak = lent + costs[label]["seconds"], max(costs[label]["peak"], plain["peak"] if own else 0)
-            phase = next(phase for phase in attempt.record if phase.name == "adversarial")
-            row["Last phase's epochs kept"] = f"{phase.best_epoch} of {len(phase.epochs)}"
-            row["Training"] = f"{figure(seconds / base)}× sasrec's"
-            row["Peak memory"] = memory(peak)
-        rows.append(row)
-    return section(f"{name}, default settings", rows, [result.description])
-
-
 def main() -> None:
-    options = arguments(__doc__, ["beauty", "ml-1m", "ml-100k"])
+    options = arguments(__doc__, ["ml-100k"])
     print(f"Measured on {machine()}.", flush=True)
-    bench = Bench(options.runs, options.runs)
-    for name in options.only:
-        small = name == "ml-100k"
-        contest = Contest(options.data, name, with_graph if small else last_events, options.runs, options.jobs)
-        print(papers_table(contest) if small else defaults_table(contest, bench), flush=True)
+    print(papers_table(Contest(options.data, "ml-100k", with_graph, options.runs, options.jobs)))
 
 
 if __name__ == "__main__":

@@ -77,19 +77,6 @@ def accuracy(folder: str, lists_file: str, time_limit: float | None) -> dict[str
     return {"figures": figures, "precision": PRECISION, "runs": result.to_dict()["runs"]}
 
 
-def generator(data: str, data_set: str, trial_file: str, cache: str) -> dict[str, Any]:
-    """For MFGAN: leaves sasrec's lists in the cache, and in `trial_file` the model before it learns held-out events."""
-    split = by_last_event(read(Path(data), data_set))
-    trained = _train_and_keep(sparrec.SASRec(), split, cache, on_trial=lambda trial, _: trial.save(trial_file))
-    return {"seconds": trained.seconds, "last_phase": sum(epoch["seconds"] for epoch in trained.record[-1].epochs)}
-
-
-def whole_run(data: str, data_set: str, model: str, settings: dict[str, Any], cache: str) -> dict[str, Any]:
-    """Leaves the lists for each user's last event in the cache."""
-    split = by_last_event(read(Path(data), data_set))
-    return {"seconds": _train_and_keep(model_class(model)(**settings), split, cache).seconds}
-
-
 def cost(data: str, data_set: str, model: str, settings: dict[str, Any]) -> dict[str, Any]:
     """The faster of two epochs."""
     trained = model_class(model)(**settings, early_stopping=False, epochs=2)

@@ -47,7 +47,7 @@ ADVERSARIAL_RATE, ADVERSARIAL_PATIENCE = 0.3, 2  # of the pretraining's learning
 JUDGED_IN_A_ROW = 16  # states; the likelihood still learns from all of them
 GAME = (  # the settings of the adversarial phase
     *("reward_mix", "reward_weight", "likelihood_weight", "samples"),
-    *("discriminator_every", "discriminator_learning_rate", "popular_fakes", "matches"),
+    *("discriminator_every", "discriminator_learning_rate", "popular_fakes", "matches", "generator"),
 )
 
 PAPER: dict[str, Any] = {
