@@ -16,10 +16,7 @@ from logs import read
 from timing import BLOCKS, DIM, HEADS, K, median_seconds, time_lists
 
 import sparrec
-from sparrec.data.splits import Split, by_last_event
-from sparrec.evaluation.cache import Cache
-from sparrec.evaluation.evaluator import Evaluator
-from sparrec.evaluation.runner import run_model
+from sparrec.data.splits import by_last_event
 from sparrec.io.ids import as_series
 from sparrec.models.registry import model_class
 from sparrec.nn.products import product
@@ -101,13 +98,6 @@ def large_lists(users: int, model_file: str) -> dict[str, Any]:
     began = time.perf_counter()
     model.recommend(model.log.users.keys[:users], k=K, seen="hide")
     return {"seconds": time.perf_counter() - began}
-
-
-def _train_and_keep(model: Any, split: Split, cache: str, **options: Any) -> Any:
-    evaluator = Evaluator(split, split.next_steps(), [K], "hide")
-    trained = run_model(model, evaluator, **FIT, **options)
-    Cache(cache, evaluator, FIT).put(model, 0, trained)
-    return trained
 
 
 def _bare(events: str) -> pl.DataFrame:
