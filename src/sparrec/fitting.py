@@ -56,9 +56,15 @@ def fit(
     if scorer.needs_attributes:
         _check_attributes(scorer, log)
 
+    # A given generator may have learned every event that could be held out.
+    holds_out = scorer.validates and not (validation and getattr(scorer.settings, "generator", None))
+    two_stages = holds_out and may_rerank(scorer, log)
+    if not two_stages and previous is None:
+        _tell_of_unused_stage(scorer, log, holds_out)
+
     if isinstance(scorer, SelectsModels):
         scorer.select(log, run, fresh, validation, on_trial)
-    elif scorer.validates and may_rerank(scorer, log):
+    elif two_stages:
         _fit_in_two_stages(scorer, log, run, fresh, validation, on_trial)
     elif not scorer.validates or validation is not None:
         cases = validation if scorer.validates else None
@@ -185,6 +191,13 @@ def _with_earlier_events(previous: Scorer[Any], log: EventLog) -> tuple[EventLog
     if any(part.index for part in previous.parts):
         notify("Training moves the item embeddings, so the new model has no index. Run `sparrec index` on it.")
     return log, fresh
+
+
+def _tell_of_unused_stage(scorer: Scorer[Any], log: EventLog, holds_out: bool) -> None:
+    if not holds_out and scorer.requested.model_dump(exclude_unset=True).get("rerank"):
+        notify("No events are held out for a re-ranker to learn from, so rerank=true has no effect.")
+    if log.context_columns or log.user_table:
+        notify(f"This {scorer.name} model has no re-ranker, so attributes and context count only for new users.")
 
 
 def _check_attributes(scorer: Scorer[Any], log: EventLog) -> None:

@@ -32,6 +32,7 @@ from sparrec.io.ids import as_series, keys_of
 from sparrec.io.tables import Source
 from sparrec.model_file import write_model
 from sparrec.pipeline.explain.tables import explanation, shares
+from sparrec.pipeline.reranker import for_all_of
 from sparrec.progress import showing
 from sparrec.scorer import FindsAudience, Scorer, SettingsT
 from sparrec.scorer.legacy import RENAMED, scorer_from_hooks
@@ -139,7 +140,7 @@ class Recommender(Generic[SettingsT]):
 
         With `start_from`, a fitted model of the same kind, it is a warm start from its settings, weights and events.
         `on_trial` is called between the two, while the held-out events are still unknown to the model.
-        With `validation`, those cases validate instead: nothing is held out, and they are never learned from.
+        With `validation`, those cases validate instead, and are never learned from. Only a re-ranker holds any out.
         `on_epoch` hears the phase's name and the score after each epoch that is validated.
         Under torchrun or srun the processes train one model together, unless `devices` is 1.
         If fitting fails, the model stays as it was.
@@ -278,9 +279,8 @@ class Recommender(Generic[SettingsT]):
         allowed = np.zeros(len(catalog), dtype=bool)
         allowed[rows[known]] = True
         allowed &= allowed_items(catalog, where, block)
-        ranked, fallback = top_items(
-            self.scorer, queries, k, seen=seen, allowed=allowed, at_most=at_most, progress=progress
-        )
+        scorer = for_all_of(self.scorer, int(known.sum()))
+        ranked, fallback = top_items(scorer, queries, k, seen=seen, allowed=allowed, at_most=at_most, progress=progress)
         unknown_keys = [] if where else [keys[at] for at in np.flatnonzero(~known) if keys[at] not in block]
         if not unknown_keys:
             return lists_frame(user_ids, ranked, fallback, catalog.ids)

@@ -9,6 +9,8 @@ from polars.testing import assert_frame_equal
 import sparrec
 from sparrec.cli import main
 from sparrec.data.splits import by_last_event
+from sparrec.evaluation.tuning import Chosen, search_space
+from sparrec.io.archive import read_archive, write_archive
 from sparrec.pipeline import examples
 
 pytestmark = pytest.mark.filterwarnings("ignore::sparrec.Notice")
@@ -88,8 +90,8 @@ def test_purchases_weigh_more_than_views():
 def test_mfgan_keeps_to_the_factors_that_are_named():
     events, _ = successors()
     log = sparrec.read(events, pl.DataFrame({"item_id": range(ITEMS), "brand": COLUMNS["brand"]}))
-    model = sparrec.MFGAN(**BARELY_SEQUENTIAL, factors="item_id").fit(log, **FAST)
-    assert model.scorer.reranker.features.names == ["first stage", "item_id"]
+    model = sparrec.MFGAN(**BARELY_SEQUENTIAL, factors="item_id,trend").fit(log, **FAST)
+    assert model.scorer.reranker.features.names == ["first stage", "item_id", "trend"]
 
 
 @pytest.mark.parametrize("kind", [sparrec.MFGAN, sparrec.LSIC])
@@ -157,3 +159,71 @@ def test_a_resumed_run_gets_the_same_reranker(tmp_path):
     whole = sparrec.MFGAN(**BARELY_SEQUENTIAL).fit(log, checkpoint=checkpoint, **FAST)
     resumed = sparrec.MFGAN(**BARELY_SEQUENTIAL).fit(log, checkpoint=checkpoint, resume=True, **FAST)
     assert_frame_equal(resumed.recommend(), whole.recommend())
+
+
+def test_a_warm_start_keeps_it_with_a_new_column_and_a_new_event_type():
+    events, following = successors()
+    events = events.with_columns(event=pl.lit("view"), timestamp=1_600_000_000 + pl.int_range(pl.len()) % 6 * 86_400)
+    model = reranked(sparrec.read(events))
+    later = following.with_columns(event=pl.lit("purchase"), timestamp=1_600_000_000 + 7 * 86_400)
+    items = pl.DataFrame({"item_id": range(ITEMS), "brand": COLUMNS["brand"]})
+    with pytest.warns(sparrec.Notice, match="the earlier model's, which lacks brand"):
+        model = reranked(sparrec.read(later[:10], items), start_from=model)
+    assert hit_rate(model, following[10:]) > 0.95
+
+
+def test_ever_smaller_warm_starts_do_not_wear_it_down():
+    events, following = successors()
+    model, first = reranked(sparrec.read(events)), 0
+    for size in (260, 135, 70, 30):
+        model, first = reranked(sparrec.read(following[first : first + size]), start_from=model), first + size
+    assert model.scorer.reranker.cases == 500 and hit_rate(model, following[first:]) == 1
+
+
+def test_every_given_candidate_goes_through_the_stage():
+    users = np.arange(3000)
+    steps = (users[:, None] % 60 + np.array([0, 7, 14, 21])) % 60
+    rare = pl.DataFrame({"user_id": (3000 + np.arange(5)).repeat(3), "item_id": [100, 101, 102] * 5})
+    model = reranked(
+        sparrec.read(pl.concat([pl.DataFrame({"user_id": users.repeat(4), "item_id": steps.ravel()}), rare]))
+    )
+    history = pl.DataFrame({"user_id": [1], "item_id": [100]})
+    assert 101 not in model.recommend(history=history, k=50)["item_id"]
+    assert model.rerank([*range(60), 101], history=history)["item_id"][0] == 101
+
+
+def test_only_the_first_columns_are_factors_and_a_notice_says_so():
+    numbers = np.random.default_rng(0).random((20, ITEMS))
+    items = pl.DataFrame({"item_id": range(ITEMS)} | {f"n{at}": column for at, column in enumerate(numbers)})
+    with pytest.warns(sparrec.Notice, match="first 16 usable columns"):
+        model = reranked(sparrec.read(successors()[0], items))
+    assert model.scorer.reranker.features.names[-1] == "n15"
+
+
+def test_a_stage_that_was_asked_for_and_cannot_be_trained_is_told_of():
+    with pytest.warns(sparrec.Notice, match="rerank=true has no effect"):
+        sparrec.COG4Rec(**BARELY, rerank=True, early_stopping=False).fit(sparrec.read(successors()[0]), **FAST)
+
+
+def test_a_given_generator_still_goes_with_given_validation(tmp_path):
+    split = by_last_event(sparrec.read(successors()[0]))
+    options = FAST | {"validation": split.next_steps()}
+    sparrec.SASRec(**BARELY).fit(split.train, **options).save(tmp_path / "generator")
+    model = sparrec.MFGAN(generator=f"{tmp_path}/generator", epochs=1).fit(split.train, **options)
+    assert [phase.name for phase in model.record] == ["discriminators", "adversarial"]
+
+
+def test_a_checkpoint_from_before_the_setting_adversarial_resumes(tmp_path):
+    log, checkpoint = sparrec.read(successors()[0]), tmp_path / "checkpoint"
+    sparrec.MFGAN(**BARELY_SEQUENTIAL, adversarial=True).fit(log, checkpoint=checkpoint, **FAST)
+    tree = read_archive(checkpoint, "checkpoint")
+    lines = [line for line in tree["fingerprint"].split("\n") if not line.startswith(("adversarial=", "rerank="))]
+    write_archive(checkpoint, "checkpoint", tree | {"fingerprint": "\n".join(lines)})
+    model = sparrec.MFGAN(**BARELY_SEQUENTIAL).fit(log, checkpoint=checkpoint, resume=True, **FAST)
+    assert "adversarial" in [phase.name for phase in model.record]
+
+
+@pytest.mark.parametrize("name", ["mfgan", "lsic"])
+def test_tuning_leaves_the_adversarial_phase_as_it_was_asked_for(name):
+    assert "reward_weight" not in search_space(Chosen(name, None, {}))
+    assert "reward_weight" in search_space(Chosen(name, None, {"adversarial": True}))

@@ -19,6 +19,7 @@ from sparrec.evaluation.tuning_objective import objective_for
 from sparrec.inference.filters import check_count
 from sparrec.io.atomic import check_writable
 from sparrec.io.settings_file import Chosen, write_settings
+from sparrec.models.neural import plays_game
 from sparrec.models.registry import MODELS, model_class
 from sparrec.nn.item_features import item_features
 from sparrec.progress import showing
@@ -60,6 +61,8 @@ def search_space(chosen: Chosen) -> dict[str, Between | Among]:
         able = ", ".join(name for name in MODELS if model_class(name).settings_type.search_space())
         raise InputError(f"{kind.name} has no settings to tune. Choose from: {able}.")
     fixed = {*chosen.settings, *(kind.presets[chosen.preset] if chosen.preset else ())}
+    if hasattr(asked, "of_the_game") and not (getattr(asked, "adversarial", None) or plays_game(asked)):
+        fixed |= set(asked.of_the_game)  # changing one would bring in a phase that was not asked for
     if not (space := {name: values for name, values in declared.items() if name not in fixed}):
         raise InputError(f"Every setting that could be tuned is fixed. Leave out one of: {', '.join(declared)}.")
     if not getattr(asked, "early_stopping", True):

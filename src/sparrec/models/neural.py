@@ -1,7 +1,7 @@
 """The life cycle of every method with weights: reset, pretrain and refine; then again on all events, or fine-tune."""
 
 import hashlib
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any, ClassVar, cast
@@ -44,9 +44,9 @@ class NetworkSettings(Settings):
     """Training stops once this many epochs together gain under 0.5% on validation."""
 
 
-def plays_game(settings: Any, own: Collection[str]) -> bool:
-    """Whether an adversarial phase is wanted: where no second stage stands in for it, or its `own` settings are set."""
-    changed = settings.model_dump(include=set(own), exclude_defaults=True)
+def plays_game(settings: Any) -> bool:
+    """Whether an adversarial phase is wanted: where no second stage stands in for it, or its own settings are set."""
+    changed = settings.model_dump(include=set(settings.of_the_game), exclude_defaults=True)
     if changed and settings.adversarial is False:
         raise InputError(f"{min(changed)} is a setting of the adversarial phase. Leave it out, or adversarial=false.")
     return bool(changed) or not (settings.rerank and settings.early_stopping)

@@ -22,17 +22,22 @@ class Candidates(NamedTuple):
 
 
 def candidates_of(
-    scorers: Sequence[Scorer[Any]], queries: Queries, mask: Mask, k: int = 0, proposals: Sequence[np.ndarray] = ()
+    scorers: Sequence[Scorer[Any]],
+    queries: Queries,
+    mask: Mask,
+    k: int = 0,
+    proposals: Sequence[np.ndarray] = (),
+    count: int = LEADER_DEPTH,
 ) -> Candidates:
-    """The mask applies first, and k only lengthens the leader's lists, so that a short list starts a longer one."""
+    """The leader gives `count` that pass the mask. k only lengthens its lists, so that a short one starts a longer."""
     several = len(scorers) > 1 or len(proposals) > 0
-    depth = SCORED_DEPTH if several else LEADER_DEPTH
+    depth = max(count, SCORED_DEPTH) if several else count
     lists = [
         first_stage(own, queries, mask, min(max(depth, k * (own is scorers[0])), len(mask.allowed))) for own in scorers
     ]
-    items = lists[0].items[:, :LEADER_DEPTH]
+    items = lists[0].items[:, :count]
     if not several:
-        return Candidates(items, lists[0].scores[:, :LEADER_DEPTH, None], lists[0])
+        return Candidates(items, lists[0].scores[:, :count, None], lists[0])
     others = [*(own.items[:, :OTHER_DEPTH] for own in lists[1:]), *(permitted(own, mask) for own in proposals)]
     items = distinct(np.hstack([items, *others]))
     scores = [scores_in(Ranked(own.items[:, :depth], own.scores[:, :depth]), items) for own in lists]

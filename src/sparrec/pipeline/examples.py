@@ -95,7 +95,7 @@ def examples_of(
 def _batches(
     scorer: Scorer[Any], features: Features, cases: Cases, rng: np.random.Generator
 ) -> Iterator[tuple[np.ndarray, Scorer[Any], Features]]:
-    """In random order, so that those at any stop are a fair sample, and with counts as fresh as the cases ask for."""
+    """With counts as fresh as the cases ask for. Within one count the order is random, in case of an early stop."""
     for rows, current in in_turns(scorer, cases, always=True):
         known = features if current is scorer else features.counted_in(current.data, Popularity)
         for part in np.array_split(rng.permutation(rows), -(-len(rows) // CASES_AT_ONCE)):

@@ -15,7 +15,7 @@ from sparrec.scorer import TrainingData
 LONGEST = 3000  # events of a history that a factor may read
 MOST_EVENTS = 1_000_000  # of a log, where pairs of events are counted
 FADING = 0.7  # of a recent basket's weight, for each later one
-REPLAY_PAUSES = 2  # times the longest that any user has ever stayed away
+REPLAY_PAUSES = 2  # times the longest that users stay away
 VIEWS = 4  # of a history: its last basket, the one before, the recent ones, and all that has a value
 
 

@@ -35,12 +35,11 @@ class Popularity(Factor):
                 column += np.bincount(items, 0.5 ** (ages / life), size)
             np.minimum.at(newest, items, ages)
             np.maximum.at(oldest, items, ages)
-        lasting = _loyalty(log, now, self.unit, size) if self.data.repeats_matter else []
-        if len({kind.value for kind in log.event_types if kind.in_state}) > 1:
-            lasting.append(_worth(log, sums[:, 0]))
+        # As wide for any log, so that a warm start can keep its networks.
+        loyalty = _loyalty(log, now, self.unit, size) if self.data.repeats_matter else np.zeros((6, size))
         return {
             "demand": _demand(sums, sums.sum(0) / size, newest, oldest),
-            "lasting": np.array(lasting, dtype=np.float32).reshape(-1, size).T,
+            "lasting": np.array([*loyalty, _worth(log, sums[:, 0])], dtype=np.float32).T,
         }
 
     @cached_property

@@ -1,6 +1,7 @@
 """Every kind of factor, and which of them a log has."""
 
 from collections.abc import Collection
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from sparrec.scorer.abilities import ITEM_ID
 FIRST_STAGE, POPULARITY, REPEATS, TREND = "first stage", "popularity", "repeats", "trend"
 TIME = "time"
 FOR_SHOW = ("title", "image")
+MOST_COLUMNS = 16  # of the items, unless they are named. Each costs time in every list.
 
 KINDS: dict[str, type[Factor]] = {
     factor.kind: factor
@@ -35,19 +37,24 @@ def item_layout(data: TrainingData, named: Collection[str] | None = None) -> Lay
     Without times, an item's count includes later events than the one asked about. In a log that was cut to items of
     five events, that gives answers away. So it is used only by name, or where a score for repeats would hide it.
     """
-    catalog, layout = data.log.catalog, {}
-    if named is None or ITEM_ID in named:
+    catalog, layout, clock = data.log.catalog, {}, False
+    if named is None:
+        named = [ITEM_ID, *[counted(TREND, catalog)] * (data.log.times is None)]
+        named += [counted(POPULARITY, catalog)] * (data.log.times is not None or data.repeats_matter)
+        usable = (name for name, column in catalog.attributes.items() if _usable(name, column, len(catalog)))
+        named += islice(usable, MOST_COLUMNS)
+        clock = not segment_layout(data.log) and follows_the_clock(data.log)
+    popularity, repeats, trend = (counted(name, catalog) for name in (POPULARITY, REPEATS, TREND))
+    if ITEM_ID in named:
         layout[ITEM_ID] = Cooccurrence.kind
-        layout |= {counted(REPEATS, catalog): Repeats.kind} if data.repeats_matter else {}
-    counts = data.log.times is not None or data.repeats_matter
-    if counts if named is None else counted(POPULARITY, catalog) in named:
-        layout[counted(POPULARITY, catalog)] = Popularity.kind
-    if data.log.times is None and (named is None or counted(POPULARITY, catalog) in named):
-        layout[counted(TREND, catalog)] = Trend.kind
-    for name, column in catalog.attributes.items():
-        if _usable(name, column, len(catalog)) if named is None else name in named:
-            layout[name] = _OF_COLUMNS[type(column)].kind
-    if named is None and not segment_layout(data.log) and follows_the_clock(data.log):
+    if repeats in named or (ITEM_ID in named and data.repeats_matter):
+        layout[repeats] = Repeats.kind
+    if popularity in named:
+        layout[popularity] = Popularity.kind
+    if trend in named or (popularity in named and data.log.times is None):
+        layout[trend] = Trend.kind
+    layout |= {name: _OF_COLUMNS[type(column)].kind for name, column in catalog.attributes.items() if name in named}
+    if clock:
         layout[TIME + ClockSegments.suffix * (TIME in layout)] = ClockSegments.kind
     return layout
 
@@ -57,11 +64,19 @@ def segment_layout(log: EventLog) -> Layout:
     factors: list[tuple[str, type[SegmentFactor]]] = [(own.name, ContextSegments) for own in log.context_columns]
     factors += [(name, UserSegments) for name in (log.user_table.attributes if log.user_table else ())]
     factors += [(TIME, ClockSegments)] if factors and log.times is not None else []
-    layout, taken = {}, {FIRST_STAGE, ITEM_ID, POPULARITY, REPEATS, *log.catalog.attributes}
+    layout, taken = {}, {FIRST_STAGE, ITEM_ID, POPULARITY, REPEATS, TREND, *log.catalog.attributes}
     for name, factor in factors:
         layout[name + factor.suffix * (name in taken)] = factor.kind
         taken.add(name)
     return layout
+
+
+def fits(layout: Layout, log: EventLog) -> bool:
+    """Whether the log has every column that these factors read."""
+    columns = {name: _OF_COLUMNS[type(column)].kind for name, column in log.catalog.attributes.items()}
+    readers = (*_OF_COLUMNS.values(), UserSegments, ContextSegments)
+    there = columns | segment_layout(log)
+    return all(there.get(name) == kind for name, kind in layout.items() if KINDS[kind] in readers)
 
 
 def built(layout: Layout, data: TrainingData, learned: list[dict[str, Any]] | None = None) -> list[Factor]:
@@ -96,4 +111,4 @@ def flaw(column: Attribute, count: int, named: bool = False) -> str | None:
 def _usable(name: str, column: Attribute, count: int) -> bool:
     if name == "title" and isinstance(column, Texts):
         return not flaw(words_of(column), count)
-    return name not in FOR_SHOW and not flaw(column, count)
+    return name not in (*FOR_SHOW, FIRST_STAGE) and not flaw(column, count)

@@ -1,5 +1,6 @@
 """The second stage: it orders the candidates by log G(item | history) + Σ over factors of D(history, item)."""
 
+import copy
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Self
@@ -8,7 +9,7 @@ import numpy as np
 from scipy.special import expit
 
 from sparrec.data import Queries
-from sparrec.pipeline.candidates import Candidates, candidates_of, distinct
+from sparrec.pipeline.candidates import LEADER_DEPTH, Candidates, candidates_of, distinct
 from sparrec.pipeline.factors import LONGEST, Factor, Histories
 from sparrec.pipeline.networks import FactorNetworks
 from sparrec.pipeline.popularity import Popularity
@@ -17,6 +18,7 @@ from sparrec.ranking import EMPTY, Mask, Ranked
 from sparrec.scorer import Scorer, TrainingData
 
 QUERIES_AT_ONCE, EVENTS_AT_ONCE = 128, 2**16  # so that their features stay in the cache
+MOST_GIVEN = 1000  # candidates that a caller names
 SMALLEST = 1e-12  # of the probabilities, and of any score that is reported
 
 
@@ -36,9 +38,11 @@ class Features:
     def layout(self) -> Layout:
         return {factor.name: factor.kind for factor in self.factors}
 
-    def candidates(self, scorer: Scorer[Any], queries: Queries, mask: Mask, k: int = 0) -> Candidates:
+    def candidates(
+        self, scorer: Scorer[Any], queries: Queries, mask: Mask, k: int = 0, depth: int = LEADER_DEPTH
+    ) -> Candidates:
         proposals = [items for factor in self.factors if (items := factor.proposals(queries)) is not None]
-        return candidates_of(scorer.parts, queries, mask, k, proposals)
+        return candidates_of(scorer.parts, queries, mask, k, proposals, depth)
 
     def of(self, queries: Queries, items: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
         """log G, and each factor's queries × candidates × features, from candidates and their first stages' scores."""
@@ -62,11 +66,12 @@ class Reranker:
     features: Features
     networks: FactorNetworks
     offset: float  # makes a score the probability that the item is chosen
-    cases: int  # that it learned from
+    cases: int  # that it learned from, or the most that one before it in a line of warm starts did
+    depth: int = LEADER_DEPTH  # the first scorer's candidates
 
     def rank(self, scorer: Scorer[Any], queries: Queries, mask: Mask, k: int) -> Ranked:
         """Past the candidates, a list goes on in the first scorer's order."""
-        items, scores, leader = self.features.candidates(scorer, queries, mask, k)
+        items, scores, leader = self.features.candidates(scorer, queries, mask, k, self.depth)
         first, terms = self.terms(queries, items, scores)
         logits = first + terms.sum(0)
         rows, order = np.arange(len(items))[:, None], np.argsort(-logits, axis=1, kind="stable")[:, :k]
@@ -111,6 +116,15 @@ class Reranker:
     def from_tree(cls, tree: dict[str, Any], data: TrainingData) -> Self:
         features = Features(data, built(tree["layout"], data, tree["counts"]), tree["spreads"])
         return cls(features, FactorNetworks.from_tree(tree["networks"]), tree["offset"], tree["cases"])
+
+
+def for_all_of(scorer: Scorer[Any], count: int) -> Scorer[Any]:
+    """A scorer whose second stage takes so many candidates, where a caller names them."""
+    if scorer.reranker is None or count <= scorer.reranker.depth:
+        return scorer
+    scorer = copy.copy(scorer)
+    scorer.reranker = replace(scorer.reranker, depth=min(count, MOST_GIVEN))
+    return scorer
 
 
 def batches_of(queries: Queries) -> list[slice]:

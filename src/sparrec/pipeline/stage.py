@@ -14,10 +14,11 @@ from scipy.special import logit, logsumexp
 
 from sparrec.data import EventLog
 from sparrec.data.holdout import Holdout
+from sparrec.errors import notify
 from sparrec.pipeline.examples import cases_for, examples_of, spreads_of
 from sparrec.pipeline.factors import MOST_EVENTS
 from sparrec.pipeline.networks import FactorNetworks
-from sparrec.pipeline.registry import built, item_layout, segment_layout
+from sparrec.pipeline.registry import MOST_COLUMNS, Layout, built, fits, item_layout, segment_layout
 from sparrec.pipeline.reranker import Features, Reranker
 from sparrec.pipeline.training import PHASE, Examples, train
 from sparrec.scorer import Scorer
@@ -27,7 +28,7 @@ from sparrec.training import PhaseRecord, Run
 FIRST_STAGE_SHARE = 0.85  # of a time limit, for what comes before the re-ranker
 COUNTED_A_SECOND = 50_000  # events, for each second that is then left. With more, counting them twice would use it up.
 CANDIDATES_SHARE, TRAINING_SHARE = 0.3, 0.55  # of the time that is then left, by which each must have ended
-ENOUGH_TO_REPLACE = 0.5  # of the cases that an earlier model's re-ranker learned from
+ENOUGH_TO_REPLACE = 0.5  # of the cases of an earlier model's re-ranker
 CALIBRATION_CASES = 512
 
 
@@ -62,24 +63,39 @@ def may_rerank(scorer: Scorer[Any], log: EventLog) -> bool:
 def train_stage(scorer: Scorer[Any], holdout: Holdout | None, run: Run, ahead: bool) -> Stage:
     """For a scorer that has learned all but the held-out events. With `ahead`, a case is about all later ones."""
     layout = (item_layout(scorer.data, scorer.named_factors) if scorer.reranks else {}) | segment_layout(scorer.log)
-    earlier = _earlier(scorer)
-    if earlier and earlier.features.layout != layout:
-        earlier = None
-    count = len(holdout.cases) if holdout else 0
-    hurried = min(len(scorer.log), MOST_EVENTS) > COUNTED_A_SECOND * run.seconds_left()
-    if holdout is None or hurried or (earlier and count < ENOUGH_TO_REPLACE * earlier.cases):
-        inherited = earlier and replace(earlier, features=earlier.features.counted_in(scorer.data))
-        record = PhaseRecord(PHASE, stopped_by="time" if hurried and not earlier else "epochs")
-        return Stage(record, inherited, inherited)
+    earlier, count = _earlier(scorer), len(holdout.cases) if holdout else 0
+    stage = Stage(PhaseRecord(PHASE))
+    if min(len(scorer.log), MOST_EVENTS) > COUNTED_A_SECOND * run.seconds_left():
+        stage.record.stopped_by = "time"
+    elif holdout and not (earlier and count < ENOUGH_TO_REPLACE * earlier.cases):
+        stage = _attempt(scorer, layout, holdout, run, ahead, max(count, earlier.cases if earlier else 0))
+        _tell_of_unused_columns(scorer, layout)
 
+    if earlier and not stage.record.epochs:
+        if unused := [name for name in layout if name not in earlier.features.layout]:
+            notify(f"The re-ranker is the earlier model's, which lacks {', '.join(unused)}. Train afresh to use that.")
+        inherited = replace(earlier, features=earlier.features.counted_in(scorer.data))
+        return Stage(PhaseRecord(PHASE), inherited, inherited)
+    if scorer.previous is not None and scorer.previous.reranker and not stage.reranker:
+        notify(f"Unlike the earlier model, this one has no re-ranker. {told(stage.record)}")
+    return stage
+
+
+def _attempt(scorer: Scorer[Any], layout: Layout, holdout: Holdout, run: Run, ahead: bool, cases: int) -> Stage:
     began = time.monotonic()
     features = Features(scorer.data, built(layout, scorer.data), np.zeros(0))
     counting = run.process_group.broadcast(time.monotonic() - began)
     own = Run(run.seed, progress=run.progress, time_limit=max(run.seconds_left() - counting, 1e-3))  # one process's
     record, spreads, trained = run.process_group.on_rank_zero(lambda: _trained(scorer, features, holdout, own, ahead))
     features = replace(features, spreads=spreads)
-    reranker, for_trial = (found and Reranker(features, *found, count) for found in trained or (None, None))
+    reranker, for_trial = (found and Reranker(features, *found, cases) for found in trained or (None, None))
     return Stage(record, reranker, for_trial, counting if reranker else 0)
+
+
+def _tell_of_unused_columns(scorer: Scorer[Any], layout: Layout) -> None:
+    columns = scorer.log.catalog.attributes
+    if scorer.named_factors is None and len(columns) > len(layout.keys() & columns.keys()) == MOST_COLUMNS:
+        notify(f"The re-ranker reads the first {MOST_COLUMNS} usable columns of the items. Put the best ones first.")
 
 
 def told(record: PhaseRecord) -> str:
@@ -94,11 +110,11 @@ def told(record: PhaseRecord) -> str:
 
 
 def _earlier(scorer: Scorer[Any]) -> Reranker | None:
-    """Of a warm start from the same first stages."""
+    """Of a warm start from the same first stages, if the log still has its columns."""
     previous = scorer.previous
     if previous is None or [part.name for part in previous.parts] != [part.name for part in scorer.parts]:
         return None
-    return previous.reranker
+    return previous.reranker if previous.reranker and fits(previous.reranker.features.layout, scorer.log) else None
 
 
 def _trained(

@@ -60,16 +60,16 @@ class TrainingData:
 
     @cached_property
     def longest_pause(self) -> int:
-        """Between two events of one user."""
-        log, longest = self.log, 0
+        """Between two events of one user, but for the hundredth of the users who have the longest."""
+        log, longest = self.log, []
         if log.times is None:
             return 0
         for first, end in row_blocks(log.offsets):
             offsets = log.offsets[first : end + 1]
             pauses = np.diff(log.times[offsets[0] : offsets[-1]], prepend=0, append=0)
             pauses[offsets - offsets[0]] = 0
-            longest = max(longest, int(pauses.max()))
-        return longest
+            longest.append(np.maximum.reduceat(pauses, offsets[:-1] - offsets[0]))
+        return int(np.quantile(np.concatenate(longest), 0.99, method="higher"))
 
     def cached(self, name: str, make: Callable[[], T]) -> T:
         """Something about the users that new items do not change. It is made once for all calls of `audience`."""

@@ -84,7 +84,8 @@ class AutoScorer(Scorer[AutoSettings]):
         candidates, reasons = (self._warm_starts(), []) if self.previous else self._candidates(log, run.time_limit)
         for name, scorer in candidates.items():
             scorer.settings = scorer.settings_for(log)
-            trials.train(name, scorer, asked_for=bool(self.previous or self.settings.models))
+            may_trail = bool(self.previous) and not self.previous.weights[name]
+            trials.train(name, scorer, bool(self.previous or self.settings.models), may_trail)
         if self.previous:
             self._keep_choice({name: trial for name, trial in trials.held.items() if trial.score is not None})
         else:

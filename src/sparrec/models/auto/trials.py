@@ -44,10 +44,11 @@ class Trials:
         self.held: dict[str, Trial] = {}
         self.lists: dict[str, np.ndarray] = {}
 
-    def train(self, name: str, scorer: Scorer[Any], asked_for: bool = True) -> None:
+    def train(self, name: str, scorer: Scorer[Any], asked_for: bool = True, may_trail: bool = False) -> None:
         """The first network gets the checkpoint and most of the time. A later one has what its refit leaves.
 
         The first is the most promising. So if it lost to a count, a later one starts only if it was `asked_for`.
+        One that only gives candidates `may_trail` the best by any margin.
         """
         networks = [trial.seconds for trial in self.held.values() if trial.scorer.has_weights]
         if not scorer.has_weights:
@@ -65,7 +66,7 @@ class Trials:
             return
         try:
             check_memory(scorer, self.data.log, run)
-            self._learn(trial)
+            self._learn(trial, 0 if may_trail or not scorer.has_weights else max(self.scores.values(), default=0))
             self.lists[name] = lists_for(scorer, self.cases, LEADER_DEPTH)
             trial.score, trial.outcome = float(self.case_scores(self.lists[name]).mean()), BEHIND
         except _Dropped:
@@ -129,9 +130,8 @@ class Trials:
         values = np.bincount(rows, self.cases.queries.log.values[self.cases.answers]) / np.bincount(rows)
         return (1 + values / values.mean()) / 2 if values.any() else np.ones(len(values))
 
-    def _learn(self, trial: Trial) -> None:
+    def _learn(self, trial: Trial, bar: float) -> None:
         scorer, scores = trial.scorer, list[float]()
-        bar = max(self.scores.values(), default=0) * scorer.has_weights
 
         def validate() -> float:
             scores.append(float(self.case_scores(lists_for(scorer, self.cases, K)).mean()))

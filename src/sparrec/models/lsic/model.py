@@ -70,6 +70,8 @@ PAPER: dict[str, Any] = {
 
 
 class LSICSettings(LongShortSettings):
+    of_the_game: ClassVar[tuple[str, ...]] = GAME
+
     partner: bool = True
     """With false there is no discriminator, and any adversarial phase goes on with the first one's loss."""
     rerank: bool = True
@@ -423,7 +425,7 @@ class LongShortScorer(NeuralScorer[LongShortSettingsT]):
 class LSICScorer(LongShortScorer[LSICSettings]):
     def settings_for(self, log: EventLog) -> LSICSettings:
         s = super().settings_for(log)
-        return s.filled(adversarial=plays_game(s, GAME))
+        return s.filled(adversarial=plays_game(s))
 
     def refine(self, validate: Validate | None) -> None:
         """Pretrains the discriminator from a copy of the generator, and then sets the two against each other."""

@@ -66,6 +66,8 @@ PAPER: dict[str, Any] = {
 
 
 class MFGANSettings(PlainSettings):
+    of_the_game: ClassVar[tuple[str, ...]] = GAME
+
     partner: bool = True
     """With false there are no discriminators, and any adversarial phase goes on with the likelihood alone."""
     rerank: bool = True
@@ -207,7 +209,7 @@ class MFGANScorer(SequentialScorer[MFGANSettings]):
 
     @property
     def later_phases(self) -> float:  # type: ignore[override]
-        return 0.3 * self.settings.adversarial
+        return 0 if self.settings.adversarial is False else 0.3
 
     @property
     def named_factors(self) -> tuple[str, ...] | None:
@@ -222,7 +224,7 @@ class MFGANScorer(SequentialScorer[MFGANSettings]):
         chosen = requested.model_dump() | {"factors": choose_factors(log.catalog, requested.factors)}
         if requested.generator is not None:
             chosen |= inherited(requested, load_generator(requested.generator, log))
-        return requested.of(chosen).filled(adversarial=plays_game(requested, GAME)).suited_to(log)
+        return requested.of(chosen).filled(adversarial=plays_game(requested)).suited_to(log)
 
     def train_from_scratch(self, validate: Validate | None) -> None:
         if self.settings.generator is None:
@@ -235,7 +237,7 @@ class MFGANScorer(SequentialScorer[MFGANSettings]):
 
     def refine(self, validate: Validate | None) -> None:
         s, objective = self.settings, None
-        if not s.adversarial:
+        if s.adversarial is False:  # a checkpoint of release 0.1 leaves it open
             return
         if s.partner:
             self.discriminators = self._new_discriminators()
@@ -297,7 +299,9 @@ class MFGANScorer(SequentialScorer[MFGANSettings]):
     def _factors(self) -> Factors:
         """Popularity is as the discriminators learned it."""
         factors = factors_of(self.log.catalog, self._counts)
-        return {name: factors[name] for name in self.settings.factors}
+        if not (own := {name: factors[name] for name in self.settings.factors if name in factors}):
+            raise InputError("Only the re-ranker has those factors. For the adversarial phase, name item_id too.")
+        return own
 
     def _new_discriminators(self, counts: np.ndarray | None = None) -> Discriminators:
         s, self._counts = self.settings, self.data.counts if counts is None else counts

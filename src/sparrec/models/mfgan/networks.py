@@ -14,7 +14,7 @@ from sparrec.models.sequential.batches import windows_between
 from sparrec.nn.dropout import dropout
 from sparrec.nn.tower import ItemTower
 from sparrec.nn.windows import Windows
-from sparrec.pipeline.registry import FOR_SHOW, POPULARITY, counted, flaw
+from sparrec.pipeline.registry import FOR_SHOW, POPULARITY, REPEATS, TREND, counted, flaw
 from sparrec.progress import showing
 from sparrec.scorer.abilities import ITEM_ID, Factors
 from sparrec.spelling import setting
@@ -35,13 +35,19 @@ def factors_of(catalog: Catalog, counts: np.ndarray) -> Factors:
 def choose_factors(catalog: Catalog, asked: Sequence[str] | None) -> tuple[str, ...]:
     """Those that were asked for, or all, without any column that cannot tell some items from the others."""
     factors = factors_of(catalog, np.zeros(0))
+    default = list(factors)
+    factors |= dict.fromkeys([counted(REPEATS, catalog), counted(TREND, catalog), *["title"] * bool(catalog.titles)])
     by_case = {name.casefold(): name for name in factors}
-    names = list(factors) if asked is None else [n if n in factors else by_case.get(n.casefold(), n) for n in asked]
+    names = default if asked is None else [n if n in factors else by_case.get(n.casefold(), n) for n in asked]
     chosen = []
     for name in dict.fromkeys(names):
         if name not in factors:
             raise unknown("factor", name, factors)
-        if name in catalog.attributes and (reason := flaw(catalog.attributes[name], len(catalog), asked is not None)):
+        if (
+            factors[name]
+            and name in catalog.attributes
+            and (reason := flaw(catalog.attributes[name], len(catalog), asked is not None))
+        ):
             notify(f"The column {name!r} is left out of the factors: {reason}.")
         else:
             chosen.append(name)
