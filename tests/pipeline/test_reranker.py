@@ -51,11 +51,15 @@ def test_each_kind_of_column_is_a_factor(column):
 
 
 def test_it_is_dropped_where_there_is_nothing_to_find():
-    shares = 0.8 ** np.arange(ITEMS)
-    events, _ = walks(lambda items, rng: rng.choice(ITEMS, len(items), p=shares / shares.sum()))
-    model = reranked(sparrec.read(events))
-    assert model.scorer.reranker is None and "The re-ranker was dropped" in model.choice
-    assert_frame_equal(model.recommend(), sparrec.Popular().fit(model.log, **FAST).recommend())
+    """Luck alone gains one standard error on up to a sixth of such logs."""
+    shares, dropped = 0.8 ** np.arange(ITEMS), 0
+    for seed in range(6):
+        events, _ = walks(lambda items, rng: rng.choice(ITEMS, len(items), p=shares / shares.sum()), seed)
+        if (model := reranked(sparrec.read(events))).scorer.reranker is None:
+            dropped += 1
+            assert "The re-ranker was dropped" in model.choice
+            assert_frame_equal(model.recommend(), sparrec.Popular().fit(model.log, **FAST).recommend())
+    assert dropped >= 4
 
 
 @pytest.mark.parametrize(

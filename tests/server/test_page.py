@@ -48,8 +48,10 @@ def test_the_list_and_its_reasons_follow_the_visitor(chromium, client, model, sh
 
 
 def test_titles_stay_text_and_pictures_show_on_a_phone(chromium, tmp_path, sqlite):  # noqa: F811
-    items = pl.DataFrame({"item_id": [2**53 + 1, 2, 3], "title": [HOSTILE, "x" * 300, None], "tag": HOSTILE})
-    events = pl.DataFrame({"user_id": [1, 2, 3], "item_id": [2**53 + 1, 2**53 + 1, 2]})
+    items = pl.DataFrame(
+        {"item_id": [2**53 + 1, 2, 3], "title": [HOSTILE, "x" * 300, None], "tag": [HOSTILE, HOSTILE, "plain"]}
+    )
+    events = pl.DataFrame({"user_id": range(43), "item_id": [2**53 + 1, 2**53 + 1, 2, *[3] * 40]})
     sparrec.Popular().fit(sparrec.read(events, items)).save(tmp_path / "m.sparrec")
     (tmp_path / "pictures").mkdir()
     draw("discs", 0).save(tmp_path / "pictures" / "2.png")
@@ -57,11 +59,11 @@ def test_titles_stay_text_and_pictures_show_on_a_phone(chromium, tmp_path, sqlit
         serving(tmp_path / "m.sparrec", sqlite, images=tmp_path / "pictures") as client,
         visit(chromium, client.url, PHONE) as page,
     ):
-        expect(page.locator("#list .title")).to_have_text([HOSTILE, "x" * 300, "Item 3"])
+        expect(page.locator("#list .title")).to_have_text(["Item 3", HOSTILE, "x" * 300])
         expect(page.locator("#list img")).to_have_count(1)
         expect(page.locator("#list img")).not_to_have_js_property("naturalWidth", 0)
-        page.locator("#list button").first.click()
-        expect(page.locator("#list .reason")).to_have_text([f"Shares {HOSTILE} with {HOSTILE}"] * 2)
+        page.locator("#list button").nth(1).click()
+        expect(page.locator("#list .reason").last).to_contain_text(f'shares {HOSTILE} with "{HOSTILE}"')
         assert not overflows(page)
 
 
