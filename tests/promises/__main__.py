@@ -10,7 +10,8 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import polars as pl
-from promises.answers import TRAINING, log_in, model_answers, store_answers
+from pipeline.shops import full_shop, successors
+from promises.answers import TRAINING, log_in, model_answers, reranked_answers, store_answers
 from promises.interface import interface
 
 import sparrec
@@ -69,6 +70,25 @@ def write_models(folder, log):
     write_json(folder / "models.json", expected)
 
 
+def write_rerankers(folder):
+    """The shop is too small for a second stage. These two have one, with every kind of factor between them."""
+    events, items = full_shop(users=100, items=45)
+    users = pl.DataFrame({"user_id": range(100), "age": ["young", "old"] * 50})
+    events = events.with_columns(store=pl.col("item_id") % 3)
+    logs = {
+        "orders": sparrec.read(events, items, users=users, context=["store"]),
+        "untimed": sparrec.read(successors()[0]),
+    }
+    (folder / "rerankers").mkdir()
+    expected = {}
+    for name, log in logs.items():
+        model = sparrec.Auto(models="popular").fit(log, **TRAINING)
+        assert model.scorer.reranker is not None
+        model.save(folder / "rerankers" / f"{name}.sparrec")
+        expected[name] = reranked_answers(model)
+    write_json(folder / "rerankers.json", expected)
+
+
 def write_checkpoint(folder, log):
     stopped = tiny("sasrec", RESUMED).fit(log, time_limit=1e-9, checkpoint=folder / "sasrec.checkpoint", **TRAINING)
     expected = {
@@ -123,6 +143,7 @@ def main():
         folder = Path(scratch)
         write_shop(folder)
         write_models(folder, log_in(folder))
+        write_rerankers(folder)
         write_checkpoint(folder, log_in(folder))
         write_store(folder)
         write_interface(folder)

@@ -39,6 +39,11 @@ def model_answers(model):
     return answers
 
 
+def reranked_answers(model):
+    contexts = [None, {"store": 1, "timestamp": "2021-01-05 10:00"}] if model.log.context_columns else [None]
+    return [scores(model.recommend([1, 2], EVERYTHING, context=own), "user_id", "item_id") for own in contexts]
+
+
 def store_answers(path):
     with Store(f"sqlite:///{path}", create=False) as store:
         parts = {

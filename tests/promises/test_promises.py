@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from promises.answers import TRAINING, log_in, model_answers, store_answers
+from promises.answers import TRAINING, log_in, model_answers, reranked_answers, store_answers
 from promises.interface import broken, call_facts, interface
 
 import sparrec
@@ -73,6 +73,13 @@ def test_a_model_file_opens_whole_and_answers_as_it_did(release, name, logs):
     for part in ("users", "catalog", "event_types", "offsets", "items", "kinds", "times"):
         np.testing.assert_equal(stored[part], read[part])
     assert_answers(model, promised["answers"])
+
+
+@pytest.mark.parametrize("path", sorted(Path(__file__).parent.glob("format-*/*/rerankers/*")), ids=lambda at: at.stem)
+def test_a_reranker_answers_as_it_did(path):
+    promised = expected(path.parents[1], "rerankers")[path.stem]
+    for now, scores in zip(reranked_answers(sparrec.load(path)), promised, strict=True):
+        assert now == pytest.approx(scores, rel=2e-3, abs=2e-4)
 
 
 @each_release
