@@ -1,7 +1,7 @@
 """The second stage beside the same first stage without it, and beside the best simple baseline.
 
 DATA_FOLDER holds beauty/, ml-1m/, ml-100k/, online-retail/ and retailrocket-buyers/. Finished runs are kept, so a run
-that was stopped goes on. `--only latency` needs a quiet machine, and the models that `beauty` and `ml-1m` leave.
+that was stopped goes on. `--only latency` needs a quiet machine, and the model that `beauty` leaves.
 """
 
 import json
@@ -178,19 +178,17 @@ def row(result: Any, label: str, runs: list[dict[str, Any]], events: str) -> dic
 
 
 def latencies(options: Any, _: str) -> Iterator[str]:
-    rows = []
+    folder = (options.data / "beauty").resolve()
+    events = pl.read_parquet(folder / "events.parquet", columns=["user_id", "item_id"])
     with (
         tempfile.TemporaryDirectory() as scratch,
         latency.worker(latency.unpack_release(Path(scratch))) as old,
         latency.worker(latency.ROOT / "src") as new,
     ):
-        for name in ("beauty", "ml-1m"):
-            events = pl.read_parquet(options.data / name / "events.parquet", columns=["user_id", "item_id"])
-            events.write_parquet(log := f"{scratch}/{name}.parquet")
-            items, released = str((options.data / name / "items.csv").resolve()), f"{scratch}/{name}.sparrec"
-            old("train", events=log, items=items, settings={}, model_file=released)
-            files = released, str(file_of(options.runs, name, TASKS[name][1][0], 0).resolve())
-            rows += [{"Log": name} | row for row in latency.compare(old, new, files, events, 25, cpu=False)]
+        events.write_parquet(log := f"{scratch}/events.parquet")
+        files = f"{scratch}/released.sparrec", str(file_of(options.runs, "beauty", MFGAN, 0).resolve())
+        old("train", events=log, items=str(folder / "items.csv"), settings={}, model_file=files[0])
+        rows = list(latency.compare(old, new, files, events, 25, cpu=False))
     yield section("One list: the release's sasrec, and mfgan with its re-ranker", rows, ["Median wall time."])
 
 
