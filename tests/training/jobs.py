@@ -14,6 +14,7 @@ from functools import partial
 from itertools import count
 
 import torch
+from pipeline.shops import successors
 from planted import CATALOGS, FINDS, planted
 from torch import nn
 from torch.distributed import TCPStore
@@ -32,8 +33,8 @@ from sparrec.training.run import Run
 SEQUENTIAL = {"layers": 1, "max_length": 8, "batch_size": 256, "learning_rate": 0.02}
 METHODS = {
     "cog4rec": SEQUENTIAL | {"loss": "sampled", "negatives": 16},  # with sparse gradients
-    "mfgan": SEQUENTIAL,
-    "lsic": {"batch_size": 256},
+    "mfgan": SEQUENTIAL | {"adversarial": True},  # so that every phase runs
+    "lsic": {"batch_size": 256, "adversarial": True},
     "lird": {"steps": 10, "batch_size": 32, "learning_rate": 0.01},
     "lara": {},
 }
@@ -132,6 +133,7 @@ def together(folder):
     seen["strangers"] = _message(lambda: tiny("lara", seed=rank))
     seen["unwritable"] = _message(lambda: tiny("lara", checkpoint=folder / str(rank) / "absent" / "run"))
     seen["resumed"] = _resumed(folder / f"run{rank}")
+    seen["reranked"] = _reranked()
     for name in [*METHODS, "irgan", "sasrec"]:
         seen[name] = _method(name, folder / f"{name}{rank}.sparrec")
     tiny("lara", devices=1).save(folder / f"own{rank}.sparrec")
@@ -153,6 +155,15 @@ def _method(name, path):
     loop._PhaseLoop._end_epoch = end_epoch
     model.save(path)
     return {"epochs": epochs, "course": course(model), "hits": hit_rate(model, following)}
+
+
+def _reranked():
+    """Rank 0 alone trains the stage. The generator learns nothing, so the hits are the stage's."""
+    events, following = successors()
+    model = sparrec.MFGAN(dim=8, epochs=1, learning_rate=1e-6, initialisation="random", neighbours=0)
+    with warnings.catch_warnings(action="ignore"):
+        model.fit(sparrec.read(events), device="cpu", precision="fp32", progress=False)
+    return {"reranker": digest(model.scorer.reranker.to_tree()), "hits": hit_rate(model, following)}
 
 
 def _gradients(process_group):

@@ -83,6 +83,9 @@ def test_two_ranks_train_every_method_as_one(folder, ranks, subtests):
     for name in jobs.METHODS:
         with subtests.test(f"{name} reaches one rank's quality"):
             assert first[name]["hits"] >= max(0.85, (first | second)[f"{name} alone"] - 0.05)
+    with subtests.test("both ranks get the same re-ranker"):
+        assert first["reranked"] == second["reranked"]
+        assert first["reranked"]["hits"] > 0.9
     for seen in ranks:
         with subtests.test("gradients are averaged, whichever ranks have one"):
             means = [[2, 2, 2, 2], [0.5, 0.5, 0.5, 0.5], [0.5, 1.5, 0, 0], [0, 0, 0, 0.5]]
