@@ -195,12 +195,6 @@ def test_each_side_faces_an_opponent_without_dropout(published):
     assert modes == [("generator", True), ("discriminator", False), ("discriminator", True), ("generator", False)]
 
 
-def test_the_preset_may_leave_out_its_adversarial_phase(seasons):
-    assert sparrec.LSIC(preset="paper", adversarial=False).scorer.settings_for(seasons).adversarial is False
-    with pytest.raises(sparrec.InputError, match="a setting of the adversarial phase"):
-        sparrec.LSIC(preset="paper", adversarial=False, estimator="gumbel").scorer.settings_for(seasons)
-
-
 def test_the_two_sides_learn_in_turns(seasons, monkeypatch):
     moved = turns_taken(monkeypatch, Adversarial)
     fit(seasons, preset="paper", epochs=1, keys=8, batch_size=1024, adversarial_epochs=2)

@@ -108,6 +108,17 @@ def test_a_setting_of_the_adversarial_phase_brings_that_phase(kind):
         kind(reward_weight=2, adversarial=False).fit(log, **FAST)
 
 
+@pytest.mark.parametrize(("kind", "of_the_preset"), [(sparrec.MFGAN, "matches"), (sparrec.LSIC, "must_gain")])
+def test_a_preset_may_leave_out_that_phase_and_only_the_users_own_setting_is_refused(kind, of_the_preset):
+    log = sparrec.read(successors()[0].head(300))
+    model = kind(preset="paper", adversarial=False, epochs=1).fit(log, **FAST)
+    assert "adversarial" not in {phase.name for phase in model.record}
+    with pytest.raises(sparrec.InputError, match=r"^reward_weight is a setting of the adversarial phase"):
+        kind(preset="paper", adversarial=False, reward_weight=2).fit(log, **FAST)
+    with pytest.raises(sparrec.InputError, match=f"^{of_the_preset} is a setting of the adversarial phase"):
+        kind(adversarial=False, **{of_the_preset: False}).fit(log, **FAST)
+
+
 def test_it_learns_from_events_that_the_first_stage_has_not_seen_and_never_from_given_validation(monkeypatch):
     log, asked, parts = sparrec.read(successors()[0]), [], examples._parts
     monkeypatch.setattr(examples, "_parts", lambda *given: asked.append((given[0].log, given[2])) or parts(*given))

@@ -44,11 +44,15 @@ class NetworkSettings(Settings):
     """Training stops once this many epochs together gain under 0.5% on validation."""
 
 
-def plays_game(settings: Any) -> bool:
+def plays_game(settings: Any, preset: dict[str, Any] | None = None) -> bool:
     """Whether an adversarial phase is wanted: where no second stage stands in for it, or its own settings are set."""
-    changed = settings.model_dump(include=set(settings.of_the_game), exclude_defaults=True)
-    if changed and settings.adversarial is False:
-        raise InputError(f"{min(changed)} is a setting of the adversarial phase. Leave it out, or adversarial=false.")
+    changed, beside_preset = (
+        {name for name in settings.of_the_game if getattr(settings, name) != getattr(start, name)}
+        for start in (settings.of({}), settings.of(preset or {}))
+    )
+    # A preset sets some of them itself, and may still be run without the phase.
+    if settings.adversarial is False and (own := min(changed, beside_preset, key=len)):
+        raise InputError(f"{min(own)} is a setting of the adversarial phase. Leave out either it or adversarial=false.")
     return bool(changed) or not (settings.rerank and settings.early_stopping)
 
 

@@ -15,7 +15,7 @@ from sparrec.data import EventLog
 from sparrec.models.lsic.adversarial import Adversarial
 from sparrec.models.lsic.generator import LongShortScorer, TimeAware
 from sparrec.models.lsic.pretraining import Supervised
-from sparrec.models.lsic.settings import GAME, LSICSettings
+from sparrec.models.lsic.settings import LSICSettings
 from sparrec.models.neural import plays_game
 from sparrec.scorer import Outcome, Validate
 from sparrec.training import Turns
@@ -64,9 +64,7 @@ PAPER: dict[str, Any] = {
 class LSICScorer(LongShortScorer[LSICSettings]):
     def settings_for(self, log: EventLog) -> LSICSettings:
         s = super().settings_for(log)
-        if s.adversarial is False and all(getattr(s, name) == getattr(LSICSettings.of(PAPER), name) for name in GAME):
-            return s  # the preset's generator alone
-        return s.filled(adversarial=plays_game(s))
+        return s.filled(adversarial=plays_game(s, PAPER))
 
     def refine(self, validate: Validate | None) -> None:
         """Pretrains the discriminator from a copy of the generator, and then sets the two against each other."""

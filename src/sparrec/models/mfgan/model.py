@@ -70,7 +70,7 @@ class MFGANScorer(SequentialScorer[MFGANSettings]):
             load_next_item(requested.discriminators, log, "discriminators")
         if requested.generator is not None:
             chosen |= requested.settled_by(load_next_item(requested.generator, log).settings)
-        return requested.of(chosen).filled(adversarial=plays_game(requested)).suited_to(log)
+        return requested.of(chosen).filled(adversarial=plays_game(requested, PAPER)).suited_to(log)
 
     def train_from_scratch(self, validate: Validate | None) -> None:
         if self.settings.generator is None:
