@@ -55,6 +55,7 @@ IN_THE_SHOP = {
     **{f"lird, learner=ddpg, neighbours={count}": Player("lird", DDPG, count) for count in (8, 32)},
     "dqn": Player("dqn"),
     "lird, paper preset": Player("lird", PAPER),
+    "lird, paper preset, partner=false": Player("lird", PAPER | {"partner": False}),
 }
 ON_FILMS = SIMPLE | MYOPIC | PRESETS | {"lird, paper preset, test mode": Player("lird", PAPER, adapt=True)}
 DEFAULT_ON_FILMS = SIMPLE | {
