@@ -83,3 +83,12 @@ def test_a_claim_needs_all_of_its_gaps_and_a_tie_needs_a_narrow_interval():
 
 def test_a_mean_weighs_each_user_by_their_events():
     assert scores_of("a", [[3, 0], [1, 0]], np.array([3, 1])).mean == 0.5
+    assert scores_of("a", [[1.5, 0.5]], np.array([3, 1])).resampled() == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize(("published", "verdict"), [(0.4, "does not hold"), (0.51, "holds"), (0.6, "does not hold")])
+def test_a_figure_is_as_published_only_if_it_is_neither_far_above_nor_far_below(published, verdict):
+    claims = import_module("claims")
+    gap = claims.Gap.from_published("NDCG", scores_of("a", [[0.5, 0.5]]), published)
+    assert (gap.low, gap.high) == pytest.approx((0.5 - published,) * 2)
+    assert claims.Claim.level("", gap, within=0.03).verdict == verdict

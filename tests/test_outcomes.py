@@ -22,7 +22,7 @@ TINY = {"dim": 8, "layers": 1, "max_length": 5, "epochs": 1}
     ],
 )
 def test_a_phase_is_told_with_its_scores(best_epoch, before, line):
-    record = [PhaseRecord("game", [{"validation": 0.1}, {"validation": 0.3}], best_epoch, before)]
+    record = [PhaseRecord("game", [{"validation": score} for score in (0.1, 0.3, 0.2)], best_epoch, before)]
     assert in_a_line("x", [Outcome("a"), *Outcome.of_phase("b", record, "game")]) == line
     assert Outcome.of_phase("b", record, "another") == []
 
