@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from contest import one_thread
 from logs import read
 from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
@@ -45,6 +46,9 @@ class Player:
 class Runs:
     data: Path
     folder: Path
+
+    def __post_init__(self) -> None:
+        one_thread()  # more would round differently, and so change the figures
 
     def visits(self, player: Player, data_set: str, judge: dict[str, Any] | None = None) -> list[Rollout]:
         """For each seed. `judge` has the settings of a simulator; without it, the shop's own rules judge."""
