@@ -13,7 +13,7 @@ from sparrec.data.memory import require_room_for
 from sparrec.data.splits import Cases, NewItems, by_item
 from sparrec.errors import InputError, notify
 from sparrec.inference.audience import ReranksAudiences, top_users
-from sparrec.inference.lists import lists_for
+from sparrec.inference.validation import lists_for
 from sparrec.io.merge import merged
 from sparrec.nn.item_features import item_features
 from sparrec.pipeline.stage import FIRST_STAGE_SHARE, may_rerank, train_stage

@@ -20,14 +20,16 @@ from sparrec.data.memory import require_memory
 from sparrec.data.splits import Cases
 from sparrec.errors import InputError, unknown
 from sparrec.fitting import fit
-from sparrec.inference.audience import matched, no_audience, top_users
+from sparrec.inference.audience_requests import audience_frame
+from sparrec.inference.buy_again import ONLY, Purchases
 from sparrec.inference.filters import allowed_items, check_count
 from sparrec.inference.frames import distinct_keys, lists_frame, queries_for, typed_ids, with_unknown_items
 from sparrec.inference.index import RECALL, with_index
 from sparrec.inference.lists import top_items
 from sparrec.inference.new_items import with_catalog_items, with_data
 from sparrec.inference.preferences import preferred
-from sparrec.inference.similar import FALLBACK, Kind, related
+from sparrec.inference.relations import FALLBACK, Kind
+from sparrec.inference.similar import related
 from sparrec.io.ids import as_series, keys_of
 from sparrec.io.tables import Source
 from sparrec.model_file import write_model
@@ -225,7 +227,8 @@ class Recommender(Generic[SettingsT]):
             "Lower k, or take the lists in parts from recommend_batches.",
         )
         answer = top_items(self.scorer, queries, int(k), seen=seen, allowed=allowed, at_most=at_most, progress=progress)
-        return lists_frame(user_ids, *answer, self.log.catalog.ids)
+        lists = lists_frame(user_ids, *answer, self.log.catalog.ids)
+        return lists.hstack(Purchases.of(self.scorer.data, queries).columns(answer[0].pairs)) if seen == ONLY else lists
 
     @checked
     def recommend_batches(
@@ -362,11 +365,26 @@ class Recommender(Generic[SettingsT]):
         return self._related("together", items, k, allowed_items(self.log.catalog, where, block), at_most, progress)
 
     @checked
-    def audience(
+    def substitutes(
         self,
-        items: Source,
+        items: Iterable[object] | None = None,
         k: int = 10,
         *,
+        where: Mapping[str, object] | None = None,
+        block: Iterable[object] = (),
+        at_most: Mapping[str, int] | None = None,
+        progress: bool = False,
+    ) -> pl.DataFrame:
+        """Like `similar`, for the items that are bought instead of each of these, and not with it."""
+        return self._related("substitutes", items, k, allowed_items(self.log.catalog, where, block), at_most, progress)
+
+    @checked
+    def audience(
+        self,
+        items: Source | Iterable[object] | None = None,
+        k: int = 10,
+        *,
+        where: Mapping[str, object] | None = None,
         cap: int | None = None,
         reasons: bool = False,
         images: str | os.PathLike[str] | None = None,
@@ -378,16 +396,7 @@ class Recommender(Generic[SettingsT]):
         Gives `item_id`, `user_id`, `rank` (from 1), `score` and `fallback`, which marks the most active people, who
         stand in where nothing is known of an item. `reasons` adds `matched`: the item's labels in that person's past.
         """
-        if self.scorer.part_with(FindsAudience) is None:
-            raise no_audience(self.name)
-        check_count("k", k)
-        check_count("cap", 1 if cap is None else cap)
-        self.scorer.data.cache = self.scorer.data.cache or {}
-        data, asked = with_catalog_items(self.scorer.data, items, images, progress)
-        ranked, fallback = top_users(with_data(self.scorer, data), asked, int(k), cap=cap, seen=seen, progress=progress)
-        ids = as_series("item_id", data.log.catalog.ids, asked)
-        frame = lists_frame(ids, ranked, fallback, self.log.users, "user_id")
-        return frame.hstack([matched(data, asked[ranked.pairs.rows], ranked.pairs.items)]) if reasons else frame
+        return audience_frame(self.scorer, items, k, where, cap, reasons, images, seen, progress)
 
     @checked
     def with_items(

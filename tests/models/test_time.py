@@ -6,7 +6,7 @@ import pytest
 
 import sparrec
 from sparrec.evaluation import fit_and_compare
-from sparrec.inference.lists import lists_for
+from sparrec.inference.validation import lists_for
 
 DAY, START, YEAR_2099 = 86_400, 1_700_000_000, 4_070_908_800
 

@@ -9,7 +9,7 @@ from sparrec.cli.output import deliver, tell
 from sparrec.models.registry import load
 
 if TYPE_CHECKING:
-    from sparrec.inference.similar import Kind
+    from sparrec.inference.relations import Kind
 
 
 def _command(kind: "Kind", title: str, summary: str) -> Callable[..., None]:

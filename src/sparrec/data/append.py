@@ -11,7 +11,7 @@ from sparrec.data.log import EventLog
 from sparrec.data.ragged import offsets_of, run_starts
 
 Arrays = dict[str, Any]  # by the names of `EventLog`'s fields
-_MISSING = {"f": np.nan, "i": -1, "b": False}  # by the kind of a column's dtype
+MISSING = {"f": np.nan, "i": -1, "b": False}  # by the kind of a column's dtype
 
 
 def append(past: EventLog, later: EventLog, rows: np.ndarray) -> tuple[EventLog, np.ndarray]:
@@ -39,7 +39,7 @@ def append_arrays(
     def column(side: Arrays, name: str, like: np.ndarray) -> np.ndarray:
         if name in side:
             return side[name]
-        return np.full((len(side["items"]), *like.shape[1:]), _MISSING[like.dtype.kind], like.dtype)
+        return np.full((len(side["items"]), *like.shape[1:]), MISSING[like.dtype.kind], like.dtype)
 
     both = {
         name: np.concatenate([column(past, name, array), column(later, name, array)])

@@ -25,6 +25,7 @@ class Queries:
     times: np.ndarray | None = None  # int64, NO_TIME where it names none
     context: np.ndarray | None = None  # queries × the model's context columns: a value's number, or -1
     profiles: np.ndarray | None = None  # rows of `log.user_table`, or -1
+    in_cart: np.ndarray | None = None  # how many of each history's last events are the request's cart
 
     @classmethod
     def whole(cls, log: EventLog, users: np.ndarray | None = None) -> Self:
@@ -35,7 +36,8 @@ class Queries:
         return len(self.users)
 
     def __getitem__(self, rows: np.ndarray | slice) -> Self:
-        request = (None if part is None else part[rows] for part in (self.times, self.context, self.profiles))
+        parts = self.times, self.context, self.profiles, self.in_cart
+        request = (None if part is None else part[rows] for part in parts)
         return type(self)(self.log, self.users[rows], self.ends[rows], *request)
 
     @property
@@ -46,6 +48,13 @@ class Queries:
         """The query and the log position of every event in these histories, or of the `latest` in each."""
         starts = self.starts if latest is None else np.maximum(self.starts, self.ends - latest)
         return spans(starts, self.ends)
+
+    def carts(self) -> tuple[np.ndarray, np.ndarray]:
+        """Like `events`, for those in the carts."""
+        return spans(self.ends - (0 if self.in_cart is None else self.in_cart), self.ends)
+
+    def before_carts(self) -> Self:
+        return self if self.in_cart is None else replace(self, ends=self.ends - self.in_cart, in_cart=None)
 
     def longest(self) -> Self:
         """Each user's longest history among these. All the others are starts of it."""

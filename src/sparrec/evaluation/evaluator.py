@@ -14,7 +14,7 @@ from sparrec.data import EventLog
 from sparrec.data.ragged import offsets_of
 from sparrec.data.splits import Cases, Split, by_last_event, by_time, by_user
 from sparrec.errors import InputError, unknown
-from sparrec.inference.lists import lists_for
+from sparrec.inference.validation import lists_for
 from sparrec.ranking import EMPTY, Pairs
 from sparrec.ranking.metrics import METRICS, Hits, coverage
 from sparrec.recommender import Recommender

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sparrec.data import Queries
-from sparrec.inference.lists import first_stage
+from sparrec.inference.stages import first_stage
 from sparrec.pipeline.factors import found
 from sparrec.ranking import EMPTY, Mask, Pairs, Ranked
 from sparrec.scorer import Scorer

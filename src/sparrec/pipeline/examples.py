@@ -11,7 +11,8 @@ from sparrec.data.context import MISSING
 from sparrec.data.holdout import Holdout
 from sparrec.data.queries import NO_TIME, with_request
 from sparrec.data.splits import Cases
-from sparrec.inference.lists import first_stage, in_turns
+from sparrec.inference.stages import first_stage
+from sparrec.inference.validation import in_turns
 from sparrec.pipeline.candidates import LEADER_DEPTH
 from sparrec.pipeline.popularity import Popularity
 from sparrec.pipeline.registry import segment_layout

@@ -113,9 +113,13 @@ class TrainingData:
         return (items < len(self.known)) & looked_up(self.known, items)
 
     def seen(self, queries: Queries, mode: str) -> Met | None:
-        """The items to hide from each query."""
+        """The items to hide from each query. Those in its cart always are."""
         if not self._hides(mode):
-            return None
+            if queries.in_cart is None:
+                return None
+            rows, events = queries.carts()
+            listed = queries.log.items[events] < len(self.known)
+            return Pairs(rows[listed], queries.log.items[events[listed]])
         longest = queries.longest() if len(queries) > 1 else queries
         shared = len(longest) < len(queries)
         rows, events = (longest if shared else queries).events()
@@ -138,8 +142,11 @@ class TrainingData:
             if last[0] is not queries.log:
                 last = self._last = (queries.log, *self._narrow(queries.log))
             _, state, positions = last
-        ends = queries.ends if positions is None else positions[queries.ends].astype(int)
-        return Queries(state, queries.users, ends, queries.times, queries.context, queries.profiles)
+        ends, in_cart = queries.ends, queries.in_cart
+        if positions is not None:
+            ends = positions[queries.ends].astype(int)
+            in_cart = None if in_cart is None else ends - positions[queries.ends - in_cart]
+        return Queries(state, queries.users, ends, queries.times, queries.context, queries.profiles, in_cart)
 
     def _hides(self, mode: str) -> bool:
         if mode not in SEEN_MODES:

@@ -10,7 +10,8 @@ import polars as pl
 from sparrec.data import Labels
 from sparrec.errors import Notice
 from sparrec.evaluation.ab import ab
-from sparrec.inference.similar import Kind, related
+from sparrec.inference.relations import Kind
+from sparrec.inference.similar import related
 from sparrec.io.ids import key_of
 from sparrec.pipeline.explain import tables
 from sparrec.pipeline.explain.attribution import attribution_of

@@ -7,7 +7,7 @@ import numpy as np
 
 from sparrec.data import Queries
 from sparrec.data.matrices import summed
-from sparrec.inference.lists import rank
+from sparrec.inference.stages import rank
 from sparrec.ranking import EMPTY, Mask, Pairs, Ranked, top_of_pairs
 from sparrec.scorer import Scorer
 

@@ -15,7 +15,7 @@ from sparrec.data.holdout import Holdout, hold_out
 from sparrec.data.splits import Cases
 from sparrec.errors import InputError, TrainingError, notify
 from sparrec.fitting import OnTrial, learn, refit, warm_start
-from sparrec.inference.lists import rank
+from sparrec.inference.stages import rank
 from sparrec.model_file import restore_scorer, scorer_to_tree
 from sparrec.models.auto.blend import Weights, blended
 from sparrec.models.auto.shortlist import shortlist

@@ -7,7 +7,7 @@ import numpy as np
 from sparrec.data import EventLog
 from sparrec.data.clock import DAY
 from sparrec.data.splits import Cases
-from sparrec.inference.lists import lists_for
+from sparrec.inference.validation import lists_for
 from sparrec.models.auto.blend import Weights
 from sparrec.models.auto.trials import K, Trial, Trials, clearly_better
 from sparrec.models.baselines.popularity import PopularScorer

@@ -10,7 +10,7 @@ import numpy as np
 from sparrec.data.splits import Cases
 from sparrec.errors import SparrecError
 from sparrec.fitting import check_memory, learn
-from sparrec.inference.lists import lists_for
+from sparrec.inference.validation import lists_for
 from sparrec.pipeline.candidates import LEADER_DEPTH, OTHER_DEPTH, distinct
 from sparrec.ranking import Hits, Pairs, metrics, ndcg
 from sparrec.scorer import Scorer, TrainingData
