@@ -68,6 +68,11 @@ class Catalog:
         return self[np.flatnonzero([not unwanted(key) for key in self.ids.keys])]
 
     @property
+    def current(self) -> dict[str, Attribute]:
+        """The columns as filters, rules and answers see them."""
+        return self.attributes
+
+    @property
     def columns(self) -> list[Attribute]:
         return list(self.attributes.values())
 
