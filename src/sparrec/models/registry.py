@@ -46,6 +46,7 @@ MODELS = {
     "nfm": "baselines.nfm.NFM",
     "attribute-dnn": "baselines.nfm.AttributeDNN",
     "habit": "baselines.habit.Habit",
+    "pairs": "baselines.pairs.Pairs",
     "popular": "baselines.popularity.Popular",
     "repeat": "baselines.repeat.Repeat",
 }
