@@ -26,11 +26,14 @@ COLUMNS = [
     lambda ids: pa.table({"id": ids}),
     *(pl.Series, pd.Series, pd.Index, pa.array, np.array, torch.tensor, iter),
 ]
-MISSHAPEN = [{900: [5]}, EVENTS, EVENTS.to_pandas(), EVENTS.to_arrow(), [[1, 2]], [(900, 5)], np.ones((2, 2)), b"12"]
-MISSHAPEN += [Path("ids.csv"), pl.col("item_id") > 2, lambda item: item > 2, [{"item_id": 1}], sparrec.read(EVENTS)]
+MISSHAPEN = [{900: [5]}, [[1, 2]], [(900, 5)], np.ones((2, 2)), b"12", ITEMS]
+MISSHAPEN += [pl.col("item_id") > 2, lambda item: item > 2, sparrec.read(EVENTS)]
+TABLES = [EVENTS, EVENTS.to_pandas(), EVENTS.to_arrow(), Path("ids.csv"), [{"item_id": 1}]]
+TAKE_TABLES = ("block", "candidates", "cart")
 DOORS = {
     "users": lambda model, ids: model.recommend(ids),
     "block": lambda model, ids: model.recommend(block=ids),
+    "cart": lambda model, ids: model.recommend(cart=ids),
     "candidates": lambda model, ids: model.rerank(ids),
     "items": lambda model, ids: model.similar(ids),
     "where": lambda model, ids: model.recommend(where={"kind": ids}),
@@ -48,7 +51,7 @@ def test_ids_come_in_any_single_column_and_in_nothing_else(model, name):
     ids = [900, 902] if name == "users" else [2, 5]
     for column in COLUMNS:
         assert_frame_equal(DOORS[name](model, column(ids)), DOORS[name](model, ids))
-    for wrong in MISSHAPEN:
+    for wrong in MISSHAPEN if name in TAKE_TABLES else MISSHAPEN + TABLES:
         with pytest.raises(sparrec.InputError, match=name):
             DOORS[name](model, wrong)
 
@@ -60,7 +63,7 @@ def test_where_takes_a_boolean_for_a_boolean_column(value, items, dtype):
     assert set(model.recommend([900], seen="keep", where={"sale": value})["item_id"]) == items
 
 
-@pytest.mark.parametrize("where", [{"new": True}, {"kind": slice(2)}, {"kind": {"not": "x"}}, "kind=x"])
+@pytest.mark.parametrize("where", [{"new": True}, {"kind": slice(2)}, {"kind": {"is": "x"}}, "kind=x"])
 def test_a_filter_that_could_only_find_nothing_is_refused(model, where):
     with pytest.raises(sparrec.InputError):
         model.recommend(where=where)

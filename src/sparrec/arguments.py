@@ -29,6 +29,7 @@ _EXAMPLES = {
     "where": {"brand": "Acme"},
     "context": {"store_id": 367},
     "at_most": {"brand": 2},
+    "pin": {1: 42},
     "preferences": {"genres": ["Comedy", "War"]},
 }
 _OURS = {

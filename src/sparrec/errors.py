@@ -34,6 +34,7 @@ def require_extra(work: str, extra: str, *modules: str) -> None:
 def unknown(what: str, name: str, choices: Iterable[str]) -> InputError:
     """The error for a name that is not among `choices`, with the nearest one that is."""
     choices = sorted(choices)
-    hint = "".join(f" Did you mean {near!r}?" for near in get_close_matches(name.lower(), choices, n=1))
+    spellings = {choice.lower(): choice for choice in choices}
+    hint = "".join(f" Did you mean {spellings[near]!r}?" for near in get_close_matches(name.lower(), spellings, n=1))
     offer = f"Choose from: {', '.join(choices)}." if choices else "There is none to choose from."
     return InputError(f"Unknown {what} {name!r}.{hint} {offer}")

@@ -10,33 +10,26 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, Self, get_args, runtime_checkable
 
-import numpy as np
 import polars as pl
 
-from sparrec.arguments import checked, several_ids
+from sparrec.arguments import checked
 from sparrec.data import EventLog
 from sparrec.data.holdout import Holdout
-from sparrec.data.memory import require_memory
 from sparrec.data.splits import Cases
 from sparrec.errors import InputError, unknown
 from sparrec.fitting import fit
 from sparrec.inference.audience_requests import audience_frame
-from sparrec.inference.buy_again import ONLY, Purchases
-from sparrec.inference.filters import allowed_items, check_count
-from sparrec.inference.frames import distinct_keys, lists_frame, queries_for, typed_ids, with_unknown_items
+from sparrec.inference.frames import queries_for
+from sparrec.inference.given_candidates import GivenCandidates
 from sparrec.inference.index import RECALL, with_index
-from sparrec.inference.lists import top_items
 from sparrec.inference.new_items import with_catalog_items, with_data
-from sparrec.inference.preferences import preferred
-from sparrec.inference.relations import FALLBACK, Kind
-from sparrec.inference.similar import related
-from sparrec.io.ids import as_series, keys_of
+from sparrec.inference.requests import Items, Options, Request, preferred_list
+from sparrec.inference.similar import related_lists
 from sparrec.io.tables import Source
 from sparrec.model_file import write_model
 from sparrec.pipeline.explain.tables import explanation, shares
 from sparrec.pipeline.reranker import for_all_of
 from sparrec.pipeline.stage import all_outcomes
-from sparrec.progress import showing
 from sparrec.scorer import FindsAudience, Scorer, SettingsT
 from sparrec.scorer.legacy import RENAMED, scorer_from_hooks
 from sparrec.scorer.outcomes import in_a_line
@@ -47,9 +40,6 @@ from sparrec.training import PhaseRecord, Run
 from sparrec.training.devices import choose_device
 from sparrec.training.process_group import ALONE, launched
 from sparrec.training.run import process_group_of
-
-BATCH_USERS, BATCH_ROWS = 2**13, 2**20
-ROW_BYTES = 48  # of an answer, while its frame is made
 
 
 class Recommender(Generic[SettingsT]):
@@ -193,42 +183,35 @@ class Recommender(Generic[SettingsT]):
         k: int = 10,
         *,
         history: Source | EventLog | None = None,
+        cart: Items | None = None,
         preferences: Mapping[str, object] | None = None,
         context: Mapping[str, object] | None = None,
         seen: str = "auto",
         where: Mapping[str, object] | None = None,
-        block: Iterable[object] = (),
+        block: Items = (),
         at_most: Mapping[str, int] | None = None,
+        boost: Iterable[Mapping[str, object]] = (),
+        pin: Mapping[int, object] | None = None,
+        columns: Iterable[str] = (),
         progress: bool = False,
     ) -> pl.DataFrame:
-        """The best k items for these `users`, for everyone in `history`, or else for all users.
+        """The best k items for these `users`, for everyone in `history` or with a `cart`, or else for all users.
 
-        Gives `user_id`, `item_id`, `rank` (from 1), `score` and `fallback`, which marks the list of popular items that
-        stands in where nothing is known of someone. `seen` is "hide", "keep" or "auto"; `where` maps item columns to
-        a value, or to several; `block` names items to leave out; `at_most={"brand": 2}` allows two of each brand.
-        `context` gives the request's value for context columns of the log, and its time under `timestamp`.
+        Gives `user_id`, `item_id`, `rank` (from 1), `score`, `fallback`, which marks the list of popular items that
+        stands in where nothing is known of someone, and the item `columns` that are named. `seen` is "hide", "keep",
+        "auto", or "only" to buy again. `context` has values of the log's context columns, and the `timestamp`.
 
-        With `preferences`, which look like `where`, it gives one list for a new user. Items with more of those values
-        come first, and `matches` counts them.
+        `cart` and `block` are some items, or a table of `user_id` and `item_id`. A cart without a user is a guest's.
+        The rules look like `where={"brand": ["Own", "Acme"], "price": {"lt": 20}}`, `at_most={"brand": 2}`,
+        `boost=[{"where": {"brand": "Own"}, "by": 1.5}, {"by": "margin"}]` and `pin={1: 42}`.
+
+        With `preferences`, such as `{"brand": "Acme"}`, it gives one list for a new user. Items with more of those
+        values come first, and `matches` counts them.
         """
-        allowed = allowed_items(self.log.catalog, where, block)
+        options = Options.of(self.scorer, k, where, block, at_most, boost, pin, columns)
         if preferences is not None:
-            check_count("k", k)
-            if users is not None or history is not None:
-                raise InputError("Preferences stand in for a new user's history. Leave out the users and the history.")
-            ranked, matches = preferred(self.scorer, preferences, int(k), allowed, at_most, context)
-            nobody = as_series("user_id", self.log.users, np.arange(0)).clear(1)
-            lists = lists_frame(nobody, ranked, np.zeros(1, dtype=bool), self.log.catalog.ids)
-            return lists.hstack([pl.Series("matches", matches[ranked.pairs.items])])
-        queries, user_ids = queries_for(self.log, users, history, k, context)
-        require_memory(
-            len(queries) * min(int(k), int(np.count_nonzero(allowed))) * ROW_BYTES,
-            f"An answer of {len(queries):,} lists",
-            "Lower k, or take the lists in parts from recommend_batches.",
-        )
-        answer = top_items(self.scorer, queries, int(k), seen=seen, allowed=allowed, at_most=at_most, progress=progress)
-        lists = lists_frame(user_ids, *answer, self.log.catalog.ids)
-        return lists.hstack(Purchases.of(self.scorer.data, queries).columns(answer[0].pairs)) if seen == ONLY else lists
+            return preferred_list(self.scorer, options, preferences, context, seen, users, history, cart)
+        return Request.of(self.scorer, options, users, history, cart, context, seen).lists(progress)
 
     @checked
     def recommend_batches(
@@ -237,64 +220,49 @@ class Recommender(Generic[SettingsT]):
         k: int = 10,
         *,
         history: Source | EventLog | None = None,
+        cart: Items | None = None,
         context: Mapping[str, object] | None = None,
         seen: str = "auto",
         where: Mapping[str, object] | None = None,
-        block: Iterable[object] = (),
+        block: Items = (),
         at_most: Mapping[str, int] | None = None,
+        boost: Iterable[Mapping[str, object]] = (),
+        pin: Mapping[int, object] | None = None,
+        columns: Iterable[str] = (),
         progress: bool = False,
     ) -> Iterator[pl.DataFrame]:
         """The rows of `recommend` as one or more frames, each made when it is asked for. No list is divided."""
-        allowed = allowed_items(self.log.catalog, where, block)
-        queries, user_ids = queries_for(self.log, users, history, k, context)
-        step = max(1, min(BATCH_USERS, BATCH_ROWS // min(int(k), len(allowed))))
-
-        def batches() -> Iterator[pl.DataFrame]:
-            with showing("Ranking", progress) as advance:
-                for first in range(0, max(1, len(queries)), step):
-                    advance(first / max(1, len(queries)), f"{first:,} of {len(queries):,} lists")
-                    rows = slice(first, first + step)
-                    answer = top_items(self.scorer, queries[rows], int(k), seen=seen, allowed=allowed, at_most=at_most)
-                    yield lists_frame(user_ids[rows], *answer, self.log.catalog.ids)
-
-        return batches()
+        options = Options.of(self.scorer, k, where, block, at_most, boost, pin, columns)
+        return Request.of(self.scorer, options, users, history, cart, context, seen).batches(progress)
 
     @checked
     def rerank(
         self,
-        candidates: Iterable[object],
+        candidates: Items,
         users: Iterable[object] | None = None,
         k: int | None = None,
         *,
         history: Source | EventLog | None = None,
+        cart: Items | None = None,
         context: Mapping[str, object] | None = None,
         seen: str = "keep",
         where: Mapping[str, object] | None = None,
-        block: Iterable[object] = (),
+        block: Items = (),
         at_most: Mapping[str, int] | None = None,
+        boost: Iterable[Mapping[str, object]] = (),
+        pin: Mapping[int, object] | None = None,
+        columns: Iterable[str] = (),
         progress: bool = False,
     ) -> pl.DataFrame:
-        """`recommend` among these items alone: all of them in each user's order, or the first k.
+        """`recommend` among these items alone, or among each user's in a table: all of them in order, or the first k.
 
         Items that the model does not know come last, in the order given, with no score.
         """
-        catalog, block = self.log.catalog, keys_of(several_ids(block, "block"))
-        keys = distinct_keys(candidates, "candidates")
-        if not keys:
-            raise InputError("There is nothing to put in order. Name at least one candidate item.")
-        queries, user_ids = queries_for(self.log, users, history, len(keys) if k is None else k, context)
-        k, rows = min(k or len(keys), len(keys)), catalog.ids.find(keys)
-        known = (rows >= 0) & self.scorer.data.knows(rows)
-        allowed = np.zeros(len(catalog), dtype=bool)
-        allowed[rows[known]] = True
-        allowed &= allowed_items(catalog, where, block)
-        scorer = for_all_of(self.scorer, int(known.sum()))
-        ranked, fallback = top_items(scorer, queries, k, seen=seen, allowed=allowed, at_most=at_most, progress=progress)
-        unknown_keys = [] if where else [keys[at] for at in np.flatnonzero(~known) if keys[at] not in block]
-        if not unknown_keys:
-            return lists_frame(user_ids, ranked, fallback, catalog.ids)
-        ranked, ids = with_unknown_items(ranked, k, catalog.ids, rows[known], unknown_keys)
-        return lists_frame(user_ids, ranked, fallback, ids).with_columns(pl.col("score").fill_nan(None))
+        given = GivenCandidates.of(candidates, self.scorer.data)
+        scorer = for_all_of(self.scorer, given.most)
+        options = Options.of(scorer, given.most if k is None else k, where, block, at_most, boost, pin, columns)
+        request = Request.of(scorer, options, users, history, cart, context, seen, given.items.users)
+        return given.lists(request, not where, progress)
 
     @checked
     def explain(
@@ -303,26 +271,23 @@ class Recommender(Generic[SettingsT]):
         k: int = 10,
         *,
         history: Source | EventLog | None = None,
+        cart: Items | None = None,
         context: Mapping[str, object] | None = None,
         seen: str = "auto",
         steps: int | None = None,
         progress: bool = False,
     ) -> pl.DataFrame:
-        """Each factor's score for each step of these histories, and for the k items recommended after them.
+        """Each factor's score for each step of these histories, and for the k items that `recommend` gives after them.
 
         Gives `user_id`, `step` (from 1), `item_id`, `factor`, `score`, `rank` (null within the history), `dominant`
         and `reason`, a sentence for the whole step. A score of 0.5 says nothing, and more speaks for the item.
         `steps` keeps to so many of each history's latest steps: with 0, only the recommended items are explained.
-        `context` is that of `recommend`, while a step of the history has its event's.
+        `context` is that of the list, while a step of the history has its event's.
         """
-        queries, user_ids = queries_for(self.log, users, history, k, context)
-        states = self.scorer.data.states(queries)
-        if len(blank := np.flatnonzero(states.ends == states.starts)) and users is not None:
-            raise InputError(
-                f"The model has no events of the user {user_ids[int(blank[0])]!r}, so there is nothing to explain. "
-                "Check the id, or give that user's events as a history."
-            )
-        return explanation(self.scorer, queries, user_ids, int(k), latest=steps, seen=seen, progress=progress)
+        options = Options.of(self.scorer, k, None, (), None, (), None)
+        request = Request.of(self.scorer, options, users, history, cart, context, seen)
+        queries = request.with_events() if users is not None else request.queries()
+        return explanation(self.scorer, queries, request.user_ids, k, latest=steps, seen=seen, progress=progress)
 
     @checked
     def factor_shares(self, history: Source | EventLog | None = None, *, progress: bool = False) -> pl.DataFrame:
@@ -339,16 +304,20 @@ class Recommender(Generic[SettingsT]):
         k: int = 10,
         *,
         where: Mapping[str, object] | None = None,
-        block: Iterable[object] = (),
+        block: Items = (),
         at_most: Mapping[str, int] | None = None,
+        boost: Iterable[Mapping[str, object]] = (),
+        pin: Mapping[int, object] | None = None,
+        columns: Iterable[str] = (),
         progress: bool = False,
     ) -> pl.DataFrame:
         """The k items most like each of these, or of all: by the model's item embeddings, or else by shared users.
 
         Gives `for_item`, `item_id`, `rank`, `score`, `fallback`, which marks the popular items that stand in where
-        nothing is known of an item, and `basis`: what the list was made from. The filters are those of `recommend`.
+        nothing is known of an item, and `basis`: what the list was made from. The rules are those of `recommend`.
         """
-        return self._related("similar", items, k, allowed_items(self.log.catalog, where, block), at_most, progress)
+        options = Options.of(self.scorer, k, where, block, at_most, boost, pin, columns)
+        return related_lists(self.scorer, "similar", items, options, progress)
 
     @checked
     def together(
@@ -357,12 +326,16 @@ class Recommender(Generic[SettingsT]):
         k: int = 10,
         *,
         where: Mapping[str, object] | None = None,
-        block: Iterable[object] = (),
+        block: Items = (),
         at_most: Mapping[str, int] | None = None,
+        boost: Iterable[Mapping[str, object]] = (),
+        pin: Mapping[int, object] | None = None,
+        columns: Iterable[str] = (),
         progress: bool = False,
     ) -> pl.DataFrame:
         """Like `similar`, for the items that share an order with each of these; failing orders, a visit or a user."""
-        return self._related("together", items, k, allowed_items(self.log.catalog, where, block), at_most, progress)
+        options = Options.of(self.scorer, k, where, block, at_most, boost, pin, columns)
+        return related_lists(self.scorer, "together", items, options, progress)
 
     @checked
     def substitutes(
@@ -371,12 +344,16 @@ class Recommender(Generic[SettingsT]):
         k: int = 10,
         *,
         where: Mapping[str, object] | None = None,
-        block: Iterable[object] = (),
+        block: Items = (),
         at_most: Mapping[str, int] | None = None,
+        boost: Iterable[Mapping[str, object]] = (),
+        pin: Mapping[int, object] | None = None,
+        columns: Iterable[str] = (),
         progress: bool = False,
     ) -> pl.DataFrame:
         """Like `similar`, for the items that are bought instead of each of these, and not with it."""
-        return self._related("substitutes", items, k, allowed_items(self.log.catalog, where, block), at_most, progress)
+        options = Options.of(self.scorer, k, where, block, at_most, boost, pin, columns)
+        return related_lists(self.scorer, "substitutes", items, options, progress)
 
     @checked
     def audience(
@@ -412,26 +389,6 @@ class Recommender(Generic[SettingsT]):
         The search goes as deep as it must to find `recall` of the exact top 10, on a sample of users and of items.
         """
         return self._holding(with_index(self.scorer, recall, progress))
-
-    def _related(
-        self,
-        kind: Kind,
-        items: Iterable[object] | None,
-        k: int,
-        allowed: np.ndarray,
-        at_most: Mapping[str, int] | None,
-        progress: bool,
-    ) -> pl.DataFrame:
-        check_count("k", k)
-        ids = self.log.catalog.ids
-        if items is None:
-            keys = [ids.keys[row] for row in np.flatnonzero(self.scorer.data.known)]
-        else:
-            keys = distinct_keys(items, "items")
-        rows = ids.find(keys)
-        ranked, bases = related(self.scorer, kind, rows, int(k), allowed, at_most, progress)
-        lists = lists_frame(typed_ids("for_item", ids, keys, rows), ranked, bases == FALLBACK, ids)
-        return lists.hstack([pl.Series("basis", bases[ranked.pairs.rows].tolist(), pl.String)])
 
     def _new_scorer(self, requested: Any) -> Scorer[Any]:
         return self.scorer_type(self.name, requested)

@@ -8,9 +8,9 @@ from polars.testing import assert_frame_equal
 from typer.testing import CliRunner
 
 import sparrec
-from sparrec import recommender
 from sparrec.cli.app import app
 from sparrec.errors import InputError
+from sparrec.inference import requests
 from sparrec.io.write import write_batches
 from sparrec.models.registry import model_class
 
@@ -19,7 +19,7 @@ EVENTS = pl.DataFrame({"user_id": [row // 4 for row in range(100)], "item_id": [
 
 @pytest.fixture
 def model(monkeypatch):
-    monkeypatch.setattr(recommender, "BATCH_USERS", 7)
+    monkeypatch.setattr(requests, "BATCH_USERS", 7)
     return sparrec.Repeat().fit(sparrec.read(EVENTS))
 
 

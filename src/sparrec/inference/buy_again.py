@@ -45,8 +45,8 @@ class Purchases:
         now = np.maximum(now[pairs.rows], log.times[queries.ends[pairs.rows] - 1])
         return cls(pairs, lasts, intervals, now - lasts >= NEARLY_DUE * np.nan_to_num(intervals, nan=of_shop))
 
-    def lists(self, among: Callable[[Mask], Lists], mask: Mask) -> Lists:
-        """Those that are due in the order that `among` gives them, and then likewise the others."""
+    def lists(self, among: Callable[[Mask], Lists], mask: Mask) -> tuple[Lists, Mask]:
+        """Those that are due in the order that `among` gives them, then likewise the others; and the mask of both."""
         passes = mask.permits(self.pairs)
         parts = (Pairs(self.pairs.rows[own], self.pairs.items[own]) for own in (passes & self.due, passes & ~self.due))
         tiers = [(among(replace(mask, candidates=part)), part) for part in parts]
@@ -62,7 +62,7 @@ class Purchases:
                     ranked.items[cells], ranked.scores[cells] = more.items[own, places], more.scores[own, places]
             return ranked
 
-        return lists
+        return lists, replace(mask, candidates=Pairs(self.pairs.rows[passes], self.pairs.items[passes]))
 
     def columns(self, listed: Pairs) -> list[pl.Series]:
         """`last_bought`, `interval_days` and `due` for these entries of lists. They are null for any other item."""

@@ -27,22 +27,39 @@ def queries_for(
     history: Source | EventLog | None,
     k: object = 1,
     context: Mapping[str, object] | None = None,
+    listed: list[str] | None = None,
 ) -> tuple[Queries, pl.Series]:
-    """Checks a request to the model of this log, and gives its queries and their users' ids."""
+    """Checks a request to the model of this log, and gives its queries and their users' ids.
+
+    Unless `users` are named, those `listed` in a table of the request are asked about, after those of a history.
+    """
     check_count("k", k)
-    queries, user_ids = _histories(log, users, history)
+    queries, user_ids = _histories(log, users, history, listed)
     return with_context(queries, log, context), user_ids
 
 
+def guest_query(log: EventLog, context: Mapping[str, object] | None) -> tuple[Queries, pl.Series]:
+    """For someone without an id or events."""
+    first = np.zeros(1, dtype=np.int64)
+    profiles = None if log.user_table is None else np.full(1, UNKNOWN)
+    return with_context(Queries(log, first, first, profiles=profiles), log, context), nobody(log)
+
+
+def nobody(log: EventLog) -> pl.Series:
+    return pl.Series("user_id", [None], getattr(pl, log.users.dtype))
+
+
 def _histories(
-    log: EventLog, users: Iterable[object] | None, history: Source | EventLog | None
+    log: EventLog, users: Iterable[object] | None, history: Source | EventLog | None, listed: list[str] | None
 ) -> tuple[Queries, pl.Series]:
     if users is not None and history is not None:
         raise InputError("Name either users or a history. A history is answered from its own events alone.")
+    if history is not None:
+        plain = read_plain(history, log)
+        log = numbered_like(history, log) if plain is None else plain
+    if users is None and listed is not None:
+        users = listed if history is None else log.users.keys + listed
     if users is None:
-        if history is not None:
-            plain = read_plain(history, log)
-            log = numbered_like(history, log) if plain is None else plain
         rows = np.arange(len(log.users))
         return Queries(log, rows, log.offsets[rows + 1], profiles=log.profiles), as_series("user_id", log.users, rows)
     keys = distinct_keys(users, "users")
@@ -86,19 +103,6 @@ def lists_frame(
 def _fixed_columns(k: int, fallback: bool) -> tuple[pl.Series, pl.Series]:
     """Of one full list. Frames can share them, as Polars copies a column before it changes it."""
     return pl.Series("rank", np.arange(1, k + 1)), pl.Series("fallback", np.full(k, fallback))
-
-
-def with_unknown_items(
-    ranked: Ranked, k: int, ids: Ids, known: np.ndarray, unknown: list[str]
-) -> tuple[Ranked, pl.Series]:
-    """Lists of the `known` rows, filled up to k with these keys, which have no score. Also gives their items' ids."""
-    known, filled = np.sort(known), (ranked.items != EMPTY).sum(1, keepdims=True)
-    spare = np.arange(k) - filled
-    whole = Ranked(np.where(spare < len(unknown), len(known) + spare, EMPTY), np.full(spare.shape, np.nan, "f"))
-    whole.items[spare < 0] = np.searchsorted(known, ranked.items[ranked.items != EMPTY])
-    whole.scores[spare < 0] = ranked.scores[ranked.items != EMPTY]
-    keys = [ids.keys[row] for row in known] + unknown
-    return whole, typed_ids("item_id", ids, keys, ids.find(keys))
 
 
 def typed_ids(name: str, ids: Ids, keys: list[str], rows: np.ndarray) -> pl.Series:

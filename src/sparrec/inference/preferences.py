@@ -10,10 +10,10 @@ from sparrec.data import Catalog, EventLog, Queries
 from sparrec.data.queries import synthetic_queries
 from sparrec.errors import InputError
 from sparrec.inference.context import with_context
-from sparrec.inference.diversity import Limits
-from sparrec.inference.filters import Column
+from sparrec.inference.item_columns import Column
 from sparrec.inference.lists import top_items
-from sparrec.ranking import EMPTY, Ranked
+from sparrec.inference.rules import Rules
+from sparrec.ranking import EMPTY, Mask, Ranked
 from sparrec.scorer import Scorer
 from sparrec.spelling import option
 
@@ -24,8 +24,7 @@ def preferred(
     scorer: Scorer[Any],
     preferences: Mapping[str, object],
     k: int,
-    allowed: np.ndarray,
-    at_most: Mapping[str, int] | None,
+    rules: Rules,
     context: Mapping[str, object] | None = None,
 ) -> tuple[Ranked, np.ndarray]:
     """One list, and how many of the stated values each item of the catalogue has.
@@ -34,7 +33,7 @@ def preferred(
     the best matches. Many models would never offer a history's own items, so these are dealt into two histories, each
     of which can recommend the other's, and an item takes its better place.
     """
-    matches, allowed = _matches(scorer.log.catalog, preferences), allowed & scorer.data.known
+    matches, allowed = _matches(scorer.log.catalog, preferences), rules.allowed & scorer.data.known
     liked = scorer.data.fallback
     best = liked.order[(matches * scorer.data.known)[liked.order] > 0]
     # An item that nobody has liked may mean nothing to the model, so it stands in last.
@@ -54,13 +53,13 @@ def preferred(
         ranked.scores[0, : len(items)] = matches[items] + 1 / np.arange(2, len(items) + 2)
         return ranked
 
-    return Limits.of(scorer.log.catalog, at_most).top(lists, 1, min(k, len(allowed)), allowed), matches
+    return rules.top(lists, Mask(allowed), 1, k), matches
 
 
 def _matches(catalog: Catalog, preferences: Mapping[str, object]) -> np.ndarray:
     if not any(several(own, "A preference") for own in preferences.values()):
         raise InputError("Preferences map item columns to values, as in {'genres': ['Comedy', 'War']}. Give one.")
-    if not catalog.attributes:
+    if not catalog.current:
         raise InputError(
             f"Preferences are values of item columns, and the model knows none. Train it with {option('items')}."
         )

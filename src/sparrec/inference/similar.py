@@ -1,17 +1,35 @@
 """From an item to others: those like it, those bought with it, and those bought instead."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
+import polars as pl
 
-from sparrec.inference.diversity import Limits, Lists
+from sparrec.inference.diversity import Lists
+from sparrec.inference.frames import distinct_keys, lists_frame, typed_ids
 from sparrec.inference.lists import check_rows
 from sparrec.inference.relations import BASES, FALLBACK, Kind, relation, without
+from sparrec.inference.requests import Options
+from sparrec.inference.rules import Rules
 from sparrec.progress import showing
 from sparrec.ranking.lists import Ranked
 from sparrec.scorer import SCORES_AT_ONCE, Scorer
 from sparrec.torch_defaults import inferring
+
+
+def related_lists(
+    scorer: Scorer[Any], kind: Kind, items: Iterable[object] | None, options: Options, progress: bool
+) -> pl.DataFrame:
+    ids, rules = scorer.log.catalog.ids, options.without_users("These lists are").rules
+    keys = (
+        [ids.keys[row] for row in np.flatnonzero(scorer.data.known)] if items is None else distinct_keys(items, "items")
+    )
+    rows = ids.find(keys)
+    ranked, bases = related(scorer, kind, rows, options.k, rules=rules, progress=progress)
+    lists = lists_frame(typed_ids("for_item", ids, keys, rows), ranked, bases == FALLBACK, ids)
+    lists = lists.hstack([pl.Series("basis", bases[ranked.pairs.rows].tolist(), pl.String)])
+    return options.columns.added(lists, ranked.pairs.items)
 
 
 @inferring()
@@ -20,15 +38,18 @@ def related(
     kind: Kind,
     items: np.ndarray,
     k: int,
-    allowed: np.ndarray,
-    at_most: Mapping[str, int] | None,
-    progress: bool,
+    allowed: np.ndarray | None = None,
+    at_most: Mapping[str, int] | None = None,
+    progress: bool = False,
+    *,
+    rules: Rules | None = None,
 ) -> tuple[Ranked, np.ndarray]:
     """The lists for these rows of the catalogue, or unknown items, and the basis of each."""
-    k, allowed = min(k, len(allowed)), scorer.data.known_of(allowed)
-    limits = Limits.of(scorer.log.catalog, at_most)
-    check_rows(len(items) * k, "items")
-    ranked, bases = Ranked.empty(len(items), k), np.full(len(items), FALLBACK, dtype=object)
+    rules = (rules or Rules.of(scorer.log.catalog, at_most=at_most)).within(allowed)
+    allowed = scorer.data.known_of(rules.allowed)
+    width = min(k, len(allowed))
+    check_rows(len(items) * width, "items")
+    ranked, bases = Ranked.empty(len(items), width), np.full(len(items), FALLBACK, dtype=object)
     for basis in BASES[kind]:
         rows = np.flatnonzero((bases == FALLBACK) & (items >= 0))
         if len(rows) and (ties := relation(scorer, basis)):
@@ -44,6 +65,6 @@ def related(
         for first in range(0, len(items), step):
             for basis in set(part := bases[first : first + step]):
                 rows = first + np.flatnonzero(part == basis)
-                ranked[rows] = limits.top(lists(basis, items[rows]), len(rows), k, allowed)
+                ranked[rows] = rules.top(lists(basis, items[rows]), without(items[rows], allowed), len(rows), k)
             advance(first / len(items), f"{first:,} of {len(items):,} lists")
     return ranked, bases

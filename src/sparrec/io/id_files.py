@@ -6,15 +6,25 @@ from sparrec.errors import InputError
 from sparrec.io.columns import assign_roles, known_headers, listing, plain
 from sparrec.io.formulas import unescape
 from sparrec.io.ids import key_column
+from sparrec.io.table import Table
 from sparrec.io.tables import Source, read_table
 
 
 def read_ids(source: Source, role: str = "user_id", encoding: str | None = None) -> list[str]:
     """The ids in a table's `role` column, or in a list with one on each line, with or without a header."""
+    table = read_table(source, "ids", id_headers(role), encoding)
+    if not (keys := ids_in(table, role)):
+        raise InputError(f"{table.name} has no ids in it.")
+    return keys
+
+
+def id_headers(role: str) -> set[str]:
     known = known_headers([role], {}) | {"id", "ids"}
-    known |= {f"{name}s" for name in known}
-    table = read_table(source, "ids", known, encoding)
-    headers = table.frame.columns
+    return known | {f"{name}s" for name in known}
+
+
+def ids_in(table: Table, role: str) -> list[str]:
+    headers, known = table.frame.columns, id_headers(role)
     header = assign_roles(table.name, headers, [role], {}).get(role)
     header = header or next((header for header in headers if plain(header) in known), None)
     if header is None and len(headers) != 1:
@@ -25,6 +35,4 @@ def read_ids(source: Source, role: str = "user_id", encoding: str | None = None)
     keys = key_column(table, header or headers[0]).drop_nulls().to_list()
     if header is None and not table.typed:  # what was taken for a header is the first id
         keys.insert(0, pl.select(unescape(pl.lit(headers[0]))).item())
-    if not keys:
-        raise InputError(f"{table.name} has no ids in it.")
     return keys

@@ -1,0 +1,97 @@
+"""Items that a request names, for everyone or for each user: carts, exclusions and candidates."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import polars as pl
+
+from sparrec.arguments import several_ids
+from sparrec.data import Ids
+from sparrec.errors import InputError
+from sparrec.io.columns import assign_roles, known_headers, listing
+from sparrec.io.id_files import id_headers, ids_in
+from sparrec.io.ids import group_column, key_column, keys_of
+from sparrec.io.table import Table
+from sparrec.io.tables import Source, read_table
+
+ROLES = ("user_id", "item_id")
+_FILE_NAME = re.compile(r".*\.(csv|tsv|txt|parquet|jsonl?|ndjson|xlsx?)(\.gz)?", re.IGNORECASE | re.DOTALL)
+
+
+@dataclass(frozen=True, eq=False)
+class UserItems:
+    shared: list[str] = field(default_factory=list)  # everyone's
+    table: pl.DataFrame | None = None  # user_id and item_id, as text. A user who has no items has a null.
+
+    @classmethod
+    def of(cls, given: Any, name: str, known: Ids) -> "UserItems":
+        """From the argument `name`: some ids, a table or a file. Text is an id, unless it can only be a file's name."""
+        if isinstance(given, UserItems):
+            return given
+        if _is_table(given) or (isinstance(given, str) and _FILE_NAME.fullmatch(given) and known.find([given])[0] < 0):
+            return cls.read(given, name)
+        keys = keys_of(several_ids(given, name))
+        if keys and isinstance(given, Mapping) and name != "candidates" and (known.find(keys) < 0).all():
+            raise InputError(
+                f"{name} takes items, and no key of this dict is one. For each user's own, give a table with the "
+                "columns user_id and item_id."
+            )
+        return cls(list(dict.fromkeys(keys)))
+
+    @classmethod
+    def read(cls, source: Source, name: str, encoding: str | None = None) -> Self:
+        table = read_table(source, name, known_headers(ROLES, {}) | id_headers("item_id"), encoding)
+        if table.frame.width == 1 and not assign_roles(table.name, table.frame.columns, ["user_id"], {}):
+            return cls(list(dict.fromkeys(ids_in(table, "item_id"))))
+        if not len(table) and not table.frame.width:
+            return cls()
+        user, item = role_headers(table.name, table.frame.columns)
+        return cls._of_columns(table, user, item)
+
+    @classmethod
+    def _of_columns(cls, table: Table, user: str, item: str) -> Self:
+        lines = pl.DataFrame({"user_id": group_column(table, user), "item_id": key_column(table, item)})
+        nobody = lines["user_id"].is_null()
+        if len(lines) and nobody.all():  # as in a guest's list
+            return cls(lines["item_id"].drop_nulls().unique(maintain_order=True).to_list())
+        if (wrong := nobody & lines["item_id"].is_not_null()).any():
+            raise table.error(item, wrong, "has no user beside it. Fill that in, or remove the row.")
+        return cls([], lines.filter(~nobody).unique(maintain_order=True))
+
+    def __add__(self, other: "UserItems") -> "UserItems":
+        tables = [own.table for own in (self, other) if own.table is not None]
+        table = pl.concat(tables).unique(maintain_order=True) if tables else None
+        return UserItems(list(dict.fromkeys(self.shared + other.shared)), table)
+
+    @property
+    def users(self) -> list[str] | None:
+        return None if self.table is None else self.table["user_id"].unique(maintain_order=True).to_list()
+
+    def own(self, users: Sequence[str]) -> pl.DataFrame:
+        """The table's items of these users, in its order, with each one's place among `users` as `row`."""
+        table = pl.DataFrame(schema=dict.fromkeys(ROLES, pl.String)) if self.table is None else self.table
+        asked = pl.DataFrame({"user_id": pl.Series(users, dtype=pl.String)}).with_row_index("row")
+        return asked.join(table.drop_nulls(), "user_id", maintain_order="left_right").select("row", "item_id")
+
+
+def role_headers(name: str, headers: Sequence[str]) -> tuple[str, str]:
+    """Those of the users and of the items."""
+    roles = assign_roles(name, headers, ROLES, {})
+    if missing := [role for role in ROLES if role not in roles]:
+        raise InputError(
+            f"{name} has no {' and no '.join(missing)} column. Its columns are {listing(headers)}. "
+            "Name two of them user_id and item_id, or keep only a column of items that hold for everyone."
+        )
+    return roles["user_id"], roles["item_id"]
+
+
+def _is_table(given: Any) -> bool:
+    """A table of one column is a list of ids."""
+    if isinstance(given, list | tuple):
+        return bool(given) and all(isinstance(row, Mapping) for row in given)
+    if hasattr(given, "collect_schema"):
+        return len(given.collect_schema()) > 1
+    return isinstance(given, os.PathLike) or len(getattr(given, "columns", ())) > 1
