@@ -9,7 +9,7 @@ from typing import Annotated
 from typer import Option
 
 from sparrec.cli import options
-from sparrec.cli.comparison_tables import leaderboard
+from sparrec.cli.comparison_tables import leaderboard, placement_table
 from sparrec.cli.options import content_adder, reads_events, refuse_overwriting
 from sparrec.cli.output import on_terminal, print_csv, show, tell, tell_reading
 from sparrec.errors import InputError
@@ -90,10 +90,11 @@ def compare(
         tell(f"Wrote {write_batches([figures], out):,} rows to {out}.")
     if cache is None:
         shutil.rmtree(runs, ignore_errors=True)
+    placed = result.by_placement.rows(result.conclusion.model, and_best=True)
     if on_terminal() and not as_json:
-        show(result.description, *leaderboard(result), str(result.conclusion))
+        show(result.description, *leaderboard(result), str(result.conclusion), *placement_table(result, placed))
         return
-    tell(f"{result.description}\n{result.conclusion}")
+    tell("\n".join([result.description, str(result.conclusion), *result.by_placement.in_words(placed)]))
     if as_json:
         print(result.to_json())
     elif not out:

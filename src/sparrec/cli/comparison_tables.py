@@ -1,6 +1,7 @@
 """A comparison of models, on a terminal or in a pipe."""
 
-from typing import TYPE_CHECKING
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
 
 from sparrec.cli.output import on_terminal, print_csv, show, table, tell
 
@@ -25,14 +26,44 @@ def report(result: "Comparison", as_json: bool, every_metric: bool = False) -> N
     for note in result.notes:
         tell(note)
     if as_json or not on_terminal():
-        tell(f"{result.description}\n{result.verdict()}")
+        tell("\n".join([result.description, result.verdict(), *result.placement_verdicts()]))
         if as_json:
             print(result.to_json())
         else:
             print_csv(result.frame)
     else:
         details = [_all_metrics(result, k) for k in result.evaluator.ks if every_metric]
-        show(result.description, *details, ndcg_by_event(result), result.verdict())
+        placed = placement_table(result, result.by_placement.rows(next(iter(result.runs))))
+        if not placed or len(result.headline_events) > 1:  # or else the placements' table says it all
+            details.append(ndcg_by_event(result))
+        show(result.description, *details, result.verdict(), *placed)
+
+
+def placement_table(result: "Comparison", rows: list[dict[str, Any]]) -> list["Table | str"]:
+    """These rows of `result.placements` above their baselines, and then in words where they do not beat them."""
+
+    def cells(row: dict[str, Any], prefix: str, gain: list[str]) -> list[str]:
+        covered = f"{row[prefix + 'coverage']:.1%} ({row[prefix + 'items']:,})"
+        return [f"{row[prefix + 'ndcg']:.3f}", *gain, covered]
+
+    if not rows:
+        return []
+    lines = []
+    for name, group in groupby(rows, key=lambda row: row["placement"]):
+        title = result.by_placement[name].short_title
+        for row in group:
+            lines.append([title, row["model"], *cells(row, "", _gain(row))])
+            title = ""
+        lines.append(["", row["baseline"], *cells(row, "baseline_", ["", ""])])
+    title = f"The top {result.headline_k} of each placement, and its baseline. In brackets: different items"
+    drawn = table(title, ["placement", "model", "NDCG", "gain", "95% interval", "coverage"], lines)
+    shortfalls = result.by_placement.shortfalls(rows)
+    return [drawn, "\n".join(shortfalls)] if shortfalls else [drawn]
+
+
+def _gain(gap: dict[str, Any]) -> list[str]:
+    low, high = gap["difference_low"], gap["difference_high"]
+    return [f"{gap['difference']:+.3f}", "" if low is None else f"{low:+.3f} to {high:+.3f}"]
 
 
 def ndcg_by_event(result: "Comparison") -> "Table":
@@ -53,11 +84,7 @@ def leaderboard(result: "Comparison") -> list["Table"]:
     """All models against the reference, and each method against itself without its partner."""
 
     def against(model: str, reference: str) -> list[str]:
-        if model == reference:
-            return ["", ""]
-        gap = result.difference(model, reference)
-        low, high = gap["difference_low"], gap["difference_high"]
-        return [f"{gap['difference']:+.3f}", "" if low is None else f"{low:+.3f} to {high:+.3f}"]
+        return ["", ""] if model == reference else _gain(result.difference(model, reference))
 
     def scores(model: str) -> list[str]:
         return [f"{result.figure(model, events=events)['value']:.3f}" for events in result.headline_events]

@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 
 START_AND_END = 1.0  # seconds, for Python to start and to end
 CLOSING_SHARE = 0.2  # the most of auto's limit that is kept for the baselines and for saving
-INDEXING_SHARE = 0.15  # and for an index
+PLACEMENTS_AN_EVENT, PLACEMENTS_AT_MOST = 5e-6, 10.0  # seconds, for the further baselines of a log with orders
+INDEXING_SHARE = 0.15  # the most that is kept for an index
 
 
 @reads_events
@@ -76,6 +77,7 @@ def train(
     """
     arguments = dict(locals())
     began = time.monotonic()
+    from sparrec.data.placements import has_orders
     from sparrec.evaluation import fit_and_compare
     from sparrec.features.graph import with_graph
     from sparrec.fitting import warm_start
@@ -140,7 +142,8 @@ def train(
     deadline = math.inf
     if isinstance(recommender, Auto):
         limit, items_known = time_limit or TIME_LIMIT, max(len(log.catalog), len(earlier.log.catalog) if earlier else 0)
-        time_limit = left_for_fitting(limit, time.monotonic() - began)
+        placements = min(PLACEMENTS_AN_EVENT * len(log), PLACEMENTS_AT_MOST) * has_orders(log)
+        time_limit = left_for_fitting(limit, time.monotonic() - began, placements)
         if index is None and (had_index or items_known >= PAYS_FROM):
             time_limit -= min(INDEXING_SHARE * time_limit, SECONDS_AN_ITEM * items_known)
             deadline = began + limit - START_AND_END
@@ -195,9 +198,9 @@ def train(
         add_index(recommender, out, bool(index), deadline)
 
 
-def left_for_fitting(limit: float, spent: float) -> float:
-    """auto's limit is for the whole command, whose end takes about as long as its start did."""
-    return max(1e-3, limit - spent - min(spent, CLOSING_SHARE * limit) - START_AND_END)
+def left_for_fitting(limit: float, spent: float, further: float = 0.0) -> float:
+    """auto's limit is for the whole command, whose end takes about as long as its start did, and `further` seconds."""
+    return max(1e-3, limit - spent - min(spent + further, CLOSING_SHARE * limit) - START_AND_END)
 
 
 def _drop_index(earlier: "Recommender[Any]") -> bool:

@@ -15,7 +15,8 @@ class Comparison(Results):
 
     def __repr__(self) -> str:
         verdicts = [self.verdict(label) for label in self.runs if label != self.reference]
-        return "\n".join([*unfinished(self), self.description, *self.notes, *verdicts])
+        placed = [line for label in self.by_placement.models for line in self.placement_verdicts(label)]
+        return "\n".join([*unfinished(self), self.description, *self.notes, *verdicts, *placed])
 
     def _repr_html_(self) -> str:
         from sparrec.report.comparison_page import notebook_frame
@@ -50,6 +51,12 @@ class Comparison(Results):
             )
         return "\n".join(lines)
 
+    def placement_verdicts(self, model: str | None = None) -> list[str]:
+        """How a model, by default the first, stands to each placement's own baseline. One line for each."""
+        model = next(iter(self.runs)) if model is None else model
+        self._check(model)
+        return self.by_placement.in_words(self.by_placement.rows(model))
+
     def to_dict(self) -> dict[str, Any]:
         evaluator = self.evaluator
         runs = [
@@ -79,6 +86,8 @@ class Comparison(Results):
             ],
             "figures": self.frame.to_dicts(),
             "segments": self.segments.to_dicts(),
+            "placements": self.placements.to_dicts(),
+            "placement_verdicts": {label: self.placement_verdicts(label) for label in self.by_placement.models},
             "runs": runs,
         }
 

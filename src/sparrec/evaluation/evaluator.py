@@ -118,6 +118,10 @@ class Evaluator:
         return None if self.negatives is None else with_negatives(self.cases, self.data, self.negatives)
 
     @property
+    def headline_k(self) -> int:
+        return 10 if 10 in self.ks else self.ks[0]
+
+    @property
     def unknown_events(self) -> int:
         """How many right answers are items that no model can recommend."""
         return int((~self.data.knows(self.groups[ALL].truth.items)).sum())

@@ -7,9 +7,12 @@ from typing import Any, Literal, Self
 import numpy as np
 import polars as pl
 
+from sparrec.data.placements import NEXT
 from sparrec.errors import InputError, unknown
 from sparrec.evaluation.bootstrap import COLUMNS, MIN_USERS, paired_difference, resampled_means, summary
 from sparrec.evaluation.evaluator import ALL, VALUED, Evaluator, Figure
+from sparrec.evaluation.placement_results import PlacementResults
+from sparrec.evaluation.placements import Lists, Placement
 from sparrec.evaluation.segments import segments_of
 from sparrec.ranking.metrics import NEAR_ZERO
 from sparrec.training import PhaseRecord
@@ -36,10 +39,25 @@ class RunResult:
     answer_seconds: float | None = None  # for all the lists
     size: int | None = None  # bytes of what it learned
     dropped: list[str] = field(default_factory=list)  # the stages of its method that it is without
+    placed: Lists = field(default_factory=dict, repr=False)  # its lists for the other placements
 
     @property
     def cut_short(self) -> bool:
         return any(phase.stopped_by == "time" for phase in self.record)
+
+
+def placement_results(
+    evaluator: Evaluator, placements: list[Placement], runs: dict[str, list[RunResult]], baselines: dict[str, RunResult]
+) -> PlacementResults:
+    if not placements:
+        return PlacementResults()
+    return PlacementResults(
+        placements,
+        {label: [{NEXT: run.lists} | run.placed for run in own] for label, own in runs.items()},
+        {name: {NEXT: run.lists} | run.placed for name, run in baselines.items()},
+        sorted(evaluator.ks, key=lambda k: k != evaluator.headline_k),
+        int(evaluator.data.known.sum()),
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,6 +69,7 @@ class Results:
     notes: list[str] = field(default_factory=list)  # whole sentences, for the user
     failures: dict[str, str] = field(default_factory=dict)  # why a model has no runs
     ablations: dict[str, str] = field(default_factory=dict)  # for a method's label, that of its copy without a partner
+    by_placement: PlacementResults = field(default_factory=PlacementResults)
 
     def against(self, reference: str) -> Self:
         """The same results, with differences taken from another model."""
@@ -122,6 +141,11 @@ class Results:
             frames.append(frame.select(pl.lit(name).alias("segment"), pl.exclude("seconds", "answer_ms", "bytes")))
         return pl.concat(frames)
 
+    @property
+    def placements(self) -> pl.DataFrame:
+        """A row for each placement, model and k, beside that placement's baseline. Empty if the log has just one."""
+        return self.by_placement.frame
+
     @cached_property
     def ranking(self) -> list[str]:
         """The labels, best first, by the mean of the headline figures."""
@@ -165,7 +189,7 @@ class Results:
 
     @property
     def headline_k(self) -> int:
-        return 10 if 10 in self.evaluator.ks else self.evaluator.ks[0]
+        return self.evaluator.headline_k
 
     @property
     def headline_events(self) -> list[str]:

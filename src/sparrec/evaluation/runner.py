@@ -22,8 +22,10 @@ from sparrec.evaluation.cache import Cache
 from sparrec.evaluation.comparison import Comparison
 from sparrec.evaluation.evaluator import Evaluator
 from sparrec.evaluation.model_selection import Model, ablations, labelled_models, suitable_models, with_baselines
+from sparrec.evaluation.placement_baselines import COUNTS, run_baselines
+from sparrec.evaluation.placements import Placement, asks_usual_question, lists_by_placement, placements_of
 from sparrec.evaluation.protocols import evaluator_for
-from sparrec.evaluation.results import RunResult
+from sparrec.evaluation.results import RunResult, placement_results
 from sparrec.models.baselines.popularity import PopularScorer
 from sparrec.pipeline.stage import all_outcomes
 from sparrec.progress import watching
@@ -62,6 +64,7 @@ def compare(
     A `protocol` names a paper's, which settles all of that.
     Differences are taken from `reference`, by default the best baseline. `cache` is a folder in which finished
     runs are kept. `time_limit` is the seconds for each fit, and `budget` those for all of them together.
+    Unless `target`, `seen`, `negatives` or `protocol` is given, each placement that the log supports is scored too.
     """
     if isinstance(models, EventLog | Split):
         models, log = (None, models) if log is None else ([], log)
@@ -87,11 +90,15 @@ def compare(
     options = {"time_limit": time_limit, "device": device, "precision": precision}
     budgeted = options if budget is None else options | {"budget": budget}
     cached = None if cache is None else Cache(cache, evaluator, budgeted)
+    placements = placements_of(evaluator) if asks_usual_question(target, seen, negatives, protocol) else []
+    taking_part = [name for name in COUNTS if name in labelled and _is_plain(labelled[name], name)]
+    rules = run_baselines(evaluator, placements, without=taking_part)
 
     def run(label: str, seed: int) -> RunResult | str:
         """The result, or why there is none. The baselines always run, as everything is measured against them."""
         granted = math.inf if label in baselines else clock.grant(pairs.get(label, label))
-        if cached and (kept := cached.get(labelled[label], seed)):
+        kept = cached.get(labelled[label], seed) if cached else None
+        if kept and all(placement.name in kept.placed for placement in placements[1:]):
             clock.charge((kept.seconds or 0) + (kept.answer_seconds or 0))
             say(f"Kept from an earlier run: {label}, seed {seed}")
             return kept
@@ -102,7 +109,7 @@ def compare(
         try:
             limited = options | {"time_limit": limit if limit < math.inf else None}
             with watching(clock.watcher(granted)):
-                made = run_model(labelled[label], evaluator, seed, progress=progress, **limited)
+                made = run_model(labelled[label], evaluator, seed, placements, progress=progress, **limited)
         except Exception as error:  # whatever one model does, the others' hours are not lost
             if label == reference or len(labelled) == 1:
                 raise
@@ -135,11 +142,19 @@ def compare(
     failures = {label: why for label, why in problems.items() if label not in runs}
     pairs = {label: ablation for label, ablation in pairs.items() if label in runs and ablation in runs}
     baselines = [label for label in baselines if label in runs]
-    return Comparison(evaluator, runs, baselines, reference, notes, failures, pairs)
+    rules |= {name: runs[name][0] for name in taking_part if name in runs}
+    by_placement = placement_results(evaluator, placements, runs, rules)
+    return Comparison(evaluator, runs, baselines, reference, notes, failures, pairs, by_placement)
 
 
 def run_model(
-    model: Model, evaluator: Evaluator, seed: int = 0, *, progress: bool = False, **options: Any
+    model: Model,
+    evaluator: Evaluator,
+    seed: int = 0,
+    placements: Iterable[Placement] = (),
+    *,
+    progress: bool = False,
+    **options: Any,
 ) -> RunResult:
     """Fits a copy of the model, which is let go once it has answered."""
     began = time.monotonic()
@@ -149,7 +164,13 @@ def run_model(
     lists = evaluator.recommend(fitted, progress).astype(np.int32)
     costs = time.monotonic() - trained, _bytes(fitted.scorer.learned())
     dropped = [outcome.stage for outcome in all_outcomes(fitted.scorer) if not outcome.kept]
-    return RunResult(seed, trained - began, fitted.settings.model_dump(), fitted.record, lists, *costs, dropped)
+    placed = lists_by_placement(fitted.scorer, placements, max(evaluator.ks), progress)
+    return RunResult(seed, trained - began, fitted.settings.model_dump(), fitted.record, lists, *costs, dropped, placed)
+
+
+def _is_plain(model: Model, name: str) -> bool:
+    """Whether it is the model of this name, with no setting of the caller's."""
+    return model.name == name and model.requested == type(model)().requested
 
 
 def _dropped_stages(label: str, runs: list[RunResult]) -> list[str]:

@@ -13,6 +13,7 @@ from sparrec.report import sections
 from sparrec.report.charts import bars, section, tiles
 from sparrec.report.examples import examples
 from sparrec.report.page import page
+from sparrec.report.placements import placements
 
 _CAVEATS = [
     "The models were scored on what users did in the past. Only a live test shows how they react to new lists.",
@@ -26,8 +27,8 @@ def report_html(result: Results, images: Place | None = None) -> str:
     with nullcontext() if images is None else Pictures(images) as pictures:
         users = examples(result, conclusion.model, pictures)
     figures = (sections.accuracy, sections.partners, sections.measures, sections.segments, sections.costs)
-    parts = [_verdict(result, conclusion), _data(result), *(part(result) for part in figures)]
-    parts += [sections.learning(result), users]
+    parts = [_verdict(result, conclusion), placements(result, conclusion.model), _data(result)]
+    parts += [*(part(result) for part in figures), sections.learning(result), users]
     notes = "".join(f"<li>{escape(note)}" for note in [*result.notes, *_CAVEATS])
     parts.append(section("How this was measured", result.description, f"<ul>{notes}</ul>"))
     style = files(__package__).joinpath("comparison.css").read_text(encoding="utf-8")

@@ -11,6 +11,8 @@ from sparrec.report.charts import Gap, Point, curve, intervals, noted, scatter, 
 _ABOUT = {
     "popular": "Simple rule: the most popular items",
     "repeat": "Simple rule: the user's own items again",
+    "habit": "What the user keeps ordering, tilted by what sells now",
+    "pairs": "What is bought with the user's last order",
     "itemknn": "Items that the same users chose",
     "ease": "A linear model of taste",
     "sasrec": "The next item, from the order of events",

@@ -1,0 +1,46 @@
+"""The section of a comparison's report on the shop's placements."""
+
+from collections.abc import Callable
+from html import escape
+
+from sparrec.evaluation.placement_results import Row
+from sparrec.evaluation.results import Results
+from sparrec.report.charts import noted, section, table
+
+
+def placements(result: Results, chosen: str) -> str:
+    found = result.by_placement
+    if not found.placements:
+        return ""
+    frame = result.placements.filter(k=result.headline_k)
+    by_model = {label: frame.filter(model=label).to_dicts() for label in result.ranking if label in found.models}
+    firsts = next(iter(by_model.values()))
+
+    def grid(title: str, of_baseline: Callable[[Row], str], of_model: Callable[[Row], str]) -> str:
+        headers = [(found[row["placement"]].title, f"{row['users']:,} users") for row in firsts]
+        rows = ["<th>The baseline" + "".join(map(of_baseline, firsts))]
+        rows += [f"<th>{escape(label)}" + "".join(map(of_model, own)) for label, own in by_model.items()]
+        return f'<h3>{title}</h3><div class="dense">{table([("Model", ""), *headers], rows)}</div>'
+
+    def baseline_score(row: Row) -> str:
+        return "<td>" + noted(f"{row['baseline_ndcg']:.3f}", row["baseline"])
+
+    def covered(prefix: str) -> Callable[[Row], str]:
+        return lambda row: "<td>" + noted(f"{row[prefix + 'coverage']:.1%}", f"{row[prefix + 'items']:,} items")
+
+    shortfalls = "".join(f"<li>{escape(line)}" for line in found.shortfalls(found.rows(chosen, and_best=True)))
+    return section(
+        "How good is each placement?",
+        "Each place in the shop asks for another kind of list, and has a simple rule of its own to beat. Under each "
+        "score is the 95% interval of its gain over that rule. Green is better, and orange is worse.",
+        (shortfalls and f"<ul>{shortfalls}</ul>")
+        + grid(f"Accuracy, as NDCG@{result.headline_k}", baseline_score, _score)
+        + grid("Coverage: how much of the catalogue is in the lists", covered("baseline_"), covered("")),
+    )
+
+
+def _score(row: Row) -> str:
+    low, high = row["difference_low"], row["difference_high"]
+    doubt = "too few users" if low is None else f"{low:+.3f} to {high:+.3f}"
+    note = "the baseline" if row["standing"] == "baseline" else doubt
+    return f'<td class="{row["standing"]}">' + noted(f"{row['ndcg']:.3f}", note)
