@@ -40,6 +40,7 @@ def test_compare_shows_the_best_model_of_each_placement(shop):
     status, out, _ = shop("compare orders.csv --model itemknn --report r.html", terminal=True)
     guests = next(line for line in out.splitlines() if "guest's cart" in line)
     assert status == 0 and "itemknn" in out[out.index(guests) :].split("pairs")[0]
+    assert out.count("Complete a guest's basket: no model beats pairs.") == 1
     assert "How good is each placement?" in Path("r.html").read_text()
 
 

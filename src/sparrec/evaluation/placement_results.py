@@ -63,7 +63,15 @@ class PlacementResults:
 
     def shortfalls(self, rows: list[Row]) -> list[str]:
         """Where these rows' models do not beat the baseline, for beside a table of them."""
-        return [self._standing(row) for row in rows if row["standing"] != "ahead"]
+        won = set(self.frame.filter(standing="ahead", k=self.ks[0])["placement"])
+        lines = (
+            self._standing(row)
+            if row["placement"] in won or len(self.models) == 1 or row["difference_low"] is None
+            else f"{self[row['placement']].title}: no model beats {row['baseline']}."
+            for row in rows
+            if row["standing"] != "ahead"
+        )
+        return list(dict.fromkeys(lines))
 
     def _standing(self, row: Row) -> str:
         few = ", as there are too few users" * (row["difference_low"] is None)
