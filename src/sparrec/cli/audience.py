@@ -41,11 +41,16 @@ def audience(
 def add_items(
     model: ModelFile,
     *,
-    items: NewItems,
+    items: Annotated[
+        Path, Option(metavar="FILE", help="A row for each item. A new one needs the columns that training had.")
+    ],
     out: Annotated[Path, Option(metavar="MODEL", help="The model file to write.")],
     images: Images = None,
 ) -> None:
-    """Add new (cold-start) items to a trained model, so that it recommends them. Nothing is trained."""
+    """Add new (cold-start) items to a model, and update known items' columns for filters and rules. No training."""
+    import numpy as np
+
+    from sparrec.data.catalog import same, take
     from sparrec.io.atomic import check_writable
 
     refuse_overwriting(out, model, items, images)
@@ -53,5 +58,12 @@ def add_items(
     trained = load(model)
     wider = trained.with_items(items, images=images, progress=True)
     wider.save(out)
-    count = len(wider.log.catalog)
-    tell(f"Wrote {out}. Items added: {count - len(trained.log.catalog):,}, which makes {count:,}.")
+    before, after = trained.log.catalog, wider.log.catalog
+    tell(f"Wrote {out}. Items added: {len(after) - len(before):,}, which makes {len(after):,}.")
+    old_rows = np.arange(len(before))
+    further = [name for name in after.live if name not in before.current]
+    kept = (name for name in after.live if name in before.current)
+    changed = [name for name in kept if not same(take(after.live[name], old_rows), before.current[name])]
+    for what, names in (("Columns updated", changed), ("New columns", further)):
+        if names:
+            tell(f"{what}, for filters and rules: {', '.join(names)}.")

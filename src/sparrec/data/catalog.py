@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -55,22 +56,23 @@ class Catalog:
 
     ids: Ids
     listed: np.ndarray  # whether the items file names it; such an item needs no events to be recommended
-    attributes: dict[str, Attribute] = field(default_factory=dict, repr=False)
+    attributes: dict[str, Attribute] = field(default_factory=dict, repr=False)  # as they were learned
+    live: dict[str, Attribute] = field(default_factory=dict, repr=False)  # whole columns that changed or came since
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def __getitem__(self, rows: np.ndarray) -> "Catalog":
         ids = Ids([self.ids.keys[row] for row in rows], self.ids.dtype)
-        return Catalog(ids, self.listed[rows], {name: take(column, rows) for name, column in self.attributes.items()})
+        return Catalog(ids, self.listed[rows], take_all(self.attributes, rows), take_all(self.live, rows))
 
     def without(self, unwanted: Callable[[str], bool]) -> "Catalog":
         return self[np.flatnonzero([not unwanted(key) for key in self.ids.keys])]
 
-    @property
+    @cached_property
     def current(self) -> dict[str, Attribute]:
         """The columns as filters, rules and answers see them."""
-        return self.attributes
+        return self.attributes | self.live
 
     @property
     def columns(self) -> list[Attribute]:
@@ -78,7 +80,7 @@ class Catalog:
 
     @property
     def titles(self) -> list[str | None] | None:
-        titles = self.attributes.get("title")
+        titles = self.current.get("title")
         return titles.values if isinstance(titles, Texts) else None
 
 
@@ -93,3 +95,18 @@ def take(attribute: Attribute, rows: np.ndarray) -> Attribute:
     values = np.full((len(rows), *attribute.values.shape[1:]), np.nan, attribute.values.dtype)
     values[rows >= 0] = attribute.values[rows[rows >= 0]]
     return replace(attribute, values=values)
+
+
+def take_all(columns: dict[str, Attribute], rows: np.ndarray) -> dict[str, Attribute]:
+    return {name: take(column, rows) for name, column in columns.items()}
+
+
+def same(one: Attribute, other: Attribute) -> bool:
+    """Whether each item has the same values in both."""
+    if isinstance(one, Labels) and isinstance(other, Labels):
+        codes = {name: code for code, name in enumerate(one.names)}
+        as_one = np.array([codes.get(name, -1) for name in other.names], dtype=np.int64)
+        return np.array_equal(one.offsets, other.offsets) and np.array_equal(one.codes, as_one[other.codes])
+    if isinstance(one, Numbers | Vectors) and isinstance(other, Numbers | Vectors):
+        return np.array_equal(one.values, other.values, equal_nan=True)
+    return isinstance(one, Texts) and isinstance(other, Texts) and one.values == other.values

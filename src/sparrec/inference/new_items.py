@@ -1,14 +1,14 @@
-"""Adding items to a fitted scorer, without training."""
+"""Adding items to a fitted scorer, and changing their columns, without training."""
 
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from sparrec.errors import notify
 from sparrec.features.content import encoded_like
 from sparrec.features.pictures import Place
-from sparrec.io.new_items import joined, read_items_like, tell_unseen
+from sparrec.io.live_items import with_table
+from sparrec.io.new_items import ItemTable, is_described_so, joined, new_descriptions, tell_unseen
 from sparrec.io.tables import Source
 from sparrec.scorer import ColdStart, Scorer, TrainingData
 from sparrec.torch_defaults import inferring
@@ -19,32 +19,34 @@ def with_catalog_items(
 ) -> tuple[TrainingData, np.ndarray]:
     """The training data with these items in its catalogue, and their rows.
 
-    An item that was there at training stays as it was learned. One that was added since is described anew.
+    Every cell counts for filters, rules and answers. For scores, an item that was there at training stays as it was
+    learned, and one that was added since is described anew if it comes with all its columns.
     """
-    log, fitted_on = data.log, data.fitted_on
-    catalog = log.catalog
-    ids, new = read_items_like(items, catalog, fitted_on, log.options)
-    if len(new):
-        new = encoded_like(new, catalog, images, progress=progress)
-        tell_unseen(new, catalog, fitted_on)
+    catalog, table = data.log.catalog, ItemTable.read(items, data.log.options)
+    new = new_descriptions(table, catalog, data.fitted_on)
+    if len(new) and not is_described_so(catalog, new := encoded_like(new, catalog, images, progress=progress)):
+        tell_unseen(new, catalog, data.fitted_on)
         catalog = joined(catalog, new)
-    if 0 < len(new) < len(ids):
-        notify(f"Items that the model knows from training, and takes as it learned them: {len(ids) - len(new):,}.")
-    rows, listed = catalog.ids.find(ids), catalog.listed.copy()
+    catalog = with_table(catalog, table)
+    table.tell_notes()
+    rows, listed = catalog.ids.find(table.keys), catalog.listed.copy()
     listed[rows] = True
     return data.with_catalog(replace(catalog, listed=listed)), rows
 
 
 @inferring()
 def with_data(scorer: Scorer[Any], data: TrainingData) -> Scorer[Any]:
-    """A copy for the same events, whose catalogue may be longer."""
+    """A copy for the same events, whose catalogue may be longer. Where only live columns differ, nothing is rebuilt."""
+    rebuilds = data.log.catalog.attributes is not scorer.log.catalog.attributes or data.known is not scorer.data.known
 
     def extend(part: Any) -> None:
         part.data = data
-        if len(data.known) > data.fitted_on:
+        if rebuilds and len(data.known) > data.fitted_on:
             part.add_items(ColdStart(data))
             part.index = part.index and part.index.extended(part.item_embeddings())
 
     scorer = scorer.changed(extend)
-    scorer.data, scorer.reranker = data, scorer.reranker and scorer.reranker.extended(data)
+    scorer.data = data
+    if rebuilds:
+        scorer.reranker = scorer.reranker and scorer.reranker.extended(data)
     return scorer

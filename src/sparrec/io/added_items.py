@@ -17,7 +17,7 @@ Row = Mapping[str, Any]  # an item's id and columns
 
 def added_table(rows: Sequence[Row], catalog: Catalog, *, lenient: bool = False) -> pl.DataFrame:
     """A table of text and vectors. If `lenient`, a column that all of them lack is empty."""
-    columns = catalog.attributes
+    columns = catalog.current
     # Rows from different requests may spell one column in several ways.
     spellings = {plain(name): name for name in columns}
     spelled = {
@@ -27,8 +27,7 @@ def added_table(rows: Sequence[Row], catalog: Catalog, *, lenient: bool = False)
     rows = [{spelled[name]: cell for name, cell in row.items()} for row in rows]
     names = list(dict.fromkeys(spelled.values()))
     if lenient:
-        needed = (name for name, column in columns.items() if isinstance(column, Labels | Numbers))
-        names += [name for name in needed if name not in names]
+        names += [name for name in needed_columns(catalog) if name not in names]
     series = []
     for name in names:
         cells = [row.get(name) for row in rows]
@@ -40,6 +39,11 @@ def added_table(rows: Sequence[Row], catalog: Catalog, *, lenient: bool = False)
         else:
             raise InputError(f"The column {name!r} holds vectors. Give it a list of numbers.")
     return pl.DataFrame(series)
+
+
+def needed_columns(catalog: Catalog) -> list[str]:
+    """Those that describe a new item."""
+    return [name for name, column in catalog.attributes.items() if isinstance(column, Labels | Numbers)]
 
 
 def _is_vector(cell: Any) -> bool:

@@ -1,6 +1,7 @@
 """What a column of the items table holds: labels, numbers, vectors or text."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -22,16 +23,22 @@ _FEW_ITEMS = 20  # among so few, every category may well differ
 _NEAR_UNIQUE = 0.9
 _PROSE_WORDS = 8
 _FLOAT = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_PLAINLY_A_LIST = r"""^\[(?:\s*(?:\d+|'[^']*'|"[^"]*")\s*,?)*\s*\]$"""
+_FLAGS = (("false", "true"), ("no", "yes"), ("n", "y"), ("0", "1"))
 
 
 def attribute_name(header: str) -> str:
     return re.sub(r":(token|float)(_seq)?$", "", header)
 
 
+def is_named(header: str) -> bool:
+    return bool(plain(header)) and not re.fullmatch(r"Unnamed: \d+|__index_level_\d+__", header)
+
+
 def read_attribute(table: Table, header: str) -> Attribute | None:
     """None for a column that says nothing: an empty one, a row counter without a header, nested records."""
     column = table.frame[header]
-    if not column.count() or not plain(header) or re.fullmatch(r"Unnamed: \d+|__index_level_\d+__", header):
+    if not column.count() or not is_named(header):
         return None
     if isinstance(column.dtype, pl.List | pl.Array):
         inner = column.dtype.inner
@@ -50,7 +57,7 @@ def read_attribute(table: Table, header: str) -> Attribute | None:
     if header.endswith(":float_seq") or _looks_like_vectors(text):
         return _vectors(table, header, text.str.extract_all(_FLOAT))
     is_category = _names_a_category(header) or isinstance(column.dtype, pl.Categorical | pl.Enum)
-    if not is_category and (numbers := _numbers(table, header, text)):
+    if not is_category and not holds_lists(text) and (numbers := _numbers(table, header, text)):
         return numbers
     return _labels_or_texts(header, text)
 
@@ -60,6 +67,7 @@ def read_attribute_like(table: Table, header: str, like: Attribute) -> Attribute
     column, lists = table.frame[header], None
     if not column.count():
         return take(like, np.full(len(table), -1))
+    table = _with_flags_like(table, header, like)
     flat_lists = isinstance(column.dtype, pl.List | pl.Array) and not column.dtype.inner.is_nested()
     if flat_lists and isinstance(like, Labels | Vectors):
         lists = column.cast(pl.List(pl.String))
@@ -82,8 +90,28 @@ def read_attribute_like(table: Table, header: str, like: Attribute) -> Attribute
     return _vectors(table, header, lists) or take(like, np.full(len(table), -1))
 
 
+def holds_lists(column: pl.Series) -> bool:
+    """Whether any cell is plainly a list of words or codes, such as `367|368`, though the others may be numbers."""
+    if isinstance(column.dtype, pl.List | pl.Array):
+        return not (column.dtype.inner.is_float() or column.dtype.inner.is_nested())
+    return column.dtype == pl.String and column.str.contains(rf"^\d+(?:\s*\|\s*\d+)+$|{_PLAINLY_A_LIST}").any()
+
+
 def is_near_unique(different: int, cells: int) -> bool:
     return cells > _FEW_ITEMS and different > _NEAR_UNIQUE * cells
+
+
+def _with_flags_like(table: Table, header: str, like: Attribute) -> Table:
+    """Where `like` is a flag, `true`, `yes` and 1 are one value, in its own spelling."""
+    if isinstance(like, Labels) and 0 < len(like.names) <= 2:
+        own = next((pair for pair in _FLAGS if {name.lower() for name in like.names} <= set(pair)), None)
+    else:
+        own = _FLAGS[-1] if isinstance(like, Numbers) and np.isin(np.nan_to_num(like.values), (0, 1)).all() else None
+    if own is None or table.frame[header].dtype.is_nested():
+        return table
+    text, words = key_column(table, header), {word: own[on] for pair in _FLAGS for on, word in enumerate(pair)}
+    flags = text.str.strip_chars().str.to_lowercase().replace_strict(words, default=None)
+    return replace(table, frame=table.frame.with_columns(flags.fill_null(text))) if flags.count() else table
 
 
 def _names_a_category(header: str) -> bool:
@@ -132,10 +160,11 @@ def _bracketed(text: pl.Series) -> bool:
 def _split(header: str, text: pl.Series) -> pl.Series:
     if header.endswith(":token_seq"):
         return text.str.split(" ")
-    if not _bracketed(text):
+    is_list = text.is_not_null() if _bracketed(text) else text.str.contains(_PLAINLY_A_LIST).fill_null(False)
+    if not is_list.any():
         return text.str.split("|")
     parts = text.str.extract_all(r""""[^"]*"|'[^']*'|[^\[\],\s][^\[\],]*""")
-    return parts.list.eval(pl.element().str.strip_chars("\"'"))
+    return parts.list.eval(pl.element().str.strip_chars("\"'")).zip_with(is_list, text.str.split("|"))
 
 
 def _labels(lists: pl.Series) -> Labels:

@@ -8,7 +8,7 @@ import polars as pl
 
 from sparrec.data import Attribute, Catalog, EventLog, Ids, Labels, Stage, Texts, Vectors
 from sparrec.data.append import append, with_users
-from sparrec.data.catalog import take
+from sparrec.data.catalog import same, take
 from sparrec.data.clock import SECOND
 from sparrec.data.context import joined_columns
 from sparrec.data.log import REPEATS_MATTER_FROM
@@ -113,18 +113,28 @@ def _catalog(old: Catalog, new: Catalog, what: str = "items") -> Catalog:
     """Where both describe an item, the new word holds."""
     ids = _together(old.ids, new.ids)
     in_old, in_new = old.ids.find(ids.keys), new.ids.find(ids.keys)
-    attributes = {}
-    for name in old.attributes | new.attributes:
-        before, after = old.attributes.get(name), new.attributes.get(name)
+
+    def column(name: str, before: Attribute | None, after: Attribute | None, whole: bool = False) -> Attribute:
+        """With `whole`, an empty cell of `after` is a word too."""
         if before and after and _alike(before, after):
-            told = np.append(_filled(after), False)[in_new]
-            attributes[name] = take(stacked(before, after), np.where(told, len(old) + in_new, in_old))
-            continue
+            told = np.append(_filled(after) | whole, False)[in_new]
+            return take(stacked(before, after), np.where(told, len(old) + in_new, in_old))
         offers = [take(column, rows) for column, rows in ((after, in_new), (before, in_old)) if column]
-        attributes[name] = max(offers, key=lambda column: _filled(column).sum())
         if len(offers) > 1:
             notify(f"The {what}' column {name!r} is of another kind than the model's. The fuller of the two is kept.")
-    return Catalog(ids, np.append(old.listed, False)[in_old] | np.append(new.listed, False)[in_new], attributes)
+        return max(offers, key=lambda column: _filled(column).sum())
+
+    attributes = {
+        name: column(name, old.attributes.get(name), new.attributes.get(name))
+        for name in old.attributes | new.attributes
+    }
+    live = {
+        name: column(name, old.current.get(name), new.current.get(name), name in new.live)
+        for name in old.live | new.live
+    }
+    live = {name: own for name, own in live.items() if name not in attributes or not same(own, attributes[name])}
+    listed = np.append(old.listed, False)[in_old] | np.append(new.listed, False)[in_new]
+    return Catalog(ids, listed, attributes, live)
 
 
 def _alike(old: Attribute, new: Attribute) -> bool:

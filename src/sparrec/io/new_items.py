@@ -1,55 +1,101 @@
 """Reading more items for a catalogue that exists, with each column as the kind that it has there."""
 
-from dataclasses import replace
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
 from sparrec.data import Attribute, Catalog, Ids, Labels, Numbers, ReadOptions, Texts, Vectors
-from sparrec.data.catalog import take
+from sparrec.data.catalog import same, take, take_all
 from sparrec.errors import InputError, notify
-from sparrec.io.added_items import added_table
-from sparrec.io.attributes import attribute_name, read_attribute_like
+from sparrec.io.added_items import added_table, needed_columns
+from sparrec.io.attributes import attribute_name, is_named, read_attribute_like
 from sparrec.io.columns import listing, plain
 from sparrec.io.ids import dtype_name, encode, fold, key_column
-from sparrec.io.items import ID_ROLE, items_table
+from sparrec.io.items import items_table
 from sparrec.io.table import Table
 from sparrec.io.tables import Source
 
 
-def read_items_like(source: Source, like: Catalog, fitted_on: int, options: ReadOptions) -> tuple[list[str], Catalog]:
-    """All ids in the file or table, and a catalogue of the items that are not among the first `fitted_on` of `like`."""
-    table, report = items_table(source, ReadOptions(columns=options.columns), strict=False)
-    keys = key_column(table, report.columns[ID_ROLE])
-    rows = like.ids.find(keys)
-    table = table.select((rows < 0) | (rows >= fitted_on))
-    roles = {role.removeprefix("items."): header for role, header in report.columns.items()}
-    headers = {attribute_name(header): header for header in table.frame.columns} | roles
-    loosely = {plain(name): header for name, header in headers.items() if name not in like.attributes}
-    attributes, missing = {}, []
+@dataclass(frozen=True, eq=False)
+class ItemTable:
+    """Some items with some columns, to be read in the terms of a catalogue."""
+
+    table: Table
+    roles: dict[str, str]  # the headers of `item_id`, and of `title` and `image` if it has them
+    records: Sequence[Mapping[str, Any]] | None  # the dicts that it was made from, if it was
+
+    @classmethod
+    def read(cls, source: Source, options: ReadOptions) -> Self:
+        table, report = items_table(source, ReadOptions(columns=options.columns), strict=False)
+        roles = {role.removeprefix("items."): header for role, header in report.columns.items()}
+        return cls(table, roles, source if isinstance(source, list | tuple) else None)
+
+    @property
+    def keys(self) -> pl.Series:
+        return key_column(self.table, self.roles["item_id"])
+
+    def headers(self, columns: Collection[str]) -> dict[str, str]:
+        """The header of each of these columns that it has."""
+        named = {attribute_name(header): header for header in self.table.frame.columns}
+        named |= {role: header for role, header in self.roles.items() if attribute_name(header) not in columns}
+        loosely = {plain(name): header for name, header in named.items() if name not in columns}
+        return {name: header for name in columns if (header := named.get(name) or loosely.get(plain(name)))}
+
+    def further_headers(self, columns: Collection[str]) -> dict[str, str]:
+        """Those of its other columns, by the name that training would give them."""
+        taken = {self.roles["item_id"], *self.headers(columns).values()}
+        names = {header: role for role, header in self.roles.items()}
+        others = (header for header in self.table.frame.columns if header not in taken and is_named(header))
+        return {names.get(header) or attribute_name(header): header for header in others}
+
+    def told(self, header: str) -> np.ndarray:
+        """The rows that have this column. That is all of them, but for dicts without the key."""
+        if self.records is None:
+            return np.ones(len(self.table), dtype=bool)
+        spellings = {key for key in set().union(*self.records) if str(key).strip() == header}
+        told = np.array([not spellings.isdisjoint(record) for record in self.records])
+        return told if self.table.origins is None else told[self.table.origins]
+
+    def tell_notes(self) -> None:
+        for note in dict.fromkeys(self.table.notes):
+            notify(note)
+
+
+def new_descriptions(items: ItemTable, like: Catalog, fitted_on: int) -> Catalog:
+    """Of the items that `like` lacks, and of those after its first `fitted_on` that come with all their columns."""
+    rows, headers, needed = like.ids.find(items.keys), items.headers(like.attributes), needed_columns(like)
+    missing, again = [name for name in needed if name not in headers], rows >= fitted_on
+    if missing and (rows < 0).any():
+        raise InputError(
+            f"{items.table.name} lacks the column{'s' * (len(missing) > 1)} {listing(missing)}, which the model's "
+            f"items have, and which a new item such as {items.keys.filter(rows < 0)[0]!r} needs. Its columns are "
+            f"{listing(items.table.frame.columns)}. Add what is missing; cells may be empty."
+        )
+    for name in needed if again.any() else ():
+        again &= name in headers and items.told(headers[name])
+    wanted, attributes = (rows < 0) | again, {}
+    table, keys = items.table.select(wanted), items.keys.filter(wanted)
     for name, column in like.attributes.items() if len(table) else ():
-        if header := headers.get(name) or loosely.get(plain(name)):
-            attributes[name] = read_attribute_like(table, header, column)
-        elif isinstance(column, Labels | Numbers):
-            missing.append(name)
+        if name in headers:
+            attributes[name] = read_attribute_like(table, headers[name], column)
         elif isinstance(column, Vectors) and column.origin is None:
             notify(f"{table.name} lacks the column {name!r}, so its items go without those vectors.")
-    if missing:
-        raise InputError(
-            f"{table.name} lacks the column{'s' * (len(missing) > 1)} {listing(missing)}, which the model's items "
-            f"have. Its columns are {listing(table.frame.columns)}. Add what is missing; cells may be empty."
-        )
-    for note in table.notes:
-        notify(note)
-    new = key_column(table, report.columns[ID_ROLE])
-    return keys.to_list(), Catalog(
-        Ids(new.to_list(), fitting_dtype(like.ids, new)), np.ones(len(new), dtype=bool), attributes
+    return Catalog(Ids(keys.to_list(), fitting_dtype(like.ids, keys)), np.ones(len(keys), dtype=bool), attributes)
+
+
+def is_described_so(catalog: Catalog, new: Catalog) -> bool:
+    """Whether it has all these items already, with these very attributes."""
+    rows = catalog.ids.find(new.ids.keys)
+    return bool((rows >= 0).all()) and all(
+        same(take(catalog.attributes[name], rows), column) for name, column in new.attributes.items()
     )
 
 
 def joined(catalog: Catalog, new: Catalog) -> Catalog:
-    """The catalogue with these items after its own. One that it has already keeps its row, and is replaced."""
+    """The catalogue with these items after its own. One that it has already keeps its row and its live values."""
     found, fresh = catalog.ids.find(new.ids.keys), len(catalog) + np.arange(len(new))
     rows = np.append(np.arange(len(catalog)), fresh[found < 0])
     rows[found[found >= 0]] = fresh[found >= 0]
@@ -59,7 +105,8 @@ def joined(catalog: Catalog, new: Catalog) -> Catalog:
         for name, column in catalog.attributes.items()
     }
     ids = Ids(catalog.ids.keys + new.ids.keys, new.ids.dtype)
-    return Catalog(ids, np.append(catalog.listed, new.listed), columns)[rows]
+    live = take_all(catalog.live, np.append(np.arange(len(catalog)), found))
+    return Catalog(ids, np.append(catalog.listed, new.listed), columns, live)[rows]
 
 
 def with_added(catalog: Catalog, added: list[dict[str, Any]]) -> Catalog:
@@ -68,7 +115,10 @@ def with_added(catalog: Catalog, added: list[dict[str, Any]]) -> Catalog:
     added = [item for item, known in zip(added, listed, strict=True) if not known]
     if not added:
         return catalog
-    return joined(catalog, read_items_like(added_table(added, catalog, lenient=True), catalog, 0, ReadOptions())[1])
+    items = ItemTable.read(added_table(added, catalog, lenient=True), ReadOptions())
+    new = new_descriptions(items, catalog, 0)
+    items.tell_notes()
+    return joined(catalog, new)
 
 
 def tell_unseen(new: Catalog, catalog: Catalog, fitted_on: int) -> None:

@@ -60,13 +60,18 @@ def log_from_tree(tree: dict[str, Any]) -> EventLog:
 
 
 def _catalog_to_tree(catalog: Catalog) -> dict[str, Any]:
-    attributes = [[name, _NAMES[type(column)], _stored(column)] for name, column in catalog.attributes.items()]
-    return {"ids": _fields(catalog.ids), "listed": catalog.listed, "attributes": attributes}
+    tree = {"ids": _fields(catalog.ids), "listed": catalog.listed}
+    for part, columns in (("attributes", catalog.attributes), ("live", catalog.live)):
+        tree[part] = [[name, _NAMES[type(column)], _stored(column)] for name, column in columns.items()]
+    return tree
 
 
 def _catalog_from_tree(tree: dict[str, Any], part: str) -> Catalog:
-    attributes = {name: _restored(kind, **column) for name, kind, column in tree["attributes"]}
-    catalog = Catalog(Ids(**tree["ids"]), tree["listed"], attributes)
+    attributes, live = (
+        {name: _restored(kind, **column) for name, kind, column in columns}
+        for columns in (tree["attributes"], tree.get("live", ()))
+    )
+    catalog = Catalog(Ids(**tree["ids"]), tree["listed"], attributes, live)
     _check_catalog(catalog, part)
     return catalog
 
@@ -90,7 +95,7 @@ def _check_context(log: EventLog) -> None:
 def _check_catalog(catalog: Catalog, part: str) -> None:
     count = len(catalog)
     _require(_are_ids(catalog.ids) and catalog.listed.shape == (count,) and catalog.listed.dtype == bool, part)
-    for name, column in catalog.attributes.items():
+    for name, column in (*catalog.attributes.items(), *catalog.live.items()):
         if isinstance(column, Labels):
             whole = _are_offsets(column.offsets, count, len(column.codes))
             _require(whole and _are_below(column.codes, len(column.names)), name)

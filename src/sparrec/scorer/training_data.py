@@ -90,10 +90,11 @@ class TrainingData:
     def with_catalog(self, catalog: Catalog) -> "TrainingData":
         """For a catalogue that starts with the same items. No event is read again."""
         wider, more = copy.copy(self), (0, len(catalog) - len(self.known))
-        wider.log, wider.counts = self.log.with_catalog(catalog), np.pad(self.counts, more)
-        wider.known, wider.activity = catalog.listed | np.pad(self.known, more), self.activity
-        wider.known_of = Within(wider.known)
-        wider.fallback = FixedRanking(np.pad(self.fallback.scores, more))
+        wider.log, known = self.log.with_catalog(catalog), catalog.listed | np.pad(self.known, more)
+        wider.counts, wider.activity, wider.fallback = self.counts, self.activity, self.fallback
+        if not np.array_equal(known, self.known):
+            wider.counts, wider.known, wider.known_of = np.pad(self.counts, more), known, Within(known)
+            wider.fallback = FixedRanking(np.pad(self.fallback.scores, more))
         wider._own = (wider.log if self.state is self.log else self.state.with_catalog(catalog), self._own[1])
         wider._last = (wider.log, *wider._own)
         return wider
