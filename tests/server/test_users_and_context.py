@@ -106,7 +106,8 @@ def test_stored_attributes_count_at_once_on_every_server_until_the_user_is_erase
         stranger = client.ids(**ASKED)
         assert client.ids(user_id="anna", **ASKED) == stranger
         for age in ("old", "young"):
-            assert client.ok("users", users=[{"user_id": "anna", "age": age, "plan": "pro"}]) == {"stored": 1}
+            answer = client.ok("users", users=[{"user_id": "anna", "age": age, "plan": "pro"}])
+            assert answer["stored"] == len(answer["notices"]) == 1 and "'plan'" in answer["notices"][0]
             assert age_of(other.ids(user_id="anna", **ASKED)) == age
         client.ok("events", events=[{"user_id": "anna", "item_id": 7}])
         assert age_of(client.ids(user_id="anna", **ASKED)) == "young"

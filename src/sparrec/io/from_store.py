@@ -40,7 +40,11 @@ def read_store(url: str, impressions: bool, visit_gap: float, context: Sequence[
         if impressions:
             lists = stored(store, "lists", ["list_id", "user_id", "timestamp", "items", "propensities"])
             frame = _with_lists(frame, lists, visit_gap)
-        added = [{"item_id": i.item_id} | i.attributes for i in store.items_after() if i.attributes is not None]
+        added = [
+            {"item_id": item.item_id} | item.attributes | (item.changes or {})
+            for item in store.items_after()
+            if item.attributes is not None
+        ]
         users = [own | {"user_id": user} for user, own in store.user_attributes().items()]
         erased = frozenset(erasure.fingerprint for erasure in store.erasures_after())
     if not len(frame):

@@ -1,11 +1,12 @@
 """The routes."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
-from fastapi import FastAPI, Query, Response
+from fastapi import Depends, FastAPI, Query, Request, Response
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
@@ -14,8 +15,9 @@ from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.routing import Route
 
 from sparrec import __version__
+from sparrec.errors import unknown
 from sparrec.server import handlers, limits, requests, responses
-from sparrec.server.errors import handle_errors
+from sparrec.server.errors import FieldError, handle_errors
 from sparrec.server.fast_path import FastPath
 from sparrec.server.middleware import Access, AccessMiddleware
 from sparrec.server.recommendations import check_names
@@ -68,6 +70,7 @@ def create_app(service: Service, access: Access | None = None) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
         redirect_slashes=False,
         lifespan=lifespan,
+        dependencies=[Depends(_refuse_ignored_input)],
         telemetry=NO_TELEMETRY,
     )
     handle_errors(app)
@@ -82,6 +85,20 @@ def create_app(service: Service, access: Access | None = None) -> FastAPI:
     return app
 
 
+async def _refuse_ignored_input(request: Request) -> None:
+    """FastAPI drops what a route does not take. A name that starts with `_` passes, as it only defeats caches."""
+    route = request.scope["route"]
+    if not route.path.startswith("/v1/"):
+        return
+    names = [parameter.alias for parameter in route.dependant.query_params]
+    for name in request.query_params:
+        if name not in names and not name.startswith("_"):
+            hint = " This route takes its fields in a JSON body." * (request.method == "POST")
+            raise FieldError(name[:80], f"{unknown('query parameter', name[:80], names)}{hint}")
+    if request.method == "DELETE" and int(request.headers.get("content-length", 0)) > len("null"):
+        raise FieldError("body", "This route takes no fields. It erases all that is known of the user.")
+
+
 def _inference_routes(app: FastAPI, service: Service) -> None:
     @app.post("/v1/recommend", response_model=responses.Recommendation, tags=["Ask"])
     async def recommend(request: requests.Recommend = ANYONE) -> Response:
@@ -91,22 +108,22 @@ def _inference_routes(app: FastAPI, service: Service) -> None:
     @app.post("/v1/similar", response_model=responses.Relatives, tags=["Ask"])
     async def similar(request: requests.Related) -> Response:
         """The items most like one item."""
-        return reply(await service.quick.run(handlers.related_items, service, "similar", request))
+        return reply(await service.quick.run(service.freshly, handlers.related_items, service, "similar", request))
 
     @app.post("/v1/together", response_model=responses.Relatives, tags=["Ask"])
     async def together(request: requests.Related) -> Response:
         """The items that are bought with one item."""
-        return reply(await service.quick.run(handlers.related_items, service, "together", request))
+        return reply(await service.quick.run(service.freshly, handlers.related_items, service, "together", request))
 
     @app.post("/v1/audience", response_model=responses.People, tags=["Ask"])
     async def audience(request: requests.Audience) -> Response:
         """The people to tell about some items, new or known."""
-        return reply(await service.slow.run(handlers.audience, service, request))
+        return reply(await service.slow.run(service.freshly, handlers.audience, service, request))
 
     @app.post("/v1/explain", response_model=responses.Explanation, tags=["Ask"])
     async def explain(request: requests.Explain) -> Response:
         """The factors behind each step of a history and each item of the list after it, with a reason in words."""
-        return reply(await service.slow.run(handlers.explanation, service, request))
+        return reply(await service.slow.run(service.freshly, handlers.explanation, service, request))
 
 
 def _write_routes(app: FastAPI, service: Service) -> None:
@@ -119,13 +136,15 @@ def _write_routes(app: FastAPI, service: Service) -> None:
 
     @app.post("/v1/items", response_model=responses.Changed, tags=["Tell"])
     async def change_items(request: requests.Items) -> Response:
-        """Adds new items by their columns, and says which items are available."""
-        return reply(await service.item_updates.run(service.change_items, request.items))
+        """Updates items' columns for filters and rules, adds new items, and says which items are available."""
+        changed = await service.item_updates.run(service.change_items, request.items)
+        await asyncio.sleep(limits.FRESH_SECONDS)  # by then, every server looks at the store before it answers
+        return reply(changed)
 
     @app.post("/v1/users", response_model=responses.StoredUsers, tags=["Tell"])
     async def add_users(request: requests.NewUsers) -> Response:
         """Stores users' attributes, in place of those stored before. They count from the next list on."""
-        return reply({"stored": await service.write(service.add_users, request.users)})
+        return reply(await service.write(service.add_users, request.users))
 
     @app.delete("/v1/users/{user_id:any_id}", response_model=responses.Erased, tags=["Tell"])
     async def erase_user(user_id: requests.Name) -> Response:
@@ -141,7 +160,7 @@ def _lookup_routes(app: FastAPI, service: Service) -> None:
         limit: Limit = 24,
     ) -> Response:
         """The items with these ids, or else the most popular ones whose title or id holds `q`."""
-        return reply(await service.quick.run(handlers.catalogue, service, item_id, q, limit))
+        return reply(await service.quick.run(service.freshly, handlers.catalogue, service, item_id, q, limit))
 
     @app.get("/v1/picture", response_class=Response, responses={204: {"description": "It has none"}}, tags=["Look up"])
     async def picture(item_id: Search) -> Response:
@@ -167,7 +186,7 @@ def _operations_routes(app: FastAPI, service: Service) -> None:
         return reply(handlers.models(service))
 
     @app.post("/v1/reload", response_model=responses.Models, tags=["Operate"])
-    async def reload() -> Response:
+    async def reload(_: requests.NoFields | None = None) -> Response:
         """Takes up changed model files now, which would happen by itself within two seconds."""
         await service.loading.run(service.pool.watch, True)
         return reply(handlers.models(service))

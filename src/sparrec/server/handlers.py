@@ -19,6 +19,7 @@ from sparrec.ranking import EMPTY
 from sparrec.scorer import FindsAudience
 from sparrec.server.errors import FieldError, about
 from sparrec.server.histories import UserHistory
+from sparrec.server.item_updates import checked_rows
 from sparrec.server.recommendations import Answer
 from sparrec.server.requests import Audience, Explain, Related, Visitor
 from sparrec.server.served_model import ServedModel, typed
@@ -41,10 +42,12 @@ def audience(service: Service, request: Audience) -> Answer:
         raise StoreUnavailable
     models = [arm.served for arm in service.pool.arms]
     served = next((one for one in models if one.model.scorer.part_with(FindsAudience)), models[0])
-    model, added = served.model, service.pool.described
+    model = served.model
+    for at, item in enumerate(request.items):
+        if item.available is not None:
+            raise FieldError(f"items[{at}].available", "This route changes no item. Send it to /v1/items.")
     with about("items"):
-        rows = [added.get(item.item_id, item.row) if len(item.row) == 1 else item.row for item in request.items]
-        table = served.table(rows, lenient=all(row["item_id"] in added for row in rows))
+        table = served.table(list(map(served.own_row, checked_rows(request.items, models))))
     options = request.model_dump(include={"cap", "reasons", "seen"})
     depth = request.k
     while True:  # until the erased have been made up for
@@ -109,7 +112,7 @@ def catalogue(service: Service, keys: list[str], text: str, limit: int) -> Answe
     order = data.fallback.order[data.known[data.fallback.order]]
     found = (row for row in order if wanted in f"{titles[row] or ''}\n{catalog.ids.keys[row]}".casefold())
     rows = [row for row in catalog.ids.find(keys) if row >= 0] if keys else islice(found, limit)
-    columns = {name: column for name, column in catalog.attributes.items() if isinstance(column, Labels)}
+    columns = {name: column for name, column in catalog.current.items() if isinstance(column, Labels)}
     items = [
         {
             "item_id": served.item_id(catalog.ids.keys[row]),

@@ -4,7 +4,7 @@ import hashlib
 import math
 import threading
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
@@ -16,6 +16,7 @@ from sparrec.errors import InputError
 from sparrec.inference.lists import top_items
 from sparrec.io.added_items import Row
 from sparrec.models.registry import load
+from sparrec.server.item_updates import check_takes, with_descriptions, with_live_values
 from sparrec.server.metrics import Metrics
 from sparrec.server.served_model import ServedModel
 from sparrec.server.workers import ANY_ERROR, logger
@@ -67,7 +68,7 @@ class ModelPool:
         self._bounds = list(accumulate(arm.share for arm in self._by_name))[:-1]
         self._salt = "/".join(sorted(names))  # so that another test divides the users anew
         self._images, self._metrics = images, metrics
-        self.described: dict[str, Row] = {}
+        self._items: dict[str, Item] = {}  # all that the store has
         self._unavailable: frozenset[str] = frozenset()
         self._changing = threading.Lock()
 
@@ -93,24 +94,29 @@ class ModelPool:
         errors = []
         for arm in self.arms:
             try:
-                arm.served.model.with_items(arm.served.table(rows), images=self._images)
-                return
+                return check_takes(arm.served, rows, self._images)
             except InputError as error:
                 errors.append(error)
         raise errors[0]
 
-    def change_items(self, items: Sequence[Item], whole: bool = False) -> None:
+    def change_items(self, items: Sequence[Item], whole: bool, on_live: Callable[[], None]) -> None:
+        """`on_live` is called once filters and rules follow, and before new items are embedded, which takes longer."""
         with self._changing:
-            rows = [{"item_id": item.item_id} | item.attributes for item in items if item.attributes is not None]
-            self._unavailable = frozenset() if whole else self._unavailable
-            if afresh := whole and not self.described.keys() <= {row["item_id"] for row in rows}:
-                self.described = {}
-            rows = [row for row in rows if row != self.described.get(row["item_id"])]
-            self.described |= {row["item_id"]: row for row in rows}
-            self._unavailable -= {item.item_id for item in items}
+            told = {item.item_id: item for item in items}
+            afresh = whole and not all(_extends(told.get(key), item) for key, item in self._items.items())
+            held = {} if afresh else self._items
+            changed = [item for item in items if item != held.get(item.item_id)]
+            added = [item for item in changed if item.attributes != getattr(held.get(item.item_id), "attributes", None)]
+            self._unavailable = frozenset() if whole else self._unavailable - told.keys()
             self._unavailable |= {item.item_id for item in items if not item.available}
-            for arm in self.arms:
-                arm.served = self._with_items(arm, arm.base if afresh else arm.served, rows)
+            held.update(told)
+            self._items = held
+            if not afresh:
+                for arm in self.arms:
+                    arm.served = self._with_items(arm, arm.served, changed, ())
+                on_live()
+            for arm in self.arms if afresh or added else ():
+                arm.served = self._with_items(arm, arm.base if afresh else arm.served, changed, added)
 
     def _reload(self, arm: Arm) -> None:
         try:
@@ -120,18 +126,21 @@ class ModelPool:
             logger.warning("Refused the new %s, and kept the old one: %s", arm.path, arm.file_problem)
         else:
             arm.file_problem = arm.items_problem = None
-            arm.served, arm.base = self._with_items(arm, served, list(self.described.values())), served
+            items = list(self._items.values())
+            arm.served, arm.base = self._with_items(arm, served, items, items), served
             arm.version += 1
             logger.info("Took up the new %s.", arm.path)
         self._metrics.files.labels(arm.name, "refused" if arm.file_problem else "taken").inc()
 
-    def _with_items(self, arm: Arm, served: ServedModel, rows: Sequence[Row]) -> ServedModel:
+    def _with_items(self, arm: Arm, served: ServedModel, changed: Sequence[Item], added: Sequence[Item]) -> ServedModel:
         """An item that the model cannot take does not cost it the others."""
-        model, waiting, errors = served.model, [rows] if rows else [], list[InputError]()
+        new = [item for item in added if item.attributes is not None and not served.has_learned(item.item_id)]
+        rows: list[Row] = [{"item_id": item.item_id} | (item.attributes or {}) for item in new]
+        waiting, errors = [rows] if rows else [], list[InputError]()
         while waiting:
             part = waiting.pop()
             try:
-                model = model.with_items(served.table(part, lenient=True), images=self._images)
+                served = with_descriptions(served, part, self._images, lenient=True)
             except InputError as error:
                 errors.append(error)
                 if len(part) > 1 and len(errors) < MOST_REFUSALS:
@@ -139,4 +148,12 @@ class ModelPool:
         if errors:
             arm.items_problem = f"It goes without some added items: {errors[-1]}"
             logger.warning("%s: %s", arm.name, arm.items_problem)
-        return replace(served, model=model, unavailable=self._unavailable)
+        served = with_live_values(served, [{"item_id": one.item_id} | one.changes for one in changed if one.changes])
+        return replace(served, unavailable=self._unavailable)
+
+
+def _extends(item: Item | None, earlier: Item) -> bool:
+    """Whether it still says something of all that it did. After a restore from a backup it may not."""
+    if item is None or (item.attributes is None and earlier.attributes is not None):
+        return False
+    return (item.changes or {}).keys() >= (earlier.changes or {}).keys()

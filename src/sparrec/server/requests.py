@@ -117,6 +117,10 @@ class Body(BaseModel):
         return {name: value for name, value in given.items() if value is not None}
 
 
+class NoFields(Body):
+    """For a route that takes none."""
+
+
 class Step(Body):
     """An event in a request's history. It is not stored."""
 
@@ -244,11 +248,11 @@ class NewUsers(Body):
 
 
 class NewItem(WithColumns):
-    """An item, with any of the columns that the model's items have."""
+    """An item with any of the model's item columns, whose others keep their values. A new item needs them all."""
 
     item_id: Key
     available: bool | None = None
-    """False keeps it out of every list."""
+    """False keeps it out of every list, in every store."""
 
     @property
     def row(self) -> dict[str, Any]:
@@ -261,7 +265,11 @@ class NewItem(WithColumns):
 
 
 class Items(Body):
-    model_config = ConfigDict(json_schema_extra={"examples": [{"items": [{"item_id": "P001", "available": False}]}]})
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [{"items": [{"item_id": "P001", "available": False}, {"item_id": "P002", "price": 199}]}]
+        }
+    )
 
     items: Annotated[list[NewItem], Field(max_length=limits.BATCH)]
 

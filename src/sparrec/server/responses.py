@@ -86,10 +86,13 @@ class Stored(Shape):
 
 class StoredUsers(Shape):
     stored: int
+    notices: list[str] = []
+    """Only for a column that no served model has, which so changes no list yet."""
 
 
 class Changed(Shape):
     described: int
+    """Items that were added, or whose columns were updated."""
     switched: int
 
 

@@ -1,9 +1,9 @@
 """One model as it is served. A change makes a new one, so that a request under way is never disturbed."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from sparrec.inference.diversity import Limits
 from sparrec.inference.filters import allowed_items
 from sparrec.io.added_items import Row, added_table
 from sparrec.io.ids import key_of
+from sparrec.io.live_items import column_named
 from sparrec.recommender import Recommender
 from sparrec.server.errors import about
 from sparrec.server.histories import Histories
@@ -39,6 +40,20 @@ class ServedModel:
     @cached_property
     def available(self) -> np.ndarray:
         return allowed_items(self.model.log.catalog, {}, self.unavailable)
+
+    @cached_property
+    def column_named(self) -> Callable[[str], str | None]:
+        """The item column that a posted field stands for."""
+        return lru_cache(1024)(partial(column_named, self.model.log.catalog, self.model.log.options))
+
+    def own_row(self, row: Row) -> Row:
+        """An item's id, and its cells in this model's columns."""
+        cells = {name: cell for key, cell in row.items() if key != "item_id" and (name := self.column_named(key))}
+        return cells | {"item_id": row["item_id"]}
+
+    def has_learned(self, item: str) -> bool:
+        data, row = self.model.scorer.data, int(self.items.find([item])[0])
+        return 0 <= row < data.fitted_on and bool(data.known[row])
 
     @property
     def items(self) -> Ids:

@@ -4,14 +4,19 @@ import asyncio
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sparrec.errors import InputError
+from sparrec.errors import InputError, unknown
 from sparrec.features.extras import require
 from sparrec.features.pictures import Pictures
+from sparrec.io.added_items import Row
 from sparrec.server import limits
 from sparrec.server.errors import about
+from sparrec.server.item_sync import ItemSync
+from sparrec.server.item_updates import checked_rows, describes
 from sparrec.server.metrics import Metrics
 from sparrec.server.model_pool import ModelPool
 from sparrec.server.recommendations import Recommendations
@@ -43,33 +48,33 @@ class Service:
         self.pool = ModelPool(models, shares, images, self.metrics)
         self.store_client = StoreClient(store, self.pool.shares, self.metrics)
         self.metrics.store_up.set_function(lambda: self.store_client.healthy)
-        self._syncing, self._stopped = threading.Lock(), threading.Event()
-        self.sync()
+        self.item_sync, self._stopped = ItemSync(self.store_client, self.pool), threading.Event()
+        self.item_sync.sync()
         if self.store_client.degraded and store.startswith("sqlite"):  # a file will not come back by itself
             raise InputError(f"{self.store_client.trouble}. Check the path, and that you may write in its folder.")
         if self.store_client.degraded:
             logger.warning("%s. Until it answers, users are served as strangers.", self.store_client.trouble)
 
         self.lists = Recommendations(self.pool, self.store_client, self.metrics, explore)
-        self.batcher = Batcher(self.lists.answer)
+        self.batcher = Batcher(partial(self.freshly, self.lists.answer))
         self.quick, self.slow, self._writers = WorkerPool("quick"), WorkerPool("slow"), WorkerPool("writer", 4)
         self.item_updates, self.loading = WorkerPool("items"), WorkerPool("reload")
         self.reporting = WorkerPool("readout")
         self._threads = [
             repeat(self._record, RECORD_EVERY, self._stopped),
-            repeat(self.sync, LOOK_EVERY, self._stopped),
+            repeat(self.item_sync.sync, LOOK_EVERY, self._stopped),
             repeat(self.pool.watch, LOOK_EVERY, self._stopped),
         ]
 
     def begin(self) -> None:
         """Once the server has its address."""
         self.store_client.serving = True
-        self.sync()
+        self.item_sync.sync()
 
-    def sync(self) -> None:
-        with self._syncing:
-            if any(changes := self.store_client.sync()):
-                self.pool.change_items(*changes)
+    def freshly(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Does work that reads the items, once they are as the store has them."""
+        self.item_sync.catch_up()
+        return work(*arguments)
 
     async def write(self, work: Callable[..., T], *arguments: Any) -> T:
         try:
@@ -79,33 +84,43 @@ class Service:
             raise StoreUnavailable from None
 
     def change_items(self, items: Sequence[NewItem]) -> dict[str, int]:
-        rows = list({item.item_id: item.row for item in items if item.is_described}.values())
-        switches = {item.item_id: item.available for item in items if item.available is not None}
-        if rows:
-            with about("items"):
-                self.pool.check_items(rows)
         if not self.store_client.degraded:
-            self.sync()  # or a change could hide that the store has just gone back to a backup
+            self.item_sync.sync()  # or a change could hide that the store has just gone back to a backup
+        models, rows = [arm.served for arm in self.pool.arms], dict[str, Row]()
+        for item, row in zip(items, checked_rows(items, models), strict=True):
+            if item.is_described:
+                rows[item.item_id] = {**rows.get(item.item_id, {}), **row}
+        switches = {item.item_id: item.available for item in items if item.available is not None}
+        with about("items"):
+            self.pool.check_items(list(rows.values()))
+        added = {key for key, row in rows.items() if any(describes(served, row) for served in models)}
         with self.store_client.writing() as store:
-            store.set_available(switches)  # first, so that an item which is not on sale yet is never listed
-            store.add_items(rows)
-        self.sync()
+            store.update_items(rows.values(), added=added, available=switches)
+        self.item_sync.sync()
         return {"described": len(rows), "switched": len(switches)}
 
-    def add_users(self, users: Sequence[NewUser]) -> int:
+    def add_users(self, users: Sequence[NewUser]) -> dict[str, Any]:
         for at, user in enumerate(users):
             with about(f"users[{at}]"):
                 for arm in self.pool.arms:
                     arm.served.histories.attributes.read(user.model_extra or {})
         with self.store_client.writing() as store:
-            return store.add_users(user.row for user in users)
+            stored = store.add_users(user.row for user in users)
+        tables = [arm.served.histories.attributes for arm in self.pool.arms]
+        keys = dict.fromkeys(key for user in users for key in user.model_extra or ())
+        unused = (key for key in keys if not any(table.column_named(key) for table in tables))
+        notices = [
+            f"{unknown('user column', key, tables[0].columns)} It is kept for the next training."
+            for key in islice(unused, limits.NOTICES)
+        ]
+        return {"stored": stored} | ({"notices": notices} if notices else {})
 
     def close(self) -> None:
         self._stopped.set()
         for thread in self._threads:
             thread.join(limits.WRITE_SECONDS)
         workers = self.quick, self.slow, self._writers, self.item_updates, self.loading, self.reporting
-        for part in (self.batcher, *workers, self.store_client):
+        for part in (self.batcher, *workers, self.item_sync, self.store_client):
             part.close()
 
     def _record(self) -> None:

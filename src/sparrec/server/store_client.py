@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from sparrec.server import limits
 from sparrec.server.errors import Overloaded
@@ -12,7 +12,6 @@ from sparrec.server.metrics import Metrics
 from sparrec.server.workers import WorkerPool, logger
 from sparrec.store import Erasure, Event, Item, ServedList, Shares, Store, StoreUnavailable, fingerprint
 
-T = TypeVar("T")
 PROBE_EVERY = 1.0  # seconds, while writes fail
 
 
@@ -87,8 +86,17 @@ class StoreClient:
         """Likewise their attributes."""
         return self._read(users, lambda store: store.user_attributes(users))
 
-    def _read(self, users: Collection[str], read: Callable[[Store], dict[str, T]]) -> tuple[dict[str, T], bool]:
-        if users and not self.degraded:
+    @property
+    def synced_revision(self) -> int:
+        """That of the last item that `sync` gave."""
+        return self._last_item.cursor if self._last_item else 0
+
+    def items_revision(self) -> int:
+        """That of the store's latest change to an item, or 0 while it is away."""
+        return self._read(True, Store.items_cursor)[0] or 0
+
+    def _read(self, wanted: object, read: Callable[[Store], Any]) -> tuple[Any, bool]:
+        if wanted and not self.degraded:
             try:
                 return self._reader.submit(read, self.store).result(limits.READ_SECONDS), False
             except (StoreUnavailable, TimeoutError, Overloaded) as error:

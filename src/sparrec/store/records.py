@@ -50,9 +50,10 @@ class Shares(NamedTuple):
 
 class Item(NamedTuple):
     item_id: str
-    attributes: dict[str, Any] | None  # None for an item that was never added, only switched on or off
+    attributes: dict[str, Any] | None  # None for an item that was never added, only changed or switched on or off
     available: bool
     cursor: int
+    changes: dict[str, Any] | None = None  # the latest value of each column, for filters and rules
 
 
 class Erasure(NamedTuple):

@@ -61,5 +61,6 @@ items = Table(
     Column("attributes", Text),  # a JSON object
     Column("available", Boolean, nullable=False),
     Column("revision", BigInteger, nullable=False),
+    Column("changes", Text),  # a JSON object
     Index("sparrec_items_by_revision", "revision"),
 )

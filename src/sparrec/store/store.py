@@ -4,7 +4,8 @@ import json
 import math
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -45,7 +46,8 @@ _LISTS = int.from_bytes(b"sparlist")  # writers of lists share this lock, and an
 _CLOCK_SLACK = 1_000_000  # microseconds, between servers
 _PROBE_BYTES = 2**18
 _SCAN_SECONDS, _MIGRATION_SECONDS = 30, 3600
-_USERS_AT_ONCE = 10_000
+_IDS_AT_ONCE = 10_000
+_LAST_REVISION = select(func.max(schema.items.c.revision))
 
 
 class Store:
@@ -108,8 +110,8 @@ class Store:
         keys = list(filter(storable, found))
         query = histories.IN_SQLITE if self._is_sqlite else histories.IN_POSTGRES
         with self._connected() as connection:
-            for start in range(0, len(keys), _USERS_AT_ONCE):
-                some = keys[start : start + _USERS_AT_ONCE]
+            for start in range(0, len(keys), _IDS_AT_ONCE):
+                some = keys[start : start + _IDS_AT_ONCE]
                 named = json.dumps(some, ensure_ascii=False) if self._is_sqlite else some
                 for row in reversed(connection.execute(query, {"users": named, "limit": max(0, limit)}).all()):
                     found[row[0]].append(stored_event(row))
@@ -169,16 +171,44 @@ class Store:
 
     def add_items(self, items: Iterable[Mapping[str, Any]]) -> None:
         """Each has an `item_id`, and attributes that JSON can hold. They replace that item's earlier ones."""
-        self._change_items("attributes", _attributes_by_id("item", items))
+        added = _attributes_by_id("item", items)
+        self._change_items({item: {"attributes": text, "changes": None} for item, text in added.items()})
 
     def set_available(self, available: Mapping[Any, bool]) -> None:
         """Switches items on or off, by id. They need not have been added."""
-        self._change_items("available", {checked_text("item_id", item): bool(on) for item, on in available.items()})
+        self.update_items((), available=available)
+
+    def update_items(
+        self,
+        items: Iterable[Mapping[str, Any]],
+        *,
+        added: Collection[object] = (),
+        available: Mapping[Any, bool] | None = None,
+    ) -> None:
+        """Each has an `item_id` and new values of some columns, while its other columns keep theirs.
+
+        For the ids in `added`, the values count as attributes too. `available` is as for `set_available`.
+        """
+        updates: dict[str, dict[str, Any]] = defaultdict(dict)
+        for number, row in enumerate(items):
+            update = updates[checked_text(f"items[{number}].item_id", row.get("item_id"))]
+            for column in ("changes", "attributes") if row["item_id"] in added else ("changes",):
+                update.setdefault(column, {}).update((name, cell) for name, cell in row.items() if name != "item_id")
+        for item, on in (available or {}).items():
+            updates[checked_text("item_id", item)]["available"] = bool(on)
+        self._change_items(updates)
 
     def items_after(self, cursor: int = 0) -> list[Item]:
-        """The items that were added or switched since, as they are now. By default, all."""
+        """The items that were added, changed or switched since, as they are now. By default, all."""
         query = select(schema.items).where(schema.items.c.revision > cursor).order_by(schema.items.c.revision)
-        return [Item(item, text and json.loads(text), on, at) for item, text, on, at in self._rows(query)]
+        return [
+            Item(item, attributes and json.loads(attributes), on, at, changes and json.loads(changes))
+            for item, attributes, on, at, changes in self._rows(query)
+        ]
+
+    def items_cursor(self) -> int:
+        """That of the item which changed last, or 0."""
+        return self._rows(_LAST_REVISION)[0][0] or 0
 
     def add_users(self, users: Iterable[Mapping[str, Any]]) -> int:
         """Like `add_items`, with a `user_id` each. Tells how many different users they were."""
@@ -197,7 +227,7 @@ class Store:
             parts: Iterable[Sequence[Row]] = self.scan(query.order_by(schema.users.c.user_id))
         else:
             keys = list(filter(storable, map(str, users)))
-            some = (keys[start : start + _USERS_AT_ONCE] for start in range(0, len(keys), _USERS_AT_ONCE))
+            some = (keys[start : start + _IDS_AT_ONCE] for start in range(0, len(keys), _IDS_AT_ONCE))
             parts = (self._rows(query.where(schema.users.c.user_id.in_(own))) for own in some)
         return {user: json.loads(text) for rows in parts for user, text in rows}
 
@@ -250,17 +280,22 @@ class Store:
             if migrations.is_behind(migrations.version_of(connection), self.name):  # or another process was first
                 migrations.upgrade(connection)
 
-    def _change_items(self, column: str, changes: Mapping[str, object]) -> None:
-        if not changes:
+    def _change_items(self, updates: Mapping[str, Mapping[str, Any]]) -> None:
+        """By id, new values for the table's columns. A dict is merged into the JSON that is there."""
+        if not updates:
             return
-        insert = self._insert(schema.items)
-        changed = {name: insert.excluded[name] for name in (column, "revision")}
+        insert, keys, rows = self._insert(schema.items), list(updates), []
+        blank = {"attributes": None, "changes": None, "available": True}
+        changed = {name: insert.excluded[name] for name in (*blank, "revision")}
         with self._writing() as connection:
-            last = connection.scalar(select(func.max(schema.items.c.revision))) or 0
-            rows = [
-                {"item_id": item, "attributes": None, "available": True, "revision": revision} | {column: value}
-                for revision, (item, value) in enumerate(changes.items(), last + 1)
-            ]
+            held: dict[str, dict[str, Any]] = {}
+            for start in range(0, len(keys), _IDS_AT_ONCE):
+                query = select(schema.items).where(schema.items.c.item_id.in_(keys[start : start + _IDS_AT_ONCE]))
+                held |= {row.item_id: row._asdict() for row in connection.execute(query)}
+            for revision, item in enumerate(keys, 1 + (connection.scalar(_LAST_REVISION) or 0)):
+                rows.append(row := held.get(item, blank) | {"item_id": item, "revision": revision})
+                for name, value in updates[item].items():
+                    row[name] = json.dumps(json.loads(row[name] or "{}") | value) if isinstance(value, dict) else value
             connection.execute(insert.on_conflict_do_update(index_elements=["item_id"], set_=changed), rows)
 
     def _insert(self, table: Table) -> Any:
