@@ -102,7 +102,7 @@ async def _refuse_ignored_input(request: Request) -> None:
 def _inference_routes(app: FastAPI, service: Service) -> None:
     @app.post("/v1/recommend", response_model=responses.Recommendation, tags=["Ask"])
     async def recommend(request: requests.Recommend = ANYONE) -> Response:
-        """A list for a user, for a history, for both, or for a cold-start visitor."""
+        """A list for a user, a history or a cart, for any of them together, or for a cold-start visitor."""
         return reply(await service.batcher.submit(request))
 
     @app.post("/v1/similar", response_model=responses.Relatives, tags=["Ask"])
@@ -115,9 +115,14 @@ def _inference_routes(app: FastAPI, service: Service) -> None:
         """The items that are bought with one item."""
         return reply(await service.quick.run(service.freshly, handlers.related_items, service, "together", request))
 
+    @app.post("/v1/substitutes", response_model=responses.Relatives, tags=["Ask"])
+    async def substitutes(request: requests.Related) -> Response:
+        """The items that are bought instead of one item."""
+        return reply(await service.quick.run(service.freshly, handlers.related_items, service, "substitutes", request))
+
     @app.post("/v1/audience", response_model=responses.People, tags=["Ask"])
     async def audience(request: requests.Audience) -> Response:
-        """The people to tell about some items, new or known."""
+        """The people to tell about some items, new or known, or about a category."""
         return reply(await service.slow.run(service.freshly, handlers.audience, service, request))
 
     @app.post("/v1/explain", response_model=responses.Explanation, tags=["Ask"])

@@ -12,6 +12,7 @@ from sparrec.errors import Notice
 from sparrec.evaluation.ab import ab
 from sparrec.inference.relations import Kind
 from sparrec.inference.similar import related
+from sparrec.io.added_items import Row
 from sparrec.io.ids import key_of
 from sparrec.pipeline.explain import tables
 from sparrec.pipeline.explain.attribution import attribution_of
@@ -20,8 +21,10 @@ from sparrec.scorer import FindsAudience
 from sparrec.server.errors import FieldError, about
 from sparrec.server.histories import UserHistory
 from sparrec.server.item_updates import checked_rows
-from sparrec.server.recommendations import Answer
-from sparrec.server.requests import Audience, Explain, Related, Visitor
+from sparrec.server.listed_items import entries
+from sparrec.server.recommendations import Answer, notices_for
+from sparrec.server.requests import Audience, Explain, Filters, NewItem, Related, Visitor
+from sparrec.server.responses import noticing
 from sparrec.server.served_model import ServedModel, typed
 from sparrec.server.service import Service
 from sparrec.store import StoreUnavailable
@@ -29,30 +32,40 @@ from sparrec.store import StoreUnavailable
 
 def related_items(service: Service, kind: Kind, request: Related) -> Answer:
     served = service.pool.serving()
-    asked, allowed = served.items.find([request.item_id]), served.allowed(request)
-    ranked, (basis,) = related(served.model.scorer, kind, asked, request.k, allowed, request.at_most, False)
-    pairs = zip(ranked.items[0].tolist(), ranked.scores[0].tolist(), strict=True)
-    items = [{"item_id": served.item_id(served.items.keys[at]), "score": score} for at, score in pairs if at != EMPTY]
-    return _from(served, service.store_client.degraded, items=items, fallback=basis == "popularity", basis=basis)
+    asked, rules, columns = (
+        served.items.find([request.item_id]),
+        served.rules.of(request),
+        served.columns(request.columns),
+    )
+    ranked, (basis,) = related(served.model.scorer, kind, asked, request.k, rules=rules)
+    filled = ranked.items != EMPTY
+    items = entries(
+        served, [served.items.keys[at] for at in ranked.items[filled]], ranked.scores[filled].tolist(), columns
+    )
+    answer = _from(served, service.store_client.degraded, items=items, fallback=basis == "popularity", basis=basis)
+    return answer | noticing(rules.notices(request.k))
 
 
 def audience(service: Service, request: Audience) -> Answer:
-    """From the first model that can find one, and the histories in its file."""
+    """From the histories in a model's file: the first model that can embed new items, or else the first."""
     if not service.store_client.was_reached:
         raise StoreUnavailable
     models = [arm.served for arm in service.pool.arms]
     served = next((one for one in models if one.model.scorer.part_with(FindsAudience)), models[0])
-    model = served.model
-    for at, item in enumerate(request.items):
-        if item.available is not None:
-            raise FieldError(f"items[{at}].available", "This route changes no item. Send it to /v1/items.")
-    with about("items"):
-        table = served.table(list(map(served.own_row, checked_rows(request.items, models))))
-    options = request.model_dump(include={"cap", "reasons", "seen"})
+    options, notices = request.model_dump(include={"cap", "reasons", "seen"}), list[str]()
+    if request.items:
+        field, options["items"], options["images"] = (
+            "items",
+            _asked_items(served, request.items, models),
+            service.images,
+        )
+    else:
+        field, options["where"] = "where", request.where
+        notices = served.rules.of(Filters.model_construct(where=request.where)).notices(request.k)
     depth = request.k
     while True:  # until the erased have been made up for
-        with about("items"):
-            frame = model.audience(table, depth, images=service.images, **options)
+        with about(field):
+            frame = served.model.audience(k=depth, **options)
         usable = [service.store_client.may_use_history(key_of(user)) for user in frame["user_id"]]
         kept = frame.filter(pl.Series(usable, dtype=pl.Boolean))
         erased = frame["user_id"].n_unique() - kept["user_id"].n_unique()
@@ -60,19 +73,23 @@ def audience(service: Service, request: Audience) -> Answer:
             break
         depth = request.k + 2 * erased
     kept = kept.with_columns(rank=pl.int_range(1, pl.len() + 1).over("item_id")).filter(pl.col("rank") <= request.k)
-    people = [row | {"item_id": served.item_id(row["item_id"])} for row in kept.iter_rows(named=True)]
-    return _from(served, service.store_client.degraded, users=people)
+    people = kept.to_dicts()
+    for person in people if request.items else ():
+        person["item_id"] = served.item_id(person["item_id"])
+    return _from(served, service.store_client.degraded, users=people) | noticing(notices)
 
 
 def explanation(service: Service, request: Explain) -> Answer:
     served, past, degraded = _visitor(service, request)
     model = served.model
-    log, allowed = served.histories.joined([past]), served.allowed(request)
-    if not (log.in_state & model.scorer.data.knows(log.items)).any():
+    log, rules = served.histories.joined([past]), served.rules.of(request)
+    if not past.cart and not (log.in_state & model.scorer.data.knows(log.items)).any():
         raise FieldError("history", "No event of this visitor is on an item that the model knows. Give one, or a user.")
     queries = served.histories.queries([past])
     options: dict[str, Any] = {"latest": request.steps, "seen": request.seen or "auto", "at_most": request.at_most}
-    frame = tables.explanation(model.scorer, queries, pl.Series("user_id", [0]), request.k, allowed=allowed, **options)
+    frame = tables.explanation(
+        model.scorer, queries, pl.Series("user_id", [0]), request.k, allowed=rules.allowed, **options
+    )
     parts: dict[str, list[Answer]] = {"history": [], "items": []}
     for step in frame.group_by("step", "item_id", "rank", "reason", maintain_order=True).all().iter_rows(named=True):
         parts["history" if step["rank"] is None else "items"].append(
@@ -84,7 +101,8 @@ def explanation(service: Service, request: Explain) -> Answer:
                 "reason": step["reason"],
             }
         )
-    return _from(served, degraded, basis=attribution_of(model.scorer).basis, **parts)
+    answer = _from(served, degraded, basis=attribution_of(model.scorer).basis, **parts)
+    return answer | notices_for(served, request, past, rules.notices(request.k))
 
 
 def history(service: Service, user: str, limit: int) -> Answer:
@@ -155,6 +173,17 @@ def ab_results(service: Service, test: int | None) -> Answer:
         rows = ab(service.store_client.url, test=test, values=values).to_dicts()
     own = [notice for notice in caught if notice.filename == ab.__code__.co_filename]  # other threads warn too
     return {"rows": rows, "warnings": [str(notice.message) for notice in own]}
+
+
+def _asked_items(served: ServedModel, items: list[NewItem], models: list[ServedModel]) -> list[Row]:
+    """Each with only the columns that it came with, as a known item needs none."""
+    for at, item in enumerate(items):
+        if item.available is not None:
+            raise FieldError(f"items[{at}].available", "This route changes no item. Send it to /v1/items.")
+    rows = list(map(served.own_row, checked_rows(items, models)))
+    with about("items"):
+        read = served.table(rows).iter_rows(named=True)
+    return [{name: cells[name] for name in row} for row, cells in zip(rows, read, strict=True)]
 
 
 def _visitor(service: Service, visitor: Visitor) -> tuple[ServedModel, UserHistory, bool]:

@@ -14,6 +14,7 @@ import numpy as np
 
 from sparrec.data import EventLog, EventType, Ids, Queries
 from sparrec.data.append import Arrays, append_arrays
+from sparrec.data.carts import with_carts
 from sparrec.data.clock import SECOND
 from sparrec.data.ids import UNKNOWN
 from sparrec.data.ragged import offsets_of, spans
@@ -33,6 +34,7 @@ class UserHistory(NamedTuple):
     profile: int = UNKNOWN  # the user's row in the model's table of users
     attributes: Values | None = None  # those that stand in for that row's
     context: Context | None = None
+    cart: tuple[int, ...] = ()  # rows of the catalogue, in rising order
 
 
 class Histories:
@@ -75,9 +77,12 @@ class Histories:
             profiles = None if self.log.user_table is None else np.array([past.profile for past in pasts])
             ends = self.log.offsets[rows + 1]  # an unknown user's history is empty
             queries = Queries(self.log, rows.clip(0), ends, profiles=profiles)
-        if not any(past.context for past in pasts):
+        if any(past.context for past in pasts):
+            queries = in_contexts(queries, [past.context or read_context(self.log, {}) for past in pasts])
+        if not any(past.cart for past in pasts):
             return queries
-        return in_contexts(queries, [past.context or read_context(self.log, {}) for past in pasts])
+        rows = np.arange(len(pasts)).repeat([len(past.cart) for past in pasts])
+        return with_carts(queries, rows, np.array([item for past in pasts for item in past.cart]), self.log)
 
     def joined(self, pasts: Sequence[UserHistory]) -> EventLog:
         log, new = self.log, [event for past in pasts for event in past.events]

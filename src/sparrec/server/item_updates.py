@@ -21,7 +21,7 @@ from sparrec.server.served_model import ServedModel
 
 def checked_rows(items: Sequence[NewItem], models: Sequence[ServedModel]) -> list[Row]:
     """Each item's id and cells, under the columns' own names. A column must be one that a served model has."""
-    rows = []
+    rows: list[Row] = []
     for at, item in enumerate(items):
         row = {"item_id": item.item_id}
         for key, cell in (item.model_extra or {}).items():

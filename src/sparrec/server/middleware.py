@@ -18,7 +18,8 @@ from sparrec.server.metrics import Metrics
 
 WRITE_KEY, READ_KEY = "SPARREC_API_KEY", "SPARREC_READ_KEY"
 SHORTEST_KEY = 16
-READ_ROUTES = {f"/v1/{name}" for name in ("recommend", "similar", "together", "audience", "explain")}  # posts that read
+# The posts that only read.
+READ_ROUTES = {f"/v1/{name}" for name in ("recommend", "similar", "together", "substitutes", "audience", "explain")}
 
 
 @dataclass(frozen=True)

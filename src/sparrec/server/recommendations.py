@@ -11,18 +11,28 @@ import polars as pl
 from sparrec.data import Queries
 from sparrec.data.ids import UNKNOWN
 from sparrec.errors import InputError, unknown
+from sparrec.inference.answer_columns import AnswerColumns
+from sparrec.inference.buy_again import ONLY, Purchases
 from sparrec.inference.context import column_named, never_seen, no_such_column, read_context
+from sparrec.inference.given_candidates import GivenCandidates
 from sparrec.inference.lists import top_items
+from sparrec.inference.preferences import preferred
+from sparrec.inference.requests import Options, Request, known_rows, unknown_in_cart
+from sparrec.inference.rules import Rules
 from sparrec.io.ids import keys_of
+from sparrec.io.user_items import UserItems
+from sparrec.pipeline.reranker import for_all_of
 from sparrec.ranking import EMPTY
 from sparrec.server.errors import FieldError, about
 from sparrec.server.exploration import explored
 from sparrec.server.histories import UserHistory
 from sparrec.server.list_cache import TopItems, cache_key
+from sparrec.server.listed_items import entries
 from sparrec.server.metrics import Metrics
 from sparrec.server.model_pool import ModelPool
 from sparrec.server.requests import Recommend, Step, Visitor
-from sparrec.server.served_model import ServedModel, typed
+from sparrec.server.responses import noticing
+from sparrec.server.served_model import ServedModel
 from sparrec.server.store_client import StoreClient
 from sparrec.store import Event, ServedList, now
 
@@ -54,22 +64,29 @@ class Recommendations:
         self._metrics.batches.observe(len(requests))
         stored = self.stored({request.user_id for request in requests if request.user_id})
         results: dict[int, Answer | Exception] = {}
+        columns: dict[int, AnswerColumns] = {}
         groups: dict[tuple[ServedModel, Hashable], dict[int, UserHistory]] = defaultdict(dict)
         for at, request in enumerate(requests):
             served = self._pool.serving(request.user_id)
             try:
-                past = self.past(served, request, stored)
+                past, columns[at] = self.past(served, request, stored), served.columns(request.columns)
             except InputError as error:
                 results[at] = error
                 continue
             alone = request.candidates or request.preferences
-            groups[served, at if alone else (past.timed, bool(past.events), request.filters)][at] = past
+            groups[served, at if alone else (past.timed, bool(past.events), bool(past.cart), request.filters)][at] = (
+                past
+            )
         for (served, _), pasts in groups.items():
             try:
-                lists = self._make(served, [requests[at] for at in pasts], list(pasts.values()))
-                for at, made in zip(pasts, lists, strict=True):
-                    answer = self._respond(served, requests[at], made) | {"degraded": stored.degraded}
-                    results[at] = answer | _notices(served, requests[at], pasts[at])
+                alike = [requests[at] for at in pasts]
+                rules = served.rules.of(alike[0])
+                for (at, past), made in zip(
+                    pasts.items(), self._make(served, rules, alike, list(pasts.values())), strict=True
+                ):
+                    answer = self._respond(served, requests[at], past, made, columns[at])
+                    notices = notices_for(served, requests[at], past, rules.notices(requests[at].length))
+                    results[at] = answer | {"degraded": stored.degraded} | notices
             except Exception as error:
                 results |= dict.fromkeys(pasts, error)
         return [results[at] for at in range(len(requests))]
@@ -85,6 +102,9 @@ class Recommendations:
         user, told = visitor.user_id, [step.as_event() for step in visitor.history]
         recalled = user if user and self._store_client.may_use_history(user) else None
         past = served.histories.past(recalled, stored.events.get(user, ()) if user else (), told)
+        if visitor.cart:
+            rows = known_rows(served.model.scorer.data, visitor.cart)
+            past = past._replace(cart=tuple(sorted(set(rows[rows >= 0].tolist()))))
         if visitor.context or visitor.attributes:
             check_columns(visitor, [served, *(arm.served for arm in self._pool.arms)])
         if context := _own_context(served, visitor):
@@ -99,39 +119,46 @@ class Recommendations:
             profile=int(columns.table.ids.find([recalled])[0]) if recalled else UNKNOWN, attributes=own
         )
 
-    def _make(self, served: ServedModel, requests: list[Recommend], pasts: list[UserHistory]) -> list[RankedList]:
-        first = requests[0]
-        allowed, seen = served.allowed(first), first.seen or "auto"
-        if first.candidates or (first.preferences and pasts[0].row == UNKNOWN and not pasts[0].events):
-            frame = _by_public_method(served, first, pasts[0])
-            return [RankedList(keys_of(frame["item_id"]), frame["score"].to_list(), frame["fallback"].any())]
+    def _make(
+        self, served: ServedModel, rules: Rules, requests: list[Recommend], pasts: list[UserHistory]
+    ) -> list[RankedList]:
+        first, past = requests[0], pasts[0]
+        if first.candidates:
+            return [_among_candidates(served, rules, first, past)]
+        if first.preferences and past.row == UNKNOWN and not (past.events or past.cart or first.seen == ONLY):
+            return [_by_preferences(served, rules, first, past)]
         queries, keys, lists = served.histories.queries(pasts) if self._explore else None, served.items.keys, []
-        for row, (request, top) in enumerate(zip(requests, self._top(served, first, pasts, allowed), strict=True)):
+        for row, (request, top) in enumerate(zip(requests, self._top(served, first, pasts, rules), strict=True)):
             items, scores, propensities = top.items, top.scores.tolist(), None
-            if queries and request.record and not request.at_most:  # a random item could break that limit
-                score_of = dict(zip(items.tolist(), scores, strict=True))
-                pool = _candidates(served, queries[row : row + 1], allowed, seen)
-                items, drawn = explored(items, pool, self._explore, self._rng)
+            if queries and request.record:
+                score_of, pinned = (
+                    dict(zip(items.tolist(), scores, strict=True)),
+                    rules.pins[rules.pins.places < first.k],
+                )
+                pool = _candidates(served, queries[row : row + 1], rules.allowed, first.seen or "auto")
+                items, drawn = explored(items, pool, self._explore, self._rng, pinned.items, rules.limits)
                 scores, propensities = [score_of.get(item) for item in items.tolist()], drawn.tolist()
             lists.append(RankedList([keys[item] for item in items.tolist()], scores, top.fallback, propensities))
         return lists
 
-    def _top(self, served: ServedModel, like: Visitor, pasts: list[UserHistory], allowed: np.ndarray) -> list[TopItems]:
+    def _top(self, served: ServedModel, like: Visitor, pasts: list[UserHistory], rules: Rules) -> list[TopItems]:
         """The model's own list for each history, from its cache or else from one pass."""
         keys = [cache_key(past, like) for past in pasts]
         tops = {key: top for key in keys if (top := served.cache.get(key))}
         if missing := {key: past for key, past in zip(keys, pasts, strict=True) if key not in tops}:
             queries, seen = served.histories.queries(list(missing.values())), like.seen or "auto"
-            ranked, fallback = top_items(
-                served.model.scorer, queries, like.k, seen=seen, allowed=allowed, at_most=like.at_most
-            )
+            ranked, fallback = top_items(served.model.scorer, queries, like.k, seen=seen, rules=rules)
             for row, (key, filled) in enumerate(zip(missing, ranked.items != EMPTY, strict=True)):
                 tops[key] = TopItems(ranked.items[row][filled], ranked.scores[row][filled], bool(fallback[row]))
                 served.cache.put(key, tops[key])
         self._metrics.cached.inc(len(keys) - len(missing))
         return [tops[key] for key in keys]
 
-    def _respond(self, served: ServedModel, request: Recommend, made: RankedList) -> Answer:
+    def _respond(
+        self, served: ServedModel, request: Recommend, past: UserHistory, made: RankedList, columns: AnswerColumns
+    ) -> Answer:
+        buyer = served.histories.queries([past._replace(cart=())]) if request.seen == ONLY else None
+        items = entries(served, made.items, made.scores, columns, buyer)
         list_id = None
         if request.record:
             # Ids that rise with time keep the store's index cheap to extend.
@@ -142,8 +169,6 @@ class Recommendations:
             ):
                 list_id = None
             self._metrics.lists.labels(served.name).inc()
-        pairs = zip(made.items, made.scores, strict=True)
-        items = [{"item_id": typed(key, served.id_type), "score": score} for key, score in pairs]
         return {"items": items, "list_id": list_id, "model": served.name, "fallback": made.fallback}
 
 
@@ -174,33 +199,53 @@ def _own_context(served: ServedModel, visitor: Visitor) -> dict[str, str | None]
     return {key: value for key, value in visitor.context.items() if column_named(served.model.log, key)}
 
 
-def _notices(served: ServedModel, visitor: Visitor, past: UserHistory) -> Answer:
-    notices = list(past.context.notices) if past.context else []
+def notices_for(served: ServedModel, visitor: Visitor, past: UserHistory, of_rules: list[str]) -> Answer:
+    notices = [*of_rules, *(past.context.notices if past.context else ())]
+    if len(past.cart) < len(cart := list(dict.fromkeys(visitor.cart))):
+        rows = known_rows(served.model.scorer.data, cart)
+        notices.append(unknown_in_cart([cart[at] for at in np.flatnonzero(rows < 0)]))
     for key, cell in visitor.attributes.items():
         if [] in served.histories.attributes.read({key: cell}).values():
             notices.append(never_seen(key, cell))
-    return {"notices": notices} if notices else {}
+    return noticing(notices)
 
 
-def _by_public_method(served: ServedModel, request: Recommend, past: UserHistory) -> pl.DataFrame:
-    filters: dict[str, Any] = {
-        "where": request.where,
-        "block": [*request.block, *served.unavailable],
-        "at_most": request.at_most,
-        # Without the values that were never seen, of which the answer tells, and not a warning.
-        "context": past.context and past.context.as_given(served.model.log),
-    }
-    if request.candidates:
-        k, log = request.k if "k" in request.model_fields_set else None, served.histories.joined([past])
-        return served.model.rerank(request.candidates, k=k, history=log, seen=request.seen or "keep", **filters)
+def _among_candidates(served: ServedModel, rules: Rules, request: Recommend, past: UserHistory) -> RankedList:
+    """As `rerank` does, which would warn of what the answer tells."""
+    keys = request.candidates or []
+    given = GivenCandidates.of(keys, served.model.scorer.data)
+    blocked = UserItems([*request.block, *(key for key in keys if key in served.unavailable)])
+    asked = Request(
+        scorer=for_all_of(served.model.scorer, given.most),
+        options=Options(request.length, rules, blocked, AnswerColumns([])),
+        seen=request.seen or "keep",
+        histories=served.histories.queries([past._replace(cart=())]),
+        user_ids=pl.Series("user_id", [0]),
+        cart=UserItems(request.cart),
+        carted=np.array(past.cart, dtype=np.int64),
+        carts=None,
+        excluded=None,
+    )
+    frame = given.lists(asked, not request.where, False)
+    return RankedList(keys_of(frame["item_id"]), frame["score"].to_list(), frame["fallback"].any())
+
+
+def _by_preferences(served: ServedModel, rules: Rules, request: Recommend, past: UserHistory) -> RankedList:
+    # Without the values that were never seen, of which the answer tells, and not a warning.
+    context = past.context and past.context.as_given(served.model.log)
     with about("preferences"):
-        return served.model.recommend(k=request.k, preferences=request.preferences, **filters)
+        ranked = preferred(served.model.scorer, request.preferences or {}, request.k, rules, context)[0]
+    filled = ranked.items != EMPTY
+    return RankedList([served.items.keys[item] for item in ranked.items[filled]], ranked.scores[filled].tolist(), False)
 
 
 def _candidates(served: ServedModel, query: Queries, allowed: np.ndarray, seen: str) -> np.ndarray:
     """All that one query may get."""
     data = served.model.scorer.data
     free = allowed & data.known
-    if hidden := data.seen(query, seen):
+    if hidden := data.seen(query, "keep" if seen == ONLY else seen):
         free[hidden.items] = False
-    return np.flatnonzero(free)
+    if seen != ONLY:
+        return np.flatnonzero(free)
+    bought = Purchases.of(data, query).pairs.items
+    return bought[free[bought]]

@@ -3,11 +3,13 @@
 import math
 import re
 from datetime import datetime
+from functools import cached_property, partial
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     PlainValidator,
@@ -16,10 +18,11 @@ from pydantic import (
     field_validator,
     model_validator,
 )
-from pydantic_core import PydanticCustomError
+from pydantic_core import PydanticCustomError, to_json
 
 from sparrec.data.clock import SECOND
 from sparrec.errors import unknown
+from sparrec.inference.filters import COMPARISONS, RANGES
 from sparrec.io.ids import NULLS, key_of
 from sparrec.server import limits
 from sparrec.store import LONGEST_TEXT, Event, now, storable
@@ -63,11 +66,26 @@ def _time(value: Any) -> int:
     return max(0, microseconds(time))
 
 
-def _values(value: Any) -> tuple[str, ...]:
+def _values(value: Any, *, null: bool) -> tuple[str | None, ...]:
     values = value if isinstance(value, list) else [value]
     if len(values) > limits.BATCH:
         raise ValueError(f"This may have at most {limits.BATCH} values")
-    return tuple(str(one).lower() if isinstance(one, bool) else _key(one) for one in values)
+    return tuple(_key(one) if one is None and not null else _context_value(one) for one in values)
+
+
+def _condition(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return _values(value, null=True)
+    for comparison in value:
+        if comparison not in COMPARISONS:
+            raise ValueError(str(unknown("comparison", ascii(comparison[:80])[1:-1], COMPARISONS)))
+    return {name: _bound(own) if name in RANGES else _values(own, null=True) for name, own in value.items()}
+
+
+def _bound(value: Any) -> str:
+    if type(value) not in (int, float, str):
+        raise ValueError("A range needs one number as its bound")
+    return _key(value)
 
 
 def _context_value(value: Any) -> str | None:
@@ -88,15 +106,20 @@ _Plain = _Text | float | bool
 Key = Annotated[str, PlainValidator(_key, json_schema_input_type=_Text | float)]  # 42 and "42" are one id
 Name = Annotated[str, PlainValidator(_key, json_schema_input_type=_Text)]
 Time = Annotated[int, PlainValidator(_time, json_schema_input_type=datetime | float)]
-Values = Annotated[tuple[str, ...], PlainValidator(_values, json_schema_input_type=_Plain | list[_Plain])]
+Values = Annotated[
+    tuple[str, ...], PlainValidator(partial(_values, null=False), json_schema_input_type=_Plain | list[_Plain])
+]
 Cell = Annotated[Any, PlainValidator(_cell, json_schema_input_type=str | float | bool | list[str | float] | None)]
 Number = Annotated[float, Field(gt=-_LARGEST, lt=_LARGEST)]
 Count = Annotated[int, Field(ge=1, le=limits.K)]
 Keys = Annotated[list[Key], Field(max_length=limits.BATCH)]
 Columns = Annotated[dict[Name, Values], Field(max_length=limits.FILTER_COLUMNS)]
+_Any = _Plain | list[_Plain | None] | None
+_Comparisons = dict[Literal["lt", "le", "gt", "ge", "in", "not"], _Any]
+Condition = Annotated[Any, PlainValidator(_condition, json_schema_input_type=_Any | _Comparisons)]
+Where = Annotated[dict[Name, Condition], Field(max_length=limits.FILTER_COLUMNS)]
 ContextValue = Annotated[str | None, PlainValidator(_context_value, json_schema_input_type=_Plain | None)]
 Context = Annotated[dict[Name, ContextValue], Field(max_length=limits.CONTEXT_COLUMNS)]
-Seen = Literal["auto", "hide", "keep"]
 
 
 class Body(BaseModel):
@@ -166,12 +189,36 @@ class Events(Body):
 
 class Filters(Body):
     k: Count = 10
-    where: Columns = Field(default_factory=dict)
-    """Item columns, each with the value or the values that an item may have."""
+    where: Where = Field(default_factory=dict)
+    """Item columns, each with the values that an item may have, or with the comparisons `lt`, `le`, `gt`, `ge`, `in`
+    and `not`, as in {"on_promo": true, "price": {"lt": 20}, "department": {"not": ["FUEL"]}}."""
     block: Keys = Field(default_factory=list)
     """Items to leave out."""
     at_most: dict[Name, Count] = Field(default_factory=dict, max_length=limits.FILTER_COLUMNS)
     """The most items for each value of a column, as in {"brand": 2}."""
+
+    @cached_property
+    def rules(self) -> bytes:
+        """As JSON, the arguments of `Rules.of` that many visitors' requests share."""
+        return to_json({name: own for name in ("where", "at_most", "boost", "pin") if (own := vars(self).get(name))})
+
+
+class Boost(Body):
+    where: Where = Field(default_factory=dict)
+    """The items that get it. With a column as `by`, all do by default."""
+    by: Key
+    """A number: with 1.5, the item at rank 6 is placed as if at rank 4. Or a numeric item column, such as `margin`."""
+    up_to: Number | None = None
+    """For a column: the boost of its highest value. By default 2."""
+
+
+class Merchandising(Filters):
+    boost: list[Boost] = Field(default_factory=list, max_length=limits.BOOSTS)
+    """As in [{"where": {"brand": "Own"}, "by": 1.5}, {"by": "margin"}]."""
+    pin: dict[Name, Key] = Field(default_factory=dict, max_length=limits.PINS)
+    """Items for positions, which count from 1, as in {"1": 42}. It holds only if the filters let the item pass."""
+    columns: list[Name] = Field(default_factory=list, max_length=limits.ANSWER_COLUMNS)
+    """Item columns for each item of the answer to carry, such as `title` and `price`."""
 
 
 class Visitor(Filters):
@@ -180,20 +227,32 @@ class Visitor(Filters):
     user_id: Key | None = None
     history: list[Step] = Field(default_factory=list, max_length=limits.HISTORY)
     """Events to base the list on, oldest first. They come after what is known of the user."""
+    cart: Keys = Field(default_factory=list)
+    """Items in the basket now, for a list that completes it. They never come back in it, and are not stored."""
     context: Context = Field(default_factory=dict)
     """Values of the model's context columns, as in {"store_id": 367}, and the request's time under `timestamp`."""
     attributes: dict[Name, Cell] = Field(default_factory=dict, max_length=limits.ITEM_COLUMNS)
     """Values of the model's user columns. They count for this request, ahead of any that are stored."""
-    seen: Seen | None = None
-    """By default `auto`, or `keep` among candidates."""
+    seen: Literal["auto", "hide", "keep", "only"] | None = None
+    """`hide` for new items alone, and `only` to buy again. By default `auto`, or `keep` among candidates."""
 
     @property
     def filters(self) -> tuple[object, ...]:
         """Equal for requests that want the same of a history."""
-        return self.k, self.seen, *self.where.items(), *self.at_most.items(), *self.block
+        return self.k, self.seen, self.rules, *self.block
 
 
-class Recommend(Visitor):
+class Recommend(Visitor, Merchandising):
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [
+                {"user_id": "anna", "k": 10},
+                {"cart": ["P051"], "where": {"price": {"lt": 100}}, "at_most": {"kind": 2}, "columns": ["title"]},
+                {"user_id": "anna", "seen": "only"},
+            ]
+        }
+    )
+
     candidates: Annotated[Keys, Field(min_length=1)] | None = None
     """Put just these items in order: all of them, unless k is given."""
     preferences: Columns | None = None
@@ -207,6 +266,11 @@ class Recommend(Visitor):
             raise ValueError("Give either candidates or preferences")
         return self
 
+    @property
+    def length(self) -> int:
+        """The most items of its list."""
+        return len(set(self.candidates)) if self.candidates and "k" not in self.model_fields_set else self.k
+
 
 class Explain(Visitor):
     k: Annotated[int, Field(ge=1, le=limits.EXPLAINED)] = 10
@@ -214,7 +278,7 @@ class Explain(Visitor):
     """How many of the history's latest steps to explain. With 0, only the list is."""
 
 
-class Related(Filters):
+class Related(Merchandising):
     model_config = ConfigDict(json_schema_extra={"examples": [{"item_id": "P001", "k": 10}]})
 
     item_id: Key
@@ -274,13 +338,30 @@ class Items(Body):
     items: Annotated[list[NewItem], Field(max_length=limits.BATCH)]
 
 
-class Audience(Body):
-    model_config = ConfigDict(json_schema_extra={"examples": [{"items": [{"item_id": "P001"}], "k": 10}]})
+def _with_id(given: Any) -> Any:
+    return given if isinstance(given, dict) else {"item_id": given}
 
-    items: Annotated[list[NewItem], Field(min_length=1, max_length=limits.AUDIENCE_ITEMS)]
-    """Known items need only their id. New ones are not added."""
+
+AskedItem = Annotated[NewItem, BeforeValidator(_with_id, json_schema_input_type=NewItem | _Text | float)]
+
+
+class Audience(Body):
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"items": [{"item_id": "P001"}], "k": 10}, {"where": {"category": "Coffee"}}]}
+    )
+
+    items: Annotated[list[AskedItem], Field(min_length=1, max_length=limits.AUDIENCE_ITEMS)] | None = None
+    """For an audience of each. Known items need only their id. New ones are not added."""
+    where: Where = Field(default_factory=dict)
+    """Instead of items, for one audience of all that match, as in {"category": "Coffee"}."""
     k: Count = 10
     cap: Count | None = None
     """The most items for one person."""
     reasons: bool = False
-    seen: Seen = "auto"
+    seen: Literal["auto", "hide", "keep"] = "auto"
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if bool(self.items) == bool(self.where):
+            raise ValueError("Give either items or where")
+        return self

@@ -1,5 +1,6 @@
 """What comes back. These shapes make the OpenAPI document; the routes write their JSON directly, which is faster."""
 
+from datetime import datetime
 from typing import Any, Literal
 
 from fastapi import Response
@@ -13,6 +14,11 @@ def reply(content: Any) -> Response:
     return Response(to_json(content, inf_nan_mode="null"), media_type="application/json")
 
 
+def noticing(notices: list[str]) -> dict[str, Any]:
+    """The part of an answer that it has only where there is something to tell."""
+    return {"notices": notices} if notices else {}
+
+
 class Shape(BaseModel):
     model_config = ConfigDict(use_attribute_docstrings=True)
 
@@ -23,25 +29,37 @@ class Problem(Shape):
 
 
 class Listed(Shape):
+    """It also has the item columns that the request names. One called `score` comes as `item_score`."""
+
+    model_config = ConfigDict(extra="allow")
+
     item_id: Id
     score: float | None
     """Null for an item that exploration chose, or that the model does not know."""
+
+
+class Recommended(Listed):
+    last_bought: datetime | None = None
+    """This and the next two come with `seen` as `only`. They are null where the events have no times."""
+    interval_days: float | None = None
+    """The usual time between purchases: the visitor's own or, after a single one, that of other buyers."""
+    due: datetime | None = None
 
 
 class Answer(Shape):
     model: str
     degraded: bool
     """The store is away, so the newest events and changes to items may be missing."""
+    notices: list[str] = []
+    """Only where a part of the request has no effect, such as a value that no item has, or a pin that cannot hold."""
 
 
 class Recommendation(Answer):
-    items: list[Listed]
+    items: list[Recommended]
     list_id: str | None
     """For events to quote. Null if the list was not recorded."""
     fallback: bool
     """No event of this visitor is known, so these are popular items: in their segments, if they have any."""
-    notices: list[str] = []
-    """Only where a value of the request was never seen in training, and so counts as missing."""
 
 
 class Relatives(Answer):
@@ -51,7 +69,8 @@ class Relatives(Answer):
 
 
 class Person(Shape):
-    item_id: Id
+    item_id: Id | None
+    """Null in the audience of a `where`."""
     user_id: Id
     rank: int
     score: float | None

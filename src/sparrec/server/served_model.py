@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from sparrec.data import Ids
-from sparrec.inference.diversity import Limits
+from sparrec.inference.answer_columns import AnswerColumns
 from sparrec.inference.filters import allowed_items
 from sparrec.io.added_items import Row, added_table
 from sparrec.io.ids import key_of
@@ -19,7 +19,7 @@ from sparrec.recommender import Recommender
 from sparrec.server.errors import about
 from sparrec.server.histories import Histories
 from sparrec.server.list_cache import ListCache
-from sparrec.server.requests import Filters
+from sparrec.server.request_rules import RequestRules
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +42,10 @@ class ServedModel:
         return allowed_items(self.model.log.catalog, {}, self.unavailable)
 
     @cached_property
+    def rules(self) -> RequestRules:
+        return RequestRules(self.model.log.catalog, self.available)
+
+    @cached_property
     def column_named(self) -> Callable[[str], str | None]:
         """The item column that a posted field stands for."""
         return lru_cache(1024)(partial(column_named, self.model.log.catalog, self.model.log.options))
@@ -62,16 +66,9 @@ class ServedModel:
     def item_id(self, key: object) -> object:
         return typed(key_of(key), self.id_type)
 
-    def allowed(self, filters: Filters) -> np.ndarray:
-        """The items that a request may get. A mistake in a filter is laid to its field."""
-        catalog = self.model.log.catalog
-        if filters.at_most:
-            with about("at_most"):
-                Limits.of(catalog, filters.at_most)
-        if not filters.where and not filters.block:
-            return self.available
-        with about("where"):
-            return self.available & allowed_items(catalog, filters.where, filters.block)
+    def columns(self, names: Sequence[str]) -> AnswerColumns:
+        with about("columns"):
+            return AnswerColumns.of(self.model.log.catalog, names)
 
     def table(self, rows: Sequence[Row], *, lenient: bool = False) -> pl.DataFrame:
         return added_table(rows, self.model.log.catalog, lenient=lenient)

@@ -21,6 +21,7 @@ from sparrec.server.metrics import Metrics
 from sparrec.server.model_pool import ModelPool
 from sparrec.server.recommendations import Recommendations
 from sparrec.server.requests import NewItem, NewUser
+from sparrec.server.responses import noticing
 from sparrec.server.store_client import StoreClient
 from sparrec.server.workers import Batcher, WorkerPool, logger, repeat
 from sparrec.store import StoreUnavailable
@@ -113,7 +114,7 @@ class Service:
             f"{unknown('user column', key, tables[0].columns)} It is kept for the next training."
             for key in islice(unused, limits.NOTICES)
         ]
-        return {"stored": stored} | ({"notices": notices} if notices else {})
+        return {"stored": stored} | noticing(notices)
 
     def close(self) -> None:
         self._stopped.set()

@@ -285,7 +285,7 @@ class Store:
         if not updates:
             return
         insert, keys, rows = self._insert(schema.items), list(updates), []
-        blank = {"attributes": None, "changes": None, "available": True}
+        blank: dict[str, Any] = {"attributes": None, "changes": None, "available": True}
         changed = {name: insert.excluded[name] for name in (*blank, "revision")}
         with self._writing() as connection:
             held: dict[str, dict[str, Any]] = {}
@@ -293,9 +293,10 @@ class Store:
                 query = select(schema.items).where(schema.items.c.item_id.in_(keys[start : start + _IDS_AT_ONCE]))
                 held |= {row.item_id: row._asdict() for row in connection.execute(query)}
             for revision, item in enumerate(keys, 1 + (connection.scalar(_LAST_REVISION) or 0)):
-                rows.append(row := held.get(item, blank) | {"item_id": item, "revision": revision})
+                row: dict[str, Any] = held.get(item, blank) | {"item_id": item, "revision": revision}
                 for name, value in updates[item].items():
                     row[name] = json.dumps(json.loads(row[name] or "{}") | value) if isinstance(value, dict) else value
+                rows.append(row)
             connection.execute(insert.on_conflict_do_update(index_elements=["item_id"], set_=changed), rows)
 
     def _insert(self, table: Table) -> Any:
