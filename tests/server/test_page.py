@@ -8,6 +8,7 @@ from serving import serving
 
 import sparrec
 from sparrec.server.middleware import Access
+from sparrec.simulation.grocer import demo_grocer
 from sparrec.store import Store
 
 HOSTILE = "<img src=x onerror=alert(1)><script>alert(2)</script>"
@@ -78,3 +79,33 @@ def test_the_page_asks_for_a_key_and_the_manual_works_offline(chromium, model_fi
         with visit(chromium, f"{client.url}/docs") as page:
             expect(page.get_by_text("/v1/recommend").first).to_be_visible()
             assert outside(page, client) == []
+
+
+def test_a_cart_is_filled_and_emptied_and_each_placement_has_its_list(chromium, tmp_path, sqlite):  # noqa: F811
+    lines, items = demo_grocer(30)
+    model, titles = sparrec.Pairs().fit(sparrec.read(lines, items)), dict(items.select("item_id", "title").rows())
+    model.save(tmp_path / "grocer.sparrec")
+
+    def shows(users=None, **request):
+        listed = model.recommend(users, 12, **request)["item_id"]
+        expect(page.locator("#list .title")).to_have_text([titles[item] for item in listed])
+
+    with serving(tmp_path / "grocer.sparrec", sqlite) as client, visit(chromium, client.url, PHONE) as page:
+        page.get_by_label("Complete the basket").check()
+        for item in ("G001", "G019"):
+            page.get_by_label("Search items").fill(item)
+            expect(page.locator("#catalogue .title")).to_have_text([titles[item]])
+            page.locator("#catalogue button").click()
+        shows(cart=["G001", "G019"])
+        assert not overflows(page)
+        page.get_by_role("button", name="Remove Own spaghetti").click()
+        expect(page.locator("#cart .title")).to_have_text(["Own nappies"])
+        shows(cart=["G019"])
+        page.get_by_label("User id").fill("household-1")
+        page.get_by_role("button", name="Show").click()
+        expect(page.locator("#basis")).to_contain_text("household-1 and this cart")
+        page.get_by_label("New for you").check()
+        shows(["household-1"], seen="hide")
+        page.get_by_label("Buy it again").check()
+        shows(["household-1"], seen="only")
+        expect(page.locator("#list li").first).to_contain_text("Due ")

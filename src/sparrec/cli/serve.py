@@ -11,6 +11,10 @@ from sparrec.cli.output import tell
 from sparrec.errors import require_extra
 
 
+def require_server() -> None:
+    require_extra("Serving", "serve", "fastapi", "fastapi_offline", "uvicorn", "prometheus_client", "sqlalchemy")
+
+
 def serve(
     models: Annotated[
         list[Path], Argument(metavar="MODEL...", help="A file that `sparrec train` wrote. Several share the traffic.")
@@ -38,7 +42,7 @@ def serve(
     # NumPy reads this when it is imported. A request's products are small, and on a busy machine its threads would
     # spend ten times as long waiting for each other.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    require_extra("Serving", "serve", "fastapi", "fastapi_offline", "uvicorn", "prometheus_client", "sqlalchemy")
+    require_server()
     from sparrec.server import process
     from sparrec.server.app import create_app
     from sparrec.server.middleware import READ_KEY, WRITE_KEY, Access

@@ -1,8 +1,9 @@
 // Whatever comes from the server goes into the page as text, never as HTML.
 
-const LENGTH = 12, MOST_CLICKS = 200, MOST_PICTURES = 500;
+const LENGTH = 12, MOST_CLICKS = 200, LARGEST_CART = 100, MOST_PICTURES = 500;
 const $ = (id) => document.getElementById(id);
-const state = { key: "", user: "", clicks: [], ranks: null, lineup: null };
+const state = { key: "", user: "", clicks: [], cart: [], placement: "next", ranks: null, lineup: null };
+const SEEN = { new: "hide", again: "only" };
 const pictures = new Map();
 let pictureQueue = Promise.resolve();
 
@@ -82,11 +83,27 @@ function entry(item, { note = labelsOf(item).slice(0, 3).join(" · "), reason, c
   const body = element(clickable ? "button" : "div", "item", tile(item), element("span", "words", ...words));
   if (clickable) {
     body.onclick = () => {
-      state.clicks = [...state.clicks, { item_id: item.item_id, event: $("event").value }].slice(-MOST_CLICKS);
+      if (state.placement === "cart") state.cart = [...new Set([...state.cart, item.item_id])].slice(-LARGEST_CART);
+      else state.clicks = [...state.clicks, { item_id: item.item_id, event: $("event").value }].slice(-MOST_CLICKS);
       refresh();
     };
   }
   return element("li", "", body);
+}
+
+function cartEntry(item) {
+  const remove = Object.assign(element("button", "plain", "×"), { ariaLabel: `Remove ${nameOf(item)}` });
+  remove.onclick = () => {
+    state.cart = state.cart.filter((id) => id !== item.item_id);
+    refresh();
+  };
+  return element("li", "", element("span", "title", nameOf(item)), remove);
+}
+
+function rhythmOf({ last_bought: last, interval_days: days, due }) {
+  const day = (time) => new Date(time).toLocaleDateString("en", { dateStyle: "medium", timeZone: "UTC" });
+  if (!last) return undefined;
+  return `Bought ${day(last)}${due ? `, about every ${Math.round(days)} days. Due ${day(due)}` : ""}.`;
 }
 
 function movement(id, rank) {
@@ -103,38 +120,41 @@ async function describe(ids) {
 }
 
 async function reasonsFor(list, visitor) {
-  if (list.fallback) return null;
+  if (list.fallback || !list.items.length) return null;
   const { items, basis } = await ask("explain", { ...visitor, steps: 0 }).catch(() => ({}));
   return items && { basis, of: new Map(items.map((item) => [item.item_id, item.reason])) };
 }
 
 const refresh = latest(async () => {
-  const { user, clicks } = state;
-  const visitor = { user_id: user || null, history: clicks, k: LENGTH };
+  const { user, clicks, placement } = state;
+  const cart = placement === "cart" ? state.cart : [];
+  const visitor = { user_id: user || null, history: clicks, cart, seen: SEEN[placement], k: LENGTH };
   const [list, known] = await Promise.all([
     ask("recommend", { ...visitor, record: false }),
     user ? ask(`users/${encodeURIComponent(user)}`) : { events: [] },
   ]);
   const steps = [...known.events, ...clicks].reverse().slice(0, 24);
   const [item, reasons] = await Promise.all([
-    describe([...list.items, ...steps].map((one) => one.item_id)),
+    describe([...[...list.items, ...steps].map((one) => one.item_id), ...cart]),
     reasonsFor(list, visitor),
   ]);
   return () => {
     const past = steps.map((step) => item(step.item_id));
     $("history").replaceChildren(...past.map((one, at) => entry(one, { note: steps[at].event, clickable: false })));
+    $("cart").replaceChildren(...cart.map((id) => cartEntry(item(id))));
+    $("list").dataset.empty = placement === "again" ? "Nothing was bought yet." : "No item is left to recommend.";
     $("list").replaceChildren(
-      ...list.items.map(({ item_id: id }, at) => {
-        const card = entry(item(id), { reason: reasons?.of.get(id) });
+      ...list.items.map(({ item_id: id, ...rhythm }, at) => {
+        const card = entry(item(id), { note: rhythmOf(rhythm), reason: reasons?.of.get(id) });
         card.append(element("span", "rank", `${at + 1}`), movement(id, at));
         return card;
       }),
     );
     state.ranks = new Map(list.items.map((one, at) => [one.item_id, at]));
-    const who = user || "a new visitor";
+    const who = `${user || "a new visitor"}${cart.length ? " and this cart" : ""}`;
     const why = reasons?.basis === "evidence" ? ", with evidence from the events, which need not be its cause" : ", with its own reasons";
     $("basis").textContent =
-      (list.fallback ? `Nothing is known of ${who}, so these are popular items.` : `For ${who}, by ${list.model}${reasons ? why : ""}.`) +
+      (list.fallback && list.items.length ? `Nothing is known of ${who}, so these are popular items.` : `For ${who}, by ${list.model}${reasons ? why : ""}.`) +
       (list.degraded ? " The store is away, so the newest events are missing." : "");
   };
 });
@@ -187,6 +207,12 @@ onSubmit("unlock", () => {
   state.key = $("key").value.trim();
   start();
 });
+$("placements").onchange = ({ target }) => {
+  Object.assign(state, { placement: target.value, ranks: null });
+  $("basket").hidden = target.value !== "cart";
+  $("counts").hidden = target.value === "cart";
+  refresh();
+};
 $("reset").onclick = () => become("");
 $("someone").onclick = pickSomeone;
 $("search").oninput = search;
