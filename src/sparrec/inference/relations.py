@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from sparrec.data import EventLog
+from sparrec.inference.substitutes.relation import Substitutes
 from sparrec.ranking import Search, top_k
 from sparrec.ranking.lists import Mask, Pairs, Ranked, Within
 from sparrec.scorer import ColdStart, HasEmbeddings, Scorer, TrainingData
@@ -21,7 +22,7 @@ SHRINKAGE = 5.0  # added to the denominator of a cosine of counts, so that a pai
 BASES = {
     "similar": ("vectors", "histories"),
     "together": ("orders", "purchases", "visits", "histories"),
-    "substitutes": ("histories",),
+    "substitutes": ("behaviour", "columns"),
 }
 FALLBACK = "popularity"
 
@@ -62,6 +63,16 @@ class Cooccurrence:
         return top_k(torch.from_numpy(np.where(shared > 0, scores, -np.inf)), without(items, allowed), k)
 
 
+class Instead:
+    """The substitutes of some items. They have one score, whether it rests on events or on columns alone."""
+
+    def __init__(self, substitutes: Substitutes, present: np.ndarray) -> None:
+        self.substitutes, self.present = substitutes, present
+
+    def top(self, items: np.ndarray, allowed: np.ndarray, k: int) -> Ranked:
+        return top_k(torch.from_numpy(self.substitutes.scores(items)), without(items, allowed), k)
+
+
 _RELATIONS: WeakKeyDictionary[Scorer[Any], tuple[TrainingData, dict[str, Relation | None]]] = WeakKeyDictionary()
 
 
@@ -75,7 +86,10 @@ def relation(scorer: Scorer[Any], basis: str) -> Relation | None:
     if scorer not in _RELATIONS or _RELATIONS[scorer][0] is not scorer.data:
         _RELATIONS[scorer] = (scorer.data, {FALLBACK: None})
     made = _RELATIONS[scorer][1]
-    if basis not in made:
+    if basis not in made and basis in BASES["substitutes"]:
+        own = Substitutes.of(scorer.data)
+        made |= {"behaviour": Instead(own, own.with_events), "columns": Instead(own, own.likeness.present)}
+    elif basis not in made:
         made[basis] = _cosines(scorer) if basis == "vectors" else _cooccurrence(scorer.log, basis)
     return made[basis]
 
