@@ -1,14 +1,19 @@
-"""`sparrec audience` and `sparrec add-items`: the two things to do with items that came after training."""
+"""`sparrec audience`, and `sparrec add-items` for items that came after training."""
 
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from sparrec.cli.lists import check_out, show_lists
-from sparrec.cli.options import AsJson, Images, ModelFile, Out, refuse_overwriting
+from sparrec.cli.lists import check_out, filters_of, named_ids, show_lists
+from sparrec.cli.options import AsJson, Images, Item, ModelFile, Out, refuse_overwriting
 from sparrec.cli.output import deliver, tell
+from sparrec.errors import InputError
 from sparrec.models.registry import load
+
+if TYPE_CHECKING:
+    from sparrec.scorer import TrainingData
 
 NewItems = Annotated[Path, Option(metavar="FILE", help="One row for each item, with the columns that training had.")]
 
@@ -16,7 +21,13 @@ NewItems = Annotated[Path, Option(metavar="FILE", help="One row for each item, w
 def audience(
     model: ModelFile,
     *,
-    items: NewItems,
+    item: Item = None,
+    items: Annotated[
+        Path | None, Option(metavar="FILE", help="The items in this file. New ones need the columns that training had.")
+    ] = None,
+    where: Annotated[
+        list[str] | None, Option(metavar="COLUMN=VALUE", help="One audience for all items that match. Repeatable.")
+    ] = None,
     k: Annotated[int, Option("-k", metavar="N", help="The people for each item.")] = 10,
     cap: Annotated[int | None, Option(metavar="N", help="The most items for one person.")] = None,
     reasons: Annotated[bool, Option("--reasons", help="Say which of the item's labels each person has liked.")] = False,
@@ -27,15 +38,32 @@ def audience(
     out: Out = None,
     as_json: AsJson = False,
 ) -> None:
-    """List the people to tell about each item, even a cold-start one that nobody has seen."""
+    """List the people to tell about an item, a whole category, or a cold-start item that nobody has seen."""
     check_out(out, as_json, model, items, images)
-    found = load(model).audience(items, k, cap=cap, reasons=reasons, images=images, seen=seen, progress=True)
+    conditions, trained = filters_of(where, None, None)["where"], load(model)
+    asked = items if images and not item else _asked(item, items, trained.scorer.data)
+    found = trained.audience(
+        asked, k, where=conditions, cap=cap, reasons=reasons, images=images, seen=seen, progress=True
+    )
 
     count, fallbacks = found["item_id"].n_unique(), found.filter("fallback")["item_id"].n_unique()
-    tell(f"Different people reached: {found['user_id'].n_unique():,}, in {len(found):,} rows for {count:,} items.")
+    rows = "" if conditions else f", in {len(found):,} rows for {count:,} items"
+    tell(f"Different people reached: {found['user_id'].n_unique():,}{rows}.")
     if fallbacks:
         tell(f"Fallback audiences of the most active people, for items with no usable attribute: {fallbacks:,}.")
-    deliver(found, out, as_json, lambda: show_lists("Audiences", found))
+    deliver(found, out, as_json, lambda: show_lists("Audiences", found.drop("item_id") if conditions else found))
+
+
+def _asked(item: list[str] | None, file: Path | None, data: "TrainingData") -> list[str] | Path | None:
+    """A file of items that the model learned may be a bare list of ids. Any other is a table that describes them."""
+    if item or file is None:
+        return named_ids(item, file, "item_id")
+    with suppress(InputError):
+        if file.is_file() and (ids := named_ids(None, file, "item_id")):  # a pipe can be read just once
+            rows = data.log.catalog.ids.find(ids)
+            if ((rows >= 0) & (rows < data.fitted_on) & data.knows(rows)).all():
+                return ids
+    return file
 
 
 def add_items(
