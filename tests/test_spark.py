@@ -124,6 +124,36 @@ def test_named_users_are_answered_once_with_the_filters(session, model, shop):
     assert_same_lists(lists, model.recommend(named, where={"brand": brands}, block=blocked, **request))
 
 
+def test_rules_and_item_columns_reach_the_executors(session, model, shop):
+    brands, pinned = shop[1]["brand"].unique().sort()[:2].to_list(), shop[1].sort("price")["item_id"][-1]
+
+    def rules(several):
+        where = {"price": {"ge": 20}, "brand": {"not": several(brands[:1])}}
+        boost = several([{"where": {"brand": several(brands[1:])}, "by": 3}, {"by": "price"}])
+        return {"where": where, "boost": boost, "pin": {2: pinned}, "columns": several(["title", "price"])}
+
+    expected = model.recommend(k=4, seen="keep", **rules(list))
+    assert_same_lists(door.recommend(session, model, k=4, seen="keep", **rules(iter)), expected)
+    again = model.recommend(seen="only").with_columns(pl.col(pl.Datetime).dt.replace_time_zone("UTC"))
+    assert_same_lists(door.recommend(session, model, seen="only"), again)
+
+
+def test_each_users_cart_and_exclusions_are_joined_and_never_collected(session, model, request, tmp_path):
+    sent = model.recommend(model.log.users.keys[:30], 3)
+    carts = model.recommend([*model.log.users.keys[20:40], "stranger"], 5).filter(pl.col("rank") > 3)
+    expected = model.recommend(k=3, cart=carts, block=sent)
+    assert_same_lists(door.recommend(session, model, k=3, cart=carts, block=sent), expected)
+    request.getfixturevalue("uncollected")
+    lazy = {
+        "carts": door.recommend(session, model, k=3, cart=in_spark(session, carts), block=in_spark(session, sent)),
+        "all": door.recommend(session, model, k=3, block=in_spark(session, sent)),
+    }
+    for name, lists in lazy.items():
+        lists.write.parquet(str(tmp_path / name))
+    assert_same_lists(pl.read_parquet(tmp_path / "carts/part-*"), expected)
+    assert_same_lists(pl.read_parquet(tmp_path / "all/part-*"), model.recommend(k=3, block=sent))
+
+
 def test_an_index_goes_along(session, model):
     indexed = model.with_index()
     assert_same_lists(door.recommend(session, indexed), indexed.recommend())
@@ -138,6 +168,9 @@ def test_numbers_stay_numbers(session):
     assert [(row.user_id, row.item_id) for row in lists.collect()] == [(2, 2**64 - 1)]
     lists = door.recommend(session, popular, session.createDataFrame([(2,), (-7,)], "id int"), k=1, seen="hide")
     assert sorted((row.user_id, row.item_id) for row in lists.collect()) == [(-7, 5), (2, 2**64 - 1)]
+    sent = session.createDataFrame([(1.0, 5.0)], "user_id double, item_id double")
+    lists = door.recommend(session, popular, k=1, seen="keep", block=sent)
+    assert sorted((row.user_id, row.item_id) for row in lists.collect()) == [(1, 2**64 - 1), (2, 5)]
 
 
 def test_mistakes_are_raised_on_the_driver(session, model, shop, tmp_path):
@@ -151,6 +184,8 @@ def test_mistakes_are_raised_on_the_driver(session, model, shop, tmp_path):
         "no user_id column": lambda: door.recommend(session, model, pairs),
         "where must be a dict": lambda: door.recommend(session, model, where="brand"),
         "path must be": lambda: door.recommend(session, pairs),
+        "whose cart this is": lambda: door.recommend(session, model, cart=["P001"]),
+        "no user_id and no item_id column": lambda: door.recommend(session, model, block=pairs),
         "k must": lambda: door.recommend(session, model, k=0),
         "'brand'": lambda: door.recommend(session, model, where={"brnd": "x"}),
     }

@@ -23,7 +23,9 @@ from sparrec.inference.frames import queries_for
 from sparrec.inference.given_candidates import GivenCandidates
 from sparrec.inference.index import RECALL, with_index
 from sparrec.inference.new_items import with_catalog_items, with_data
-from sparrec.inference.requests import Items, Options, Request, preferred_list
+from sparrec.inference.options import Items, Options
+from sparrec.inference.preferences import preferred_list
+from sparrec.inference.requests import Request
 from sparrec.inference.similar import related_lists
 from sparrec.io.tables import Source
 from sparrec.model_file import write_model

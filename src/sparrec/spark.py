@@ -4,7 +4,7 @@ import atexit
 import os
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, KeysView, Mapping, ValuesView
 from functools import cache, lru_cache, partial
 from pathlib import Path, PurePath
 from tempfile import TemporaryDirectory, mkdtemp
@@ -14,17 +14,20 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sparrec.arguments import checked, several, several_ids
+from sparrec.arguments import checked
 from sparrec.data import EventLog
 from sparrec.errors import InputError, require_extra
+from sparrec.inference.frames import typed_ids
+from sparrec.inference.options import Items
 from sparrec.io import events as local
 from sparrec.io.columns import assign_roles, listing
 from sparrec.io.tables import Source
+from sparrec.io.user_items import UserItems, role_headers
 from sparrec.models.registry import load
 from sparrec.recommender import Recommender
 
 if TYPE_CHECKING:
-    from pyspark.sql import DataFrame, SparkSession
+    from pyspark.sql import Column, DataFrame, SparkSession
 
 USERS_A_TASK = 50_000  # at most, so that a lost task costs little and a slow executor holds nobody up
 _SIGNED = {pl.UInt8: pl.Int16, pl.UInt16: pl.Int32, pl.UInt32: pl.Int64, pl.UInt64: pl.Decimal(20, 0)}
@@ -69,45 +72,74 @@ def recommend(
     users: "DataFrame | None" = None,
     k: int = 10,
     *,
+    cart: "DataFrame | Items | None" = None,
     context: Mapping[str, object] | None = None,
     seen: str = "auto",
     where: Mapping[str, object] | None = None,
-    block: Iterable[object] = (),
+    block: "DataFrame | Items" = (),
     at_most: Mapping[str, int] | None = None,
+    boost: Iterable[Mapping[str, object]] = (),
+    pin: Mapping[int, object] | None = None,
+    columns: Iterable[str] = (),
 ) -> "DataFrame":
-    """`model.recommend` on the executors, for all of the model's users or for those in the DataFrame `users`.
+    """`model.recommend` on the executors: for the DataFrame `users`, or those with a `cart`, or all of the model's.
 
     `model` is a fitted model or its file. Each executor gets a copy, so the lazy result outlasts a change to either.
+    `cart` and `block` may be DataFrames of `user_id` and `item_id`, which are never collected.
     """
     require_extra("Spark", "spark", "pyspark")
     from pyspark.sql import SparkSession
-    from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_type
+    from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema, to_arrow_type
 
     if not isinstance(session, SparkSession) or not hasattr(session, "sparkContext"):
         raise InputError("recommend needs a SparkSession first, and then the model. Spark Connect is not supported.")
     model = model if isinstance(model, Recommender) else load(model)
-    if isinstance(where, Mapping):  # the model refuses any other shape
-        where = {column: several(values, f"where[{column!r}]") for column, values in where.items()}
     request: dict[str, Any] = {
         "k": k,
         "context": context,
         "seen": seen,
         "where": where,
-        "block": several_ids(block, "block"),
         "at_most": at_most,
+        "boost": boost,
+        "pin": pin,
     }
+    request, frames = _plain(request | {"columns": columns}), {}
+    for name, items in (("cart", cart), ("block", block)):
+        if _is_frame(items):
+            frames[name] = _user_items(items, name)
+        elif items is not None:
+            request[name] = UserItems.of(items, name, model.log.catalog.ids)
+    listed = request["cart"].users if "cart" in request and users is None else None
+    users = frames.get("cart") if users is None else users
+    if cart is not None and users is None and listed is None:
+        raise InputError("Name the users whose cart this is, or give a table of user_id and item_id.")
     # One list is made here, so that a mistake is raised at once and not by every task.
-    example = model.recommend(model.log.users.keys[:1], **request)
+    example = model.recommend((listed or model.log.users.keys)[:1], **request)
+    if listed:
+        ids = typed_ids("user_id", model.log.users, listed, model.log.users.find(listed))
+        example = example.clear().with_columns(ids.clear())
     schema = example.cast(_SIGNED).to_arrow(compat_level=pl.CompatLevel.oldest()).schema  # type: ignore[arg-type]
+    shipped, workers = _shipped(session, model), session.sparkContext.defaultParallelism
     if users is None:
-        count = len(model.log.users)
-        asked = session.range(count, numPartitions=max(session.sparkContext.defaultParallelism, count // USERS_A_TASK))
+        count = len(model.log.users if listed is None else listed)
+        asked = session.range(count, numPartitions=max(workers, count // USERS_A_TASK))
+        if frames:  # a join needs the ids themselves
+            asked = asked.mapInArrow(partial(_named, shipped, listed), "user_id string")
     else:
         # A named count keeps Spark from merging the partitions, which are small in bytes but long in work.
-        asked = _user_ids(users).repartition(4 * session.sparkContext.defaultParallelism, "user_id").distinct()
+        asked = _user_ids(users).repartition(4 * workers, "user_id").distinct()
         schema = schema.set(0, pa.field("user_id", to_arrow_type(asked.schema[0].dataType)))
-    schema = pa.schema(field.with_type(pa.string()) if field.type == pa.large_string() else field for field in schema)
-    return asked.mapInArrow(partial(_lists, _shipped(session, model), request, schema), from_arrow_schema(schema))
+    for name, frame in frames.items():
+        asked = _joined(asked, frame, name).repartition(4 * workers, "user_id")
+    spark_schema = from_arrow_schema(schema)
+    return asked.mapInArrow(partial(_lists, shipped, listed, request, to_arrow_schema(spark_schema)), spark_schema)
+
+
+def _plain(given: Any) -> Any:
+    """Every task reads the request, so no part of it may be an iterator."""
+    if isinstance(given, Mapping):
+        return {name: _plain(value) for name, value in given.items()}
+    return [*map(_plain, given)] if isinstance(given, Iterator | KeysView | ValuesView | list | tuple) else given
 
 
 def _is_frame(table: object) -> bool:
@@ -157,6 +189,32 @@ def _user_ids(users: "DataFrame") -> "DataFrame":
     return users.select(users[headers.index(header)].alias("user_id")).dropna()
 
 
+def _user_items(table: Any, name: str) -> "DataFrame":
+    _check_frame(table, f"rows of {name}")
+    user, item = (table[table.columns.index(header)] for header in role_headers(f"The {name} table", table.columns))
+    return table.select(user.alias("user_id"), item.alias("item_id"))
+
+
+def _joined(asked: "DataFrame", table: "DataFrame", name: str) -> "DataFrame":
+    """With each user's items of the table in the list column `name`."""
+    from pyspark.sql import functions
+
+    own = table.groupBy(_user_key(table).alias("key")).agg(functions.collect_set("item_id").alias(name))
+    return asked.withColumn("key", _user_key(asked)).join(own, "key", "left").drop("key")
+
+
+def _user_key(table: "DataFrame") -> "Column":
+    """As ids are matched everywhere: 42, 42.0 and "42" are one."""
+    from pyspark.sql import functions, types
+
+    ids = table["user_id"]
+    if not isinstance(table.schema["user_id"].dataType, types.FractionalType):
+        return ids.cast("string")
+    return functions.when(ids == functions.floor(ids), functions.floor(ids).cast("string")).otherwise(
+        ids.cast("string")
+    )
+
+
 @cache
 def _outbox() -> Path:
     """An executor may join at any time and fetch a file from the driver, so the files stay for as long as it runs."""
@@ -181,11 +239,24 @@ def _received(name: str) -> Recommender[Any]:
     return load(SparkFiles.get(name))
 
 
-def _lists(
-    name: str, request: dict[str, Any], schema: pa.Schema, batches: Iterable[pa.RecordBatch]
-) -> Iterator[pa.RecordBatch]:
-    """One task. Its batches hold either the users' ids, or their row numbers in the model."""
+def _named(name: str, listed: list[str] | None, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Where users are given by their row numbers, among those `listed` or else in the model, they get their ids."""
     for batch in batches:
-        model, asked = _received(name), batch.column(0).to_pylist()
-        users = asked if batch.schema.names == ["user_id"] else [model.log.users.keys[row] for row in asked]
-        yield from model.recommend(users, **request).to_arrow().cast(schema).to_batches()
+        if batch.schema.names[0] == "user_id":
+            yield batch
+            continue
+        keys = _received(name).log.users.keys if listed is None else listed
+        yield pa.record_batch([pa.array([keys[row] for row in batch.column(0).to_pylist()], pa.string())], ["user_id"])
+
+
+def _lists(
+    name: str, listed: list[str] | None, request: dict[str, Any], schema: pa.Schema, batches: Iterable[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    """One task. Its batches hold the users, and then their own items for each argument that has some."""
+    for batch in _named(name, listed, batches):
+        asked = pl.DataFrame(batch)
+        own: dict[str, Any] = {
+            items: asked.select("user_id", item_id=items).explode("item_id") for items in asked.columns[1:]
+        }
+        lists = _received(name).recommend(asked["user_id"], **request | own)
+        yield from lists.to_arrow().cast(schema).to_batches()

@@ -15,8 +15,8 @@ from seeded import examples
 
 import sparrec
 from sparrec import InputError
-from sparrec.cli.lists import filters_of
 from sparrec.cli.options import pairs
+from sparrec.cli.rules import RuleFlags
 from sparrec.io.archive import read_archive, write_archive
 from sparrec.io.id_files import read_ids
 from sparrec.io.items import read_items
@@ -191,8 +191,10 @@ def test_any_items_are_read_or_refused(model, rows):
 def test_any_option_is_taken_or_refused(model, name, value, kind):
     option, events = [f"{name}={value}"], [{"user_id": 1, "item_id": 2, "event": "view", "timestamp": "1 May 2024"}]
     uses = [
-        lambda: model.recommend(["anna"], **filters_of(option, [value], None)),
-        lambda: model.recommend(["anna", value], **filters_of(None, None, option)),
+        lambda: model.recommend(["anna"], **RuleFlags(where=option, block=[value]).arguments(model.log.catalog)),
+        lambda: model.recommend(["anna"], **RuleFlags(pin=option).arguments(model.log.catalog)),
+        lambda: model.recommend(["anna"], **RuleFlags(boost=[f"{name}:{value}"]).arguments(model.log.catalog)),
+        lambda: model.recommend(["anna", value], **RuleFlags(at_most=option).arguments(model.log.catalog)),
         lambda: model.recommend(preferences=dict(pairs("--prefer", option))),
         lambda: sparrec.read(events, columns=dict(pairs("--column", option))),
         lambda: sparrec.read(events, values=dict(pairs("--value", option))),

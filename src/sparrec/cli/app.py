@@ -23,7 +23,7 @@ from sparrec.cli.index import index
 from sparrec.cli.inspect import inspect
 from sparrec.cli.output import tell
 from sparrec.cli.recommend import recommend, rerank
-from sparrec.cli.related import similar, together
+from sparrec.cli.related import similar, substitutes, together
 from sparrec.cli.serve import serve
 from sparrec.cli.simulate import estimate, simulate
 from sparrec.cli.store import ab, erase
@@ -80,6 +80,7 @@ for command in (
     recommend,
     similar,
     together,
+    substitutes,
     rerank,
     audience,
     add_items,

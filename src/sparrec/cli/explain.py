@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from sparrec.cli.lists import check_out, with_titles
-from sparrec.cli.options import AsJson, Context, ModelFile, Reading, Seen, context_of, reads_events
+from sparrec.cli.options import AsJson, Cart, CartItem, Context, ModelFile, Reading, Seen, context_of, reads_events
 from sparrec.cli.output import deliver, show, table, tell, tell_reading
+from sparrec.cli.rules import user_items
 from sparrec.errors import InputError
 from sparrec.models.registry import load
 
@@ -25,6 +26,8 @@ def explain(
     history: Annotated[
         Path | None, Option(metavar="EVENTS", help="Explain everyone's steps in these events, from them alone.")
     ] = None,
+    cart: Cart = None,
+    cart_item: CartItem = None,
     k: Annotated[int, Option("-k", metavar="N", help="How many recommended items to explain.")] = 10,
     context: Context = None,
     seen: Seen = "auto",
@@ -40,25 +43,26 @@ def explain(
 ) -> None:
     """Give the reasons for each recommendation, and for each step of a history.
 
-    With no user and no history, it gives each factor's share of the steps in the model's log.
+    With no user, history or cart, it gives each factor's share of the steps in the model's log.
     """
     from sparrec.io.events import read_like
     from sparrec.pipeline.explain.attribution import attribution_of
     from sparrec.report.explanation import write_explanation, write_shares
 
     page = out if out is not None and out.suffix.lower() in (".html", ".htm") else None
-    check_out(out, as_json, model, history, is_page=page is not None)
-    if history is None and reading:
+    check_out(out, as_json, model, history, cart, is_page=page is not None)
+    if history is None and set(reading) - {"encoding"}:
         raise InputError("The options for reading events apply only to --history. Add that, or leave them out.")
+    carts = user_items(cart_item, [cart], "carts", reading.get("encoding"))
     recommender = load(model)
     known = recommender.log
     log = None if history is None else read_like(history, known, **reading)
     if log is not None:
         tell_reading(log)
 
-    if named := bool(user) or log is not None:
+    if named := bool(user) or log is not None or carts is not None:
         frame = recommender.explain(
-            user or None, k, history=log, context=context_of(context), seen=seen, steps=steps, progress=True
+            user or None, k, history=log, cart=carts, context=context_of(context), seen=seen, steps=steps, progress=True
         )
         frame = with_titles(frame, known.catalog)
         if frame.is_empty() and log is not None:
@@ -78,6 +82,7 @@ def _show_steps(explanation: "pl.DataFrame") -> None:
     from sparrec.report.explanation import steps_of
 
     for steps in steps_of(explanation).partition_by("user_id", maintain_order=True):
+        user = "a guest" if steps["user_id"][0] is None else steps["user_id"][0]
         shown = steps.tail(STEPS_ON_TERMINAL + steps["rank"].count())
         rows = [
             [
@@ -87,7 +92,7 @@ def _show_steps(explanation: "pl.DataFrame") -> None:
             ]
             for row in shown.iter_rows(named=True)
         ]
-        show(table(f"Reasons for {steps['user_id'][0]} (* dominant)", ["step", *steps["factor"][0], "reason"], rows))
+        show(table(f"Reasons for {user} (* dominant)", ["step", *steps["factor"][0], "reason"], rows))
         if len(shown) < len(steps):
             tell(f"These are the latest {STEPS_ON_TERMINAL} steps. For all of them, add --out page.html.")
 

@@ -1,9 +1,10 @@
 """What the commands that give lists share: reading their options, and the table on a terminal."""
 
+from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from sparrec.cli.options import grouped, pairs, refuse_overwriting
+from sparrec.cli.options import refuse_overwriting
 from sparrec.cli.output import show, table, tell
 from sparrec.errors import InputError
 
@@ -32,29 +33,13 @@ def named_ids(given: list[str] | None, file: Path | None, role: str, encoding: s
     return (given or []) + (read_ids(file, role, encoding) if file else []) or None
 
 
-def filters_of(where: list[str] | None, block: list[str] | None, at_most: list[str] | None) -> dict[str, Any]:
-    """The options as the model's keyword arguments."""
-    limits = dict(pairs("--at-most", at_most))
-    for column, count in limits.items():
-        if not count.strip().isdecimal():
-            raise InputError(f"--at-most takes a column and a count, as in {column}=2. It was given {count!r}.")
-    counts = {column: int(count) for column, count in limits.items()}
-    return {"where": grouped("--where", where), "block": block or (), "at_most": counts}
-
-
-def tell_unknown_blocks(block: list[str] | None, catalog: "Catalog") -> None:
-    for item, row in zip(block or [], catalog.ids.find(block or []), strict=True):
-        if row < 0:
-            tell(f"The model has no item {item!r}, so blocking it changes nothing.")
-
-
 def with_titles(frame: "pl.DataFrame", catalog: "Catalog") -> "pl.DataFrame":
     """Puts each item's title, where the catalogue has titles, after its id."""
     import polars as pl
 
     from sparrec.io.ids import keys_of
 
-    if (titles := catalog.titles) is None:
+    if (titles := catalog.titles) is None or "title" in frame.columns:
         return frame
     rows = catalog.ids.find(keys_of(frame["item_id"]))
     column = pl.Series("title", [titles[row] if row >= 0 else None for row in rows], dtype=pl.String)
@@ -65,11 +50,22 @@ def show_lists(title: str, lists: "pl.DataFrame", catalog: "Catalog | None" = No
     """`total` is the number of rows, where `lists` has only the first."""
     shown, total = lists.head(ROWS_ON_TERMINAL), max(total, len(lists))
     shown = shown if catalog is None else with_titles(shown, catalog)
-    rows = [
-        row | {"score": "" if row["score"] is None else f"{row['score']:.4g}", "fallback": "yes" * row["fallback"]}
-        for row in shown.iter_rows(named=True)
-    ]
     headers = [name for name in shown.columns if name != "fallback" or shown["fallback"].any()]
-    show(table(title, headers, ([row[name] for name in headers] for row in rows)))
+    show(table(title, headers, ([*map(_cell, headers, row)] for row in shown.select(headers).iter_rows())))
     if len(shown) < total:
         tell(f"These are the first {len(shown):,} of {total:,} rows. For all of them, add --out FILE or a pipe.")
+
+
+def _cell(header: str, value: object) -> object:
+    match value:
+        case bool() if header == "fallback":
+            return "yes" * value
+        case float() if header == "score":
+            return f"{value:.4g}"
+        case float() if header == "interval_days":
+            return f"{value:.1f}"
+        case datetime():
+            return value.date()
+        case list():
+            return "|".join(map(str, value))
+    return value

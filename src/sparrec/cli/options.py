@@ -64,10 +64,21 @@ Context = Annotated[
     Option(metavar="COLUMN=VALUE", help="The request's store, device or timestamp, as in store_id=367. Repeatable."),
 ]
 Length = Annotated[int, Option("-k", metavar="N", help="The length of each list.")]
-Where = Annotated[list[str] | None, Option(metavar="COLUMN=VALUE", help="Only items with this value. Repeatable.")]
-Block = Annotated[list[str] | None, Option(metavar="ID", help="Never this item. Repeatable.")]
-AtMost = Annotated[
-    list[str] | None, Option(metavar="COLUMN=N", help="At most N items in a list for each value. Repeatable.")
+SeenInLists = Annotated[
+    str,
+    Option(
+        metavar="hide|keep|only|auto",
+        help="What to do with items in the history. only is buy it again. auto keeps them if the log repeats.",
+    ),
+]
+Cart = Annotated[
+    Path | None, Option(metavar="FILE", help="Complete these carts: user_id and item_id, or one cart's item ids alone.")
+]
+CartItem = Annotated[
+    list[str] | None, Option(metavar="ID", help="An item in the cart. Without a user, it is a guest's. Repeatable.")
+]
+ItemColumn = Annotated[
+    list[str] | None, Option(metavar="COLUMN", help="Add this item column, such as the title or price. Repeatable.")
 ]
 Out = Annotated[Path | None, Option(metavar="FILE", help="Write a .csv, .parquet or .jsonl file.")]
 Item = Annotated[list[str] | None, Option(metavar="ID", help="An item. Repeatable.")]
@@ -111,19 +122,27 @@ def _reading(
     return {name: option for name, option in given.items() if option is not None}
 
 
-def reads_events(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command all the reading options, which it receives together as its parameter `reading`."""
-    shared = inspect.signature(_reading).parameters
-    own = [parameter for parameter in inspect.signature(command).parameters.values() if parameter.name != "reading"]
-    parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*own, *shared.values())]
+def sharing(name: str, gather: Callable[..., Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Gives a command all the options of `gather`. It receives what that makes of them, as its parameter `name`."""
+    shared = inspect.signature(gather).parameters
 
-    @functools.wraps(command)
-    def with_reading(**arguments: Any) -> None:
-        reading = _reading(**{name: arguments.pop(name) for name in shared})
-        command(**arguments, reading=reading)
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        parameters = list(inspect.signature(command).parameters.values())
+        at = [parameter.name for parameter in parameters].index(name)
+        parameters[at : at + 1] = shared.values()
 
-    vars(with_reading)["__signature__"] = inspect.Signature(parameters)
-    return with_reading
+        @functools.wraps(command)
+        def gathering(**arguments: Any) -> None:
+            gathered = gather(**{option: arguments.pop(option) for option in shared})
+            command(**arguments, **{name: gathered})
+
+        vars(gathering)["__signature__"] = inspect.Signature([own.replace(kind=own.KEYWORD_ONLY) for own in parameters])
+        return gathering
+
+    return decorate
+
+
+reads_events = sharing("reading", _reading)
 
 
 def content_adder(

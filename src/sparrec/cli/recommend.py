@@ -2,15 +2,16 @@
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from sparrec.cli import options
 from sparrec.cli.index import index_pays
-from sparrec.cli.lists import ROWS_ON_TERMINAL, check_out, filters_of, named_ids, show_lists, tell_unknown_blocks
+from sparrec.cli.lists import ROWS_ON_TERMINAL, check_out, named_ids, show_lists
 from sparrec.cli.options import Reading, context_of, grouped, reads_events
 from sparrec.cli.output import deliver, deliver_batches, on_terminal, tell, tell_reading
+from sparrec.cli.rules import RuleFlags, takes_rules, user_items
 from sparrec.errors import InputError
 from sparrec.models.registry import load
 
@@ -23,21 +24,23 @@ MANY_USERS = 1000
 
 
 @reads_events
+@takes_rules
 def recommend(
     model: options.ModelFile,
     *,
     user: options.User = None,
     users: options.Users = None,
     history: options.History = None,
+    cart: options.Cart = None,
+    cart_item: options.CartItem = None,
     context: options.Context = None,
     prefer: Annotated[
         list[str] | None, Option(metavar="COLUMN=VALUE", help="Cold start: a new user who likes this. Repeatable.")
     ] = None,
     k: options.Length = 10,
-    seen: options.Seen = "auto",
-    where: options.Where = None,
-    block: options.Block = None,
-    at_most: options.AtMost = None,
+    seen: options.SeenInLists = "auto",
+    rules: RuleFlags,
+    item_column: options.ItemColumn = None,
     at: Annotated[str | None, Option(metavar="TIME", help="Recommend as of this time, for lsic and rrn.")] = None,
     out: options.Out = None,
     as_json: options.AsJson = False,
@@ -46,8 +49,9 @@ def recommend(
     """List the best items for some users, or for all of them."""
     from sparrec.recommender import KnowsTime
 
-    check_out(out, as_json, model, users, history)
-    named, filters = named_users(user, users, history, reading), filters_of(where, block, at_most)
+    check_out(out, as_json, model, users, history, cart, *rules.files)
+    named, encoding = named_users(user, users, history, reading), reading.get("encoding")
+    carts = user_items(cart_item, [cart], "carts", encoding)
     preferences = grouped("--prefer", prefer) or None
 
     recommender = load(model)
@@ -57,49 +61,70 @@ def recommend(
         recommender = recommender.as_of(at)
     catalog = recommender.log.catalog
     log = read_history(history, recommender.log, reading)
-    tell_unknown_blocks(block, catalog)
-    count = len(named or (recommender.log if log is None else log).users)
+    filters = rules.arguments(catalog, encoding)
+    count = len(named or (carts.users or () if carts else (recommender.log if log is None else log).users))
     if count >= MANY_USERS and at is None and not preferences and index_pays(recommender):
         tell(f"An index would make these lists faster: sparrec index {model} --out {model}")
-    asked = {"history": log, "context": context_of(context), "seen": seen, **filters}
+    asked: dict[str, Any] = {
+        "history": log,
+        "cart": carts,
+        "context": context_of(context),
+        "seen": seen,
+        "columns": item_column,
+    }
+    asked |= filters
     if preferences:
         batches = iter([recommender.recommend(named, k, preferences=preferences, **asked)])
     else:
         # On a terminal, a bar would be drawn across JSON as that is written.
         batches = recommender.recommend_batches(named, k, progress=not (as_json and on_terminal()), **asked)
-    batches = _telling_fallbacks(batches)
-    deliver_batches(batches, out, as_json, lambda: _show_first(batches, catalog))
+    batches, title = _telling_fallbacks(batches), "Buy it again" if seen == "only" else "Recommendations"
+    deliver_batches(batches, out, as_json, lambda: _show_first(title, batches, catalog))
 
 
 @reads_events
+@takes_rules
 def rerank(
     model: options.ModelFile,
     *,
     item: options.Item = None,
     items: options.ItemIds = None,
+    candidates: Annotated[
+        Path | None, Option(metavar="FILE", help="Each user's own items to put in order: user_id and item_id.")
+    ] = None,
     user: options.User = None,
     users: options.Users = None,
     history: options.History = None,
+    cart: options.Cart = None,
+    cart_item: options.CartItem = None,
     context: options.Context = None,
     k: Annotated[int | None, Option("-k", metavar="N", help="Keep only the first N of each list.")] = None,
-    seen: options.Seen = "keep",
-    where: options.Where = None,
-    block: options.Block = None,
-    at_most: options.AtMost = None,
+    seen: options.SeenInLists = "keep",
+    rules: RuleFlags,
+    item_column: options.ItemColumn = None,
     out: options.Out = None,
     as_json: options.AsJson = False,
     reading: Reading,
 ) -> None:
     """Put given items, such as search results, in each user's order."""
-    check_out(out, as_json, model, items, users, history)
-    candidates = named_ids(item, items, "item_id", reading.get("encoding"))
-    if candidates is None:
-        raise InputError("Name the items to put in order, with --item ID or --items FILE.")
-    named, filters = named_users(user, users, history, reading), filters_of(where, block, at_most)
+    check_out(out, as_json, model, items, candidates, users, history, cart, *rules.files)
+    encoding = reading.get("encoding")
+    given = user_items(named_ids(item, items, "item_id", encoding), [candidates], "candidates", encoding)
+    if given is None:
+        raise InputError("Name the items to put in order, with --item ID, --items FILE or --candidates FILE.")
+    named, carts = named_users(user, users, history, reading), user_items(cart_item, [cart], "carts", encoding)
     recommender = load(model)
     log = read_history(history, recommender.log, reading)
-    asked = {"history": log, "context": context_of(context), "seen": seen, **filters}
-    lists = recommender.rerank(candidates, named, k, progress=True, **asked)
+    filters = rules.arguments(recommender.log.catalog, encoding)
+    asked: dict[str, Any] = {
+        "history": log,
+        "cart": carts,
+        "context": context_of(context),
+        "seen": seen,
+        "columns": item_column,
+    }
+    asked |= filters
+    lists = recommender.rerank(given, named, k, progress=True, **asked)
     tell_fallbacks(lists["user_id"].n_unique(), lists.filter("fallback")["user_id"].n_unique())
     if unknown_items := lists.filter(lists["score"].is_null())["item_id"].n_unique():
         tell(f"Items that the model does not know, which come last with no score: {unknown_items:,}.")
@@ -140,11 +165,11 @@ def _telling_fallbacks(batches: Iterable["pl.DataFrame"]) -> Iterator["pl.DataFr
     tell_fallbacks(count, fallbacks)
 
 
-def _show_first(batches: Iterable["pl.DataFrame"], catalog: "Catalog") -> None:
+def _show_first(title: str, batches: Iterable["pl.DataFrame"], catalog: "Catalog") -> None:
     import polars as pl
 
     first, rows = [], 0
     for lists in batches:
         first += [lists] * (rows < ROWS_ON_TERMINAL)
         rows += len(lists)
-    show_lists("Recommendations", pl.concat(first), catalog, rows)
+    show_lists(title, pl.concat(first), catalog, rows)

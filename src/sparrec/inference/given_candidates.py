@@ -9,7 +9,8 @@ import polars as pl
 from sparrec.errors import InputError
 from sparrec.inference.buy_again import ONLY
 from sparrec.inference.frames import typed_ids
-from sparrec.inference.requests import Request, known_pairs, known_rows
+from sparrec.inference.named_items import known_pairs, known_rows
+from sparrec.inference.requests import Request
 from sparrec.io.ids import keys_of
 from sparrec.io.user_items import UserItems
 from sparrec.ranking import EMPTY, Pairs, Ranked

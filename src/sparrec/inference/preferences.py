@@ -4,20 +4,46 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from sparrec.arguments import several
 from sparrec.data import Catalog, EventLog, Queries
 from sparrec.data.queries import synthetic_queries
 from sparrec.errors import InputError
+from sparrec.inference.buy_again import ONLY
 from sparrec.inference.context import with_context
+from sparrec.inference.frames import lists_frame, nobody
 from sparrec.inference.item_columns import Column
-from sparrec.inference.lists import top_items
+from sparrec.inference.lists import check_seen, top_items
+from sparrec.inference.options import Options
 from sparrec.inference.rules import Rules
 from sparrec.ranking import EMPTY, Mask, Ranked
 from sparrec.scorer import Scorer
 from sparrec.spelling import option
 
 STAND_INS = 10  # items, for two histories
+
+
+def preferred_list(
+    scorer: Scorer[Any],
+    options: Options,
+    preferences: Mapping[str, object],
+    context: Mapping[str, object] | None,
+    seen: str,
+    *known: object,
+) -> pl.DataFrame:
+    """`known` are the request's users, history and cart."""
+    check_seen(seen)
+    if any(own is not None for own in known):
+        raise InputError(
+            "Preferences stand in for a new user's history. Leave out the users, the history and the cart."
+        )
+    if seen == ONLY:
+        raise InputError("Preferences are a new user's, who has nothing to buy again. Leave out either them or seen.")
+    rules = options.without_users("Preferences give a list").rules
+    ranked, matches = preferred(scorer, preferences, options.k, rules, context)
+    lists = lists_frame(nobody(scorer.log), ranked, np.zeros(1, dtype=bool), scorer.log.catalog.ids)
+    return options.columns.added(lists.hstack([pl.Series("matches", matches[ranked.pairs.items])]), ranked.pairs.items)
 
 
 def preferred(

@@ -9,8 +9,8 @@ import polars as pl
 from sparrec.inference.diversity import Lists
 from sparrec.inference.frames import distinct_keys, lists_frame, typed_ids
 from sparrec.inference.lists import check_rows
+from sparrec.inference.options import Options
 from sparrec.inference.relations import BASES, FALLBACK, Kind, relation, without
-from sparrec.inference.requests import Options
 from sparrec.inference.rules import Rules
 from sparrec.progress import showing
 from sparrec.ranking.lists import Ranked
