@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from dataclasses import replace
+from datetime import date
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,6 @@ import sparrec
 from sparrec import InputError, Notice
 from sparrec.cli import output
 from sparrec.cli.app import app
-from sparrec.data import Numbers
 from sparrec.data.carts import LARGEST_CART
 from sparrec.inference import lists, requests
 from sparrec.inference.rules import RuleError, Rules
@@ -34,6 +33,7 @@ ITEMS = pl.DataFrame(
         "margin": [0, 0, 0, 0, 0, 9, 0, 0],
         "stores": ["367|368", "367", "368", None, "367|401", "401", "367", "368"],
         "on_promo": ["true", "false"] * 4,
+        "added": [None, *(date(2024, month, 1) for month in range(2, 9))],
         "score": range(8),
         "size>1": list("ynynynyy"),
     }
@@ -75,6 +75,7 @@ def by_user(frame):
         ({"department": {"not": ["FUEL", None]}}, [2, 3, 5, 6, 7]),
         ({"stores": {"in": 367, "not": 368}}, [2, 5, 7]),
         ({"stores": {"gt": 400}}, [5, 6]),
+        ({"added": {"ge": "2024-03-01T00:00Z", "lt": date(2024, 5, 1)}}, [3, 4]),
         ({"on_promo": True, "department": {"not": []}}, [1, 3, 5, 7]),
     ],
 )
@@ -91,6 +92,7 @@ def test_conditions(model, where, items):
         ({"where": {"price": {"lt": "__import__('os')"}}}, "one number"),
         ({"where": {"price": {"lt": None}}}, "one number"),
         ({"where": {"department": {"lt": 3}}}, "no range"),
+        ({"where": {"added": {"lt": 2024}}}, "dates with a date"),
         ({"where": {"department": {"not": ["DELI", "FEUL"]}}}, "'FEUL'.*nearest is 'FUEL'"),
         ({"boost": [{"where": {"department": "GROCERI"}, "by": 2}]}, "nearest is 'GROCERY'"),
         ({"boost": [{"were": {"department": "DELI"}, "by": 2}]}, "Did you mean 'where'"),
@@ -168,10 +170,11 @@ def test_pins_yield_to_filters_and_count_first_towards_limits(model):
     assert scores.is_sorted(descending=True) and scores.is_finite().all()
 
 
-def test_rules_follow_a_column_that_changes(model):
-    catalog = model.log.catalog
-    cheaper = replace(catalog, attributes=catalog.attributes | {"price": Numbers(np.full(8, 5.0))})
-    assert [Rules.of(own, where={"price": 5}).allowed.sum() for own in (catalog, cheaper)] == [1, 8]
+def test_rules_that_are_asked_for_again_follow_a_column_that_changed(model):
+    cheaper = model.with_items([{"item_id": 8, "price": 5.0, "margin": 10}])
+    rules = {"where": {"price": [5, 2.5]}, "boost": [{"by": "margin", "up_to": 100}], "columns": "price"}
+    for own, rows in [(model, [(6, 2.5), (2, 5)]), (cheaper, [(8, 5), (6, 2.5), (2, 5)])] * 2:
+        assert own.recommend([900], seen="keep", **rules).select("item_id", "price").rows() == rows
 
 
 def test_a_cart_is_a_guests_or_each_named_users_and_never_comes_back(model):
@@ -224,6 +227,7 @@ def test_each_user_has_their_own_candidates_and_unknown_ones_come_last(model):
     found = model.rerank(offers, [5, 6, 908], 2, block=blocked, columns=["price"])
     assert found.select("user_id", "item_id", "price").rows() == [(5, 1, 30), (5, 8, 40), (908, 7, 8), (908, 99, None)]
     assert found["score"].is_null().to_list() == [False, False, False, True]
+    assert by_user(model.rerank([98, 99, 97], [908, 5], 1, block=blocked)) == {908: [99], 5: [98]}
     assert ids(model.rerank([1, 2, 99], [908], seen="only")) == [1]
 
 

@@ -134,8 +134,7 @@ def test_rules_and_item_columns_reach_the_executors(session, model, shop):
 
     expected = model.recommend(k=4, seen="keep", **rules(list))
     assert_same_lists(door.recommend(session, model, k=4, seen="keep", **rules(iter)), expected)
-    again = model.recommend(seen="only").with_columns(pl.col(pl.Datetime).dt.replace_time_zone("UTC"))
-    assert_same_lists(door.recommend(session, model, seen="only"), again)
+    assert_same_lists(door.recommend(session, model, seen="only"), model.recommend(seen="only"))
 
 
 def test_each_users_cart_and_exclusions_are_joined_and_never_collected(session, model, request, tmp_path):

@@ -262,7 +262,7 @@ class Recommender(Generic[SettingsT]):
         """
         given = GivenCandidates.of(candidates, self.scorer.data)
         scorer = for_all_of(self.scorer, given.most)
-        options = Options.of(scorer, given.most if k is None else k, where, block, at_most, boost, pin, columns)
+        options = Options.of(scorer, given.length(k), where, block, at_most, boost, pin, columns)
         request = Request.of(scorer, options, users, history, cart, context, seen, given.items.users)
         return given.lists(request, not where, progress)
 

@@ -131,7 +131,7 @@ def recommend(
         schema = schema.set(0, pa.field("user_id", to_arrow_type(asked.schema[0].dataType)))
     for name, frame in frames.items():
         asked = _joined(asked, frame, name).repartition(4 * workers, "user_id")
-    spark_schema = from_arrow_schema(schema)
+    spark_schema = from_arrow_schema(schema, prefer_timestamp_ntz=True)
     return asked.mapInArrow(partial(_lists, shipped, listed, request, to_arrow_schema(spark_schema)), spark_schema)
 
 

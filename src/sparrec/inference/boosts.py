@@ -1,6 +1,6 @@
 """Boosts work on ranks, so they mean the same for every model: the item at rank r is placed as if at r / boost."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -37,6 +37,7 @@ class Boosts:
     @classmethod
     def of(cls, catalog: Catalog, given: object, notices: list[str]) -> Self:
         entries = [] if given is None else [given] * bool(given) if isinstance(given, Mapping) else given
+        entries = list(entries) if isinstance(entries, Iterator) else entries
         if not isinstance(entries, list | tuple) or not all(isinstance(entry, Mapping) for entry in entries):
             raise InputError(f"boost must be a list of dicts, as in {EXAMPLE}.")
         if len(entries) > MOST_BOOSTS:

@@ -10,7 +10,7 @@ import numpy as np
 from sparrec.arguments import described, several, several_ids
 from sparrec.data import Catalog, Numbers
 from sparrec.errors import InputError, unknown
-from sparrec.inference.item_columns import Column, as_number, attribute_named
+from sparrec.inference.item_columns import Column, as_moment, as_number, attribute_named
 from sparrec.io.ids import key_of, keys_of
 
 RANGES = {"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal}
@@ -80,14 +80,20 @@ def _comparisons(name: str, condition: object) -> Mapping[str, object]:
 def _in_range(catalog: Catalog, name: str, comparison: str, given: object) -> np.ndarray:
     """An item without a value is in no range, and one with several is if any of them is."""
     name, attribute = attribute_named(catalog, name)
-    if not isinstance(attribute, Numbers) and np.isnan((column := Column.named(catalog, name)).numbers).all():
-        raise InputError(f"The item column {name!r} holds no numbers, so it has no range. Filter it by its values.")
-    if np.isnan(bound := as_number(given)):
-        raise InputError(f"A range of {name!r} needs one number as its bound. It is {described(given)}.")
+    bound, compare = as_number(given), RANGES[comparison]
     if isinstance(attribute, Numbers):
-        return RANGES[comparison](attribute.values, bound)
+        if np.isnan(bound):
+            raise InputError(f"A range of {name!r} needs one number as its bound. It is {described(given)}.")
+        return compare(attribute.values, bound)
+    column = Column.named(catalog, name)
+    values, bound = (column.moments, as_moment(given)) if np.isnan(bound) else (column.numbers, bound)
+    if np.isnan(bound) or (len(values) and np.isnan(values).all()):
+        raise InputError(
+            f"The item column {name!r} has no range with the bound {described(given)}. A range compares numbers with a "
+            "number, or dates with a date such as 2024-05-31. Filter any other column by its values."
+        )
     inside = np.zeros(len(catalog), dtype=bool)
-    inside[column.items[RANGES[comparison](column.numbers, bound).repeat(np.diff(column.starts))]] = True
+    inside[column.items[compare(values, bound).repeat(np.diff(column.starts))]] = True
     return inside
 
 

@@ -8,9 +8,9 @@ import polars as pl
 
 from sparrec.errors import InputError
 from sparrec.inference.buy_again import ONLY
+from sparrec.inference.filters import check_count
 from sparrec.inference.frames import typed_ids
-from sparrec.inference.named_items import known_pairs, known_rows
-from sparrec.inference.requests import Request
+from sparrec.inference.requests import Request, known_pairs, known_rows
 from sparrec.io.ids import keys_of
 from sparrec.io.user_items import UserItems
 from sparrec.ranking import EMPTY, Pairs, Ranked
@@ -33,6 +33,10 @@ class GivenCandidates:
             raise InputError("There is nothing to put in order. Name at least one candidate item.")
         return cls(items, most)
 
+    def length(self, k: int | None) -> int:
+        check_count("k", k := self.most if k is None else k)
+        return min(k, self.most)
+
     def lists(self, request: Request, keep_unknown: bool, progress: bool) -> pl.DataFrame:
         """Items that the model does not know come last, in the order given."""
         data, count = request.scorer.data, len(request.histories)
@@ -54,11 +58,15 @@ class GivenCandidates:
 def _passing(request: Request, shared: list[str], own: pl.DataFrame | None) -> pl.DataFrame:
     """Each list's unknown candidates that are neither blocked nor in its cart, as `row` and `item_id`."""
     users, unwanted = keys_of(request.user_ids), request.options.blocked + request.cart
-    everyone = pl.select(row=pl.int_range(len(users), dtype=pl.UInt32))
-    lines = everyone.join(pl.DataFrame({"item_id": shared}, {"item_id": pl.String}), how="cross")
-    lines = lines if own is None else pl.concat([lines, own]).unique(maintain_order=True)
-    lines = lines.filter(~pl.col("item_id").is_in(unwanted.shared))
-    return lines.join(unwanted.own(users), ["row", "item_id"], "anti", maintain_order="left")
+    nobodys, theirs = set(unwanted.shared), unwanted.own(users)
+    needed = request.options.k + theirs["row"].unique_counts().to_numpy().max(initial=0)
+    first = pl.DataFrame({"item_id": [key for key in shared if key not in nobodys][:needed]}, {"item_id": pl.String})
+    lines = pl.select(row=pl.int_range(len(users), dtype=pl.UInt32)).join(
+        first, how="cross", maintain_order="left_right"
+    )
+    if own is not None:
+        lines = pl.concat([lines, own.filter(~pl.col("item_id").is_in(unwanted.shared))]).unique(maintain_order=True)
+    return lines.join(theirs, ["row", "item_id"], "anti", maintain_order="left")
 
 
 def _with_unknown(request: Request, ranked: Ranked, lines: pl.DataFrame) -> tuple[Ranked, pl.Series]:

@@ -3,6 +3,7 @@
 from bisect import bisect
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from difflib import get_close_matches
 from functools import cached_property, wraps
 from typing import TypeVar
@@ -79,6 +80,11 @@ class Column:
         """Each code's value as a number, or NaN. Labels such as sizes have one too."""
         return np.array([as_number(value) for value in self.values])
 
+    @cached_property
+    def moments(self) -> np.ndarray:
+        """Likewise as a time."""
+        return np.array([as_moment(value) for value in self.values])
+
     def nearest(self, value: object, cutoff: float = 0) -> str | None:
         """The column's value that is most like this one. Text must be as alike as `cutoff`, from 0 to 1."""
         if not self.values:
@@ -115,6 +121,15 @@ def as_number(value: object) -> float:
         return np.nan if isinstance(value, bool | np.bool_) else float(value)  # type: ignore[arg-type]
     except (TypeError, ValueError, OverflowError):
         return np.nan
+
+
+def as_moment(value: object) -> float:
+    """In seconds, or NaN for anything that is not written as in ISO 8601. A time without a zone is in UTC."""
+    try:
+        moment = datetime.fromisoformat(str(value).upper())
+    except ValueError:
+        return np.nan
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
 def _around(texts: list[str], text: str) -> list[str]:

@@ -8,13 +8,12 @@ import numpy as np
 import polars as pl
 
 from sparrec.data import EventLog, Queries
-from sparrec.data.carts import with_carts
+from sparrec.data.carts import LARGEST_CART, with_carts
 from sparrec.data.memory import require_memory
-from sparrec.errors import InputError
+from sparrec.errors import InputError, notify
 from sparrec.inference.buy_again import ONLY, Purchases
 from sparrec.inference.frames import guest_query, lists_frame, queries_for
 from sparrec.inference.lists import check_seen, top_items
-from sparrec.inference.named_items import known_carts, known_pairs
 from sparrec.inference.options import Items, Options
 from sparrec.io.ids import keys_of
 from sparrec.io.tables import Source
@@ -22,7 +21,7 @@ from sparrec.io.user_items import UserItems
 from sparrec.progress import showing
 from sparrec.ranking import Pairs, Ranked
 from sparrec.ranking.shortlist import union
-from sparrec.scorer import Scorer
+from sparrec.scorer import Scorer, TrainingData
 
 BATCH_USERS, BATCH_ROWS = 2**13, 2**20
 ROW_BYTES = 48  # of an answer, while its frame is made
@@ -65,7 +64,7 @@ class Request:
             queries, user_ids = queries_for(data.log, users, history, context=context, listed=listed)
         keys = [] if given.table is None and options.blocked.table is None else keys_of(user_ids)
         excluded = None if options.blocked.table is None else known_pairs(data, options.blocked.own(keys))[0]
-        return cls(scorer, options, seen, queries, user_ids, given, *known_carts(data, given, keys), excluded)
+        return cls(scorer, options, seen, queries, user_ids, given, *_carts(data, given, keys), excluded)
 
     def queries(self, rows: slice = ALL) -> Queries:
         """With their carts."""
@@ -131,3 +130,39 @@ class Request:
 
     def _part(self, pairs: Pairs | None, rows: slice) -> Pairs | None:
         return pairs if pairs is None or rows is ALL else pairs[np.arange(*rows.indices(len(self.histories)))]
+
+
+def known_pairs(data: TrainingData, lines: pl.DataFrame) -> tuple[Pairs, pl.DataFrame]:
+    """Of `UserItems.own`: the items that the model knows, and the other lines."""
+    keys = lines["item_id"].unique()
+    items = lines["item_id"].replace_strict(keys, known_rows(data, keys.to_list()), return_dtype=pl.Int64).to_numpy()
+    items = items.astype(np.int64)  # of no lines, Polars gives text
+    return Pairs(lines["row"].to_numpy().astype(np.int64)[items >= 0], items[items >= 0]), lines.filter(items < 0)
+
+
+def known_rows(data: TrainingData, keys: list[str]) -> np.ndarray:
+    """Negative for an item that the model does not know."""
+    rows = data.log.catalog.ids.find(keys)
+    return np.where(data.known[rows], rows, -1)
+
+
+def _carts(data: TrainingData, cart: UserItems, users: list[str]) -> tuple[np.ndarray, Pairs | None]:
+    """The items in everyone's cart, and those in each user's own."""
+    lines = None if cart.table is None else cart.own(users)
+    largest = len(cart.shared) + (0 if lines is None else np.bincount(lines["row"].to_numpy()).max(initial=0))
+    if largest > LARGEST_CART:
+        raise InputError(f"A cart holds at most {LARGEST_CART:,} different items, and one has {largest:,}.")
+    rows, own = known_rows(data, cart.shared), None
+    strange = [cart.shared[at] for at in np.flatnonzero(rows < 0)]
+    if lines is not None:
+        own, others = known_pairs(data, lines)
+        strange += others["item_id"].unique(maintain_order=True).to_list()
+    if strange:
+        notify(unknown_in_cart(strange))
+    return rows[rows >= 0], own
+
+
+def unknown_in_cart(keys: list[str]) -> str:
+    return (
+        f"Items in a cart that the model does not know, and so leaves aside: {len(keys):,}, such as {keys[0][:80]!r}."
+    )

@@ -1,6 +1,6 @@
 """From an item to others: those like it, those bought with it, and those bought instead."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ def related_lists(
         [ids.keys[row] for row in np.flatnonzero(scorer.data.known)] if items is None else distinct_keys(items, "items")
     )
     rows = ids.find(keys)
-    ranked, bases = related(scorer, kind, rows, options.k, rules=rules, progress=progress)
+    ranked, bases = related(scorer, kind, rows, options.k, rules, progress)
     lists = lists_frame(typed_ids("for_item", ids, keys, rows), ranked, bases == FALLBACK, ids)
     lists = lists.hstack([pl.Series("basis", bases[ranked.pairs.rows].tolist(), pl.String)])
     return options.columns.added(lists, ranked.pairs.items)
@@ -38,14 +38,10 @@ def related(
     kind: Kind,
     items: np.ndarray,
     k: int,
-    allowed: np.ndarray | None = None,
-    at_most: Mapping[str, int] | None = None,
+    rules: Rules,
     progress: bool = False,
-    *,
-    rules: Rules | None = None,
 ) -> tuple[Ranked, np.ndarray]:
     """The lists for these rows of the catalogue, or unknown items, and the basis of each."""
-    rules = (rules or Rules.of(scorer.log.catalog, at_most=at_most)).within(allowed)
     allowed = scorer.data.known_of(rules.allowed)
     width = min(k, len(allowed))
     check_rows(len(items) * width, "items")
