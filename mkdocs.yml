@@ -34,6 +34,7 @@ nav:
       - ab-testing.md
   - How to recommend:
       - recommending.md
+      - rules.md
       - similar-items.md
       - explanations.md
       - new-items.md
