@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -52,10 +53,10 @@ class RuleFlags:
             if row < 0:
                 tell(f"The model has no item {item!r}, so blocking it changes nothing.")
         return {
-            "where": _where("--where", self.where or [], catalog),
+            "where": conditions_of("--where", self.where, catalog.current),
             "block": user_items(self.block, self.files, "exclusions", encoding) or (),
             "at_most": _at_most(self.at_most),
-            "boost": [_boost(text, catalog) for text in self.boost or ()],
+            "boost": [_boost(text, catalog.current) for text in self.boost or ()],
             "pin": _pins(self.pin),
         }
 
@@ -64,7 +65,7 @@ takes_rules = sharing("rules", RuleFlags)
 
 
 def user_items(
-    ids: list[str] | None, files: list[Path | None] | list[Path], what: str, encoding: str | None
+    ids: list[str] | None, files: Sequence[Path | None], what: str, encoding: str | None
 ) -> "UserItems | None":
     """Some items for everyone, and those in files."""
     from sparrec.io.user_items import UserItems
@@ -74,10 +75,10 @@ def user_items(
     return sum(parts, UserItems()) if parts else None
 
 
-def _where(flag: str, texts: list[str], catalog: "Catalog") -> dict[str, dict[str, Any]]:
+def conditions_of(flag: str, texts: list[str] | None, columns: Collection[str] = ()) -> dict[str, dict[str, Any]]:
     where: dict[str, dict[str, Any]] = {}
-    for text in texts:
-        column, comparison, value = _condition(flag, text, catalog)
+    for text in texts or ():
+        column, comparison, value = _condition(flag, text, columns)
         own = where.setdefault(column, {})
         if comparison in ("in", "not"):
             own.setdefault(comparison, []).append(value)
@@ -86,9 +87,9 @@ def _where(flag: str, texts: list[str], catalog: "Catalog") -> dict[str, dict[st
     return where
 
 
-def _condition(flag: str, text: str, catalog: "Catalog") -> tuple[str, str, str]:
+def _condition(flag: str, text: str, columns: Collection[str]) -> tuple[str, str, str]:
     column, equals, value = text.partition("=")
-    if equals and _is_column(column, catalog):  # whose name may have a sign in it
+    if equals and _is_column(column, columns):  # whose name may have a sign in it
         sign = "="
     elif (found := _CONDITION.fullmatch(text)) and found[1].strip():
         column, sign, value = found.groups()
@@ -100,8 +101,8 @@ def _condition(flag: str, text: str, catalog: "Catalog") -> tuple[str, str, str]
     return column.strip(), SIGNS[sign], value.strip() if column.endswith(" ") else value
 
 
-def _is_column(name: str, catalog: "Catalog") -> bool:
-    return name.strip().casefold() in map(str.casefold, catalog.current)
+def _is_column(name: str, columns: Collection[str]) -> bool:
+    return name.strip().casefold() in map(str.casefold, columns)
 
 
 def _at_most(texts: list[str] | None) -> dict[str, int]:
@@ -112,20 +113,20 @@ def _at_most(texts: list[str] | None) -> dict[str, int]:
     return {column: int(count) for column, count in limits.items()}
 
 
-def _boost(text: str, catalog: "Catalog") -> Any:
+def _boost(text: str, columns: Collection[str]) -> Any:
     if text.lstrip().startswith("{"):
         try:
             return json.loads(text)
         except (ValueError, RecursionError) as error:
             raise InputError(f"--boost {text[:80]!r} starts like JSON, but is not: {error}.") from None
     what, colon, factor = text.rpartition(":")
-    if not colon or _is_column(text, catalog):
+    if not colon or _is_column(text, columns):
         what, factor = text, ""
-    if _is_column(what, catalog) or not _CONDITION.fullmatch(what):
+    if _is_column(what, columns) or not _CONDITION.fullmatch(what):
         return {"by": what.strip(), "up_to": factor or None}
     if not re.fullmatch(r"\s*[-+.\d][-+.\deE]*\s*", factor):
         raise InputError(f"--boost takes a condition and a factor, as in brand=Own:1.5. It was given {text!r}.")
-    return {"where": _where("--boost", [what], catalog), "by": factor}
+    return {"where": conditions_of("--boost", [what], columns), "by": factor}
 
 
 def _pins(texts: list[str] | None) -> dict[str, str]:
