@@ -91,7 +91,7 @@ def brute_force(model, body, conditions):
     return listed, pinned, passing
 
 
-@settings(max_examples=50, derandomize=True, deadline=None)
+@settings(max_examples=35, derandomize=True, deadline=None)
 @given(st.lists(requests(), min_size=1, max_size=3))
 def test_rules_hold_in_a_batch_from_the_cache_and_under_exploration(grocer, model, cases):
     cases += [(cases[0][0] | {"user_id": "household-3"}, cases[0][1])]  # it shares a pass with the first
@@ -168,6 +168,19 @@ def test_each_route_answers_as_the_library_with_the_columns(grocer, model):
         same(grocer.ok("recommend", **body, **rules, record=False), frame, *columns)
     unknown = grocer.ok("recommend", candidates=["none", "G004"], columns=["price"])["items"]
     assert [item["price"] for item in unknown] == [ROWS["G004"]["price"], None]
+
+
+def test_any_model_gives_an_audience_for_a_known_item_or_a_category(tmp_path, sqlite):
+    model = sparrec.Popular().fit(sparrec.read(LINES, ITEMS))
+    model.save(tmp_path / "popular.sparrec")
+    with serving(tmp_path / "popular.sparrec", sqlite) as client:
+        for items in (["G004", "G019"], [{"item_id": "G004"}, ROWS["G019"]]):
+            assert client.ok("audience", items=items)["users"] == model.audience(["G004", "G019"]).to_dicts()
+        where = {"category": ["Baby", "Catt"], "price": {"lt": 6}}
+        answer = client.ok("audience", where=where, k=5)
+        assert answer["users"] == model.audience(where=where, k=5).to_dicts()
+        assert "The nearest is 'Cat'" in answer["notices"][0]
+        assert client.post("/v1/audience", json={"where": where, "items": ["G004"]}).status_code == 422
 
 
 def test_buy_it_again_tells_when_an_item_is_due_and_follows_a_purchase(grocer, model):

@@ -37,7 +37,7 @@ def related_items(service: Service, kind: Kind, request: Related) -> Answer:
         served.rules.of(request),
         served.columns(request.columns),
     )
-    ranked, (basis,) = related(served.model.scorer, kind, asked, request.k, rules=rules)
+    ranked, (basis,) = related(served.scorer, kind, asked, request.k, rules=rules)
     filled = ranked.items != EMPTY
     items = entries(
         served, [served.items.keys[at] for at in ranked.items[filled]], ranked.scores[filled].tolist(), columns

@@ -54,7 +54,8 @@ def check_takes(served: ServedModel, rows: Sequence[Row], images: Path | None) -
 def with_descriptions(served: ServedModel, rows: Sequence[Row], images: Path | None, *, lenient: bool) -> ServedModel:
     learned = {"item_id", *served.model.log.catalog.attributes}
     rows = [{name: cell for name, cell in served.own_row(row).items() if name in learned} for row in rows]
-    return replace(served, model=served.model.with_items(served.table(rows, lenient=lenient), images=images))
+    model = served.model.with_items(served.table(rows, lenient=lenient), images=images)
+    return replace(served, model=model, scorer=model.scorer)
 
 
 def with_live_values(served: ServedModel, rows: Sequence[Row]) -> ServedModel:

@@ -28,7 +28,7 @@ def entries(
         return listed
     rows = served.items.find(keys)
     rows[rows < 0] = len(served.items)
-    further = Purchases.of(served.model.scorer.data, buyer).columns(Pairs(np.zeros_like(rows), rows)) if buyer else []
+    further = Purchases.of(served.scorer.data, buyer).columns(Pairs(np.zeros_like(rows), rows)) if buyer else []
     for column in (*further, *columns.at(rows)):
         name, cells = column.name, column.dt.replace_time_zone("UTC") if column.dtype == pl.Datetime else column
         while name in listed[0]:

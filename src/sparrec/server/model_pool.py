@@ -51,7 +51,7 @@ class Arm:
             raise InputError(f"{self.path} gives no list, so its weights are damaged. Copy it again, or train anew.")
         if model.log.user_table or model.log.context_columns:
             _ = model.scorer.data.segment_popularity  # counted now, and not while a visitor waits
-        return ServedModel(self.name, model, model.log.catalog.ids.dtype)
+        return ServedModel(self.name, model, model.scorer, model.log.catalog.ids.dtype)
 
 
 class ModelPool:

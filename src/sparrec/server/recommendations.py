@@ -16,8 +16,9 @@ from sparrec.inference.buy_again import ONLY, Purchases
 from sparrec.inference.context import column_named, never_seen, no_such_column, read_context
 from sparrec.inference.given_candidates import GivenCandidates
 from sparrec.inference.lists import top_items
+from sparrec.inference.options import Options
 from sparrec.inference.preferences import preferred
-from sparrec.inference.requests import Options, Request, known_rows, unknown_in_cart
+from sparrec.inference.requests import Request, known_rows, unknown_in_cart
 from sparrec.inference.rules import Rules
 from sparrec.io.ids import keys_of
 from sparrec.io.user_items import UserItems
@@ -103,7 +104,7 @@ class Recommendations:
         recalled = user if user and self._store_client.may_use_history(user) else None
         past = served.histories.past(recalled, stored.events.get(user, ()) if user else (), told)
         if visitor.cart:
-            rows = known_rows(served.model.scorer.data, visitor.cart)
+            rows = known_rows(served.scorer.data, visitor.cart)
             past = past._replace(cart=tuple(sorted(set(rows[rows >= 0].tolist()))))
         if visitor.context or visitor.attributes:
             check_columns(visitor, [served, *(arm.served for arm in self._pool.arms)])
@@ -147,7 +148,7 @@ class Recommendations:
         tops = {key: top for key in keys if (top := served.cache.get(key))}
         if missing := {key: past for key, past in zip(keys, pasts, strict=True) if key not in tops}:
             queries, seen = served.histories.queries(list(missing.values())), like.seen or "auto"
-            ranked, fallback = top_items(served.model.scorer, queries, like.k, seen=seen, rules=rules)
+            ranked, fallback = top_items(served.scorer, queries, like.k, seen=seen, rules=rules)
             for row, (key, filled) in enumerate(zip(missing, ranked.items != EMPTY, strict=True)):
                 tops[key] = TopItems(ranked.items[row][filled], ranked.scores[row][filled], bool(fallback[row]))
                 served.cache.put(key, tops[key])
@@ -202,7 +203,7 @@ def _own_context(served: ServedModel, visitor: Visitor) -> dict[str, str | None]
 def notices_for(served: ServedModel, visitor: Visitor, past: UserHistory, of_rules: list[str]) -> Answer:
     notices = [*of_rules, *(past.context.notices if past.context else ())]
     if len(past.cart) < len(cart := list(dict.fromkeys(visitor.cart))):
-        rows = known_rows(served.model.scorer.data, cart)
+        rows = known_rows(served.scorer.data, cart)
         notices.append(unknown_in_cart([cart[at] for at in np.flatnonzero(rows < 0)]))
     for key, cell in visitor.attributes.items():
         if [] in served.histories.attributes.read({key: cell}).values():
@@ -213,10 +214,10 @@ def notices_for(served: ServedModel, visitor: Visitor, past: UserHistory, of_rul
 def _among_candidates(served: ServedModel, rules: Rules, request: Recommend, past: UserHistory) -> RankedList:
     """As `rerank` does, which would warn of what the answer tells."""
     keys = request.candidates or []
-    given = GivenCandidates.of(keys, served.model.scorer.data)
+    given = GivenCandidates.of(keys, served.scorer.data)
     blocked = UserItems([*request.block, *(key for key in keys if key in served.unavailable)])
     asked = Request(
-        scorer=for_all_of(served.model.scorer, given.most),
+        scorer=for_all_of(served.scorer, given.most),
         options=Options(request.length, rules, blocked, AnswerColumns([])),
         seen=request.seen or "keep",
         histories=served.histories.queries([past._replace(cart=())]),
@@ -241,7 +242,7 @@ def _by_preferences(served: ServedModel, rules: Rules, request: Recommend, past:
 
 def _candidates(served: ServedModel, query: Queries, allowed: np.ndarray, seen: str) -> np.ndarray:
     """All that one query may get."""
-    data = served.model.scorer.data
+    data = served.scorer.data
     free = allowed & data.known
     if hidden := data.seen(query, "keep" if seen == ONLY else seen):
         free[hidden.items] = False

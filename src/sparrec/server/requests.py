@@ -84,7 +84,7 @@ def _condition(value: Any) -> Any:
 
 def _bound(value: Any) -> str:
     if type(value) not in (int, float, str):
-        raise ValueError("A range needs one number as its bound")
+        raise ValueError("A range needs one number or date as its bound")
     return _key(value)
 
 

@@ -16,6 +16,7 @@ from sparrec.io.added_items import Row, added_table
 from sparrec.io.ids import key_of
 from sparrec.io.live_items import column_named
 from sparrec.recommender import Recommender
+from sparrec.scorer import Scorer
 from sparrec.server.errors import about
 from sparrec.server.histories import Histories
 from sparrec.server.list_cache import ListCache
@@ -26,12 +27,13 @@ from sparrec.server.request_rules import RequestRules
 class ServedModel:
     name: str
     model: Recommender[Any]
+    scorer: Scorer[Any]  # the model's from before any change of live values, so that what it has counted is kept
     id_type: str  # the file's. An added item such as "A1" would turn the library's whole numbers into text.
     unavailable: Collection[str] = ()
 
     @cached_property
     def histories(self) -> Histories:
-        return Histories(self.model.log)
+        return Histories(self.scorer.log)
 
     @cached_property
     def cache(self) -> ListCache:
@@ -56,7 +58,7 @@ class ServedModel:
         return cells | {"item_id": row["item_id"]}
 
     def has_learned(self, item: str) -> bool:
-        data, row = self.model.scorer.data, int(self.items.find([item])[0])
+        data, row = self.scorer.data, int(self.items.find([item])[0])
         return 0 <= row < data.fitted_on and bool(data.known[row])
 
     @property
