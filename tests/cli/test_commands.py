@@ -64,7 +64,7 @@ def test_the_demo_shows_a_history_a_list_and_the_scores(run, monkeypatch):
     monkeypatch.setitem(demo.SETTINGS, "epochs", 1)
     before, ended = files(), run("demo")
     assert (ended.status, files()) == (0, before)
-    for words in ("did last", "purchase", "recommends next", "popular", "the best simple rule"):
+    for words in ("did last", "purchase", "recommends next", "a guest's cart", "popular", "the best simple rule"):
         assert words in ended.out
 
 

@@ -120,7 +120,7 @@ async function describe(ids) {
 }
 
 async function reasonsFor(list, visitor) {
-  if (list.fallback || !list.items.length) return null;
+  if (list.fallback || visitor.seen === "only") return null; // there, the dates are the reasons
   const { items, basis } = await ask("explain", { ...visitor, steps: 0 }).catch(() => ({}));
   return items && { basis, of: new Map(items.map((item) => [item.item_id, item.reason])) };
 }
