@@ -211,6 +211,15 @@ def test_a_table_gives_each_user_a_cart(model, tmp_path, monkeypatch):
         model.recommend(cart=CARTS.with_columns(pl.col("user_id").replace(5, None)))
 
 
+def test_a_file_of_items_holds_for_everyone_unless_its_users_column_seems_misnamed(model, tmp_path):
+    ITEMS[:2].write_csv(tmp_path / "recalled.csv")
+    with pytest.warns(Notice, match="hold for everyone"):
+        assert listed(model, 2, block=tmp_path / "recalled.csv") == [3, 4]
+    CARTS.rename({"user_id": "Kunde"}).write_csv(tmp_path / "sent.csv")
+    with pytest.raises(InputError, match="no user_id column"):
+        listed(model, block=tmp_path / "sent.csv")
+
+
 def test_a_table_of_exclusions_needs_users(model):
     assert by_user(model.recommend([908, 5, 6], 1, seen="keep", block=CARTS)) == {908: [1], 5: [2], 6: [1]}
     for asked in ({"cart": [1]}, {"preferences": {"department": "DELI"}}):

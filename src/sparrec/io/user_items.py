@@ -10,7 +10,7 @@ import polars as pl
 
 from sparrec.arguments import several_ids
 from sparrec.data import Ids
-from sparrec.errors import InputError
+from sparrec.errors import InputError, notify
 from sparrec.io.columns import assign_roles, known_headers, listing
 from sparrec.io.id_files import id_headers, ids_in
 from sparrec.io.ids import group_column, key_column, keys_of
@@ -44,12 +44,17 @@ class UserItems:
     @classmethod
     def read(cls, source: Source, name: str, encoding: str | None = None) -> Self:
         table = read_table(source, name, known_headers(ROLES, {}) | id_headers("item_id"), encoding)
-        if table.frame.width == 1 and not assign_roles(table.name, table.frame.columns, ["user_id"], {}):
-            return cls(list(dict.fromkeys(ids_in(table, "item_id"))))
-        if not len(table) and not table.frame.width:
+        if not (headers := table.frame.columns):
             return cls()
-        user, item = role_headers(table.name, table.frame.columns)
-        return cls._of_columns(table, user, item)
+        roles = assign_roles(table.name, headers, ROLES, {})
+        if "user_id" not in roles and len(headers) == 1:
+            return cls(list(dict.fromkeys(ids_in(table, "item_id"))))
+        if list(roles) == ["item_id"] and isinstance(source, str | os.PathLike):
+            keys = ids_in(table, "item_id")
+            if len(set(keys)) == len(keys):  # where items repeat, the users' column must have another name
+                notify(f"{table.name} has no user_id column, so its items hold for everyone.")
+                return cls(keys)
+        return cls._of_columns(table, *role_headers(table.name, headers))
 
     @classmethod
     def _of_columns(cls, table: Table, user: str, item: str) -> Self:
