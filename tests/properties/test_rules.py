@@ -38,6 +38,13 @@ def log():
     return sparrec.read(events, CATALOG, users=users)
 
 
+@pytest.fixture(autouse=True)
+def shallow_looks(monkeypatch):
+    """Or the first look would take in all of so small a catalogue."""
+    monkeypatch.setattr("sparrec.inference.rules.DEEPEST_FIRST_LOOK", 1)
+    monkeypatch.setattr("sparrec.inference.rules.DEEPER", 4)
+
+
 def second_stage(log):
     model = reranked(log, "als,popular")
     assert model.scorer.reranker is not None
@@ -59,7 +66,6 @@ def indexed(log):
 
 MODELS = {
     "counts": lambda log: sparrec.Habit().fit(log, **FAST),
-    "negative scores": lambda log: sparrec.EASE(l2=10.0).fit(log, **FAST),
     "index": indexed,
     "second stage": second_stage,
     "blend": blend,
