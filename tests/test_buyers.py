@@ -105,7 +105,6 @@ def test_a_category_gets_one_list(model):
     assert set(model.audience(where={"aisle": "wine"}, k=999, seen="hide")["user_id"]) == others
 
 
-@pytest.mark.filterwarnings("ignore:Items that the model knows")
 def test_a_model_keeps_its_own_audience_for_new_items_and_where_nobody_buys_twice(model, als):
     def own(model, item):
         return top_users(model.scorer, model.log.catalog.ids.find([str(item)]), 10)[0].scores[0]
@@ -127,7 +126,6 @@ def test_an_item_that_has_not_sold_gets_the_buyers_of_its_labels(model):
     assert set(EVENTS.filter(pl.col("item_id") % 4 == 2)["user_id"]) >= set(found["user_id"][:5])
 
 
-@pytest.mark.filterwarnings("ignore:Items that the model knows")
 def test_a_cap_holds_across_known_and_new_items(als):
     found = als.audience(pl.concat([ITEMS[:9], ITEMS[:1].with_columns(item_id=pl.Series([99]))]), 12, cap=1)
     assert len(found) == found["user_id"].n_unique() == USERS
@@ -176,6 +174,7 @@ def test_the_smallest_logs_put_the_buyer_first(times):
         ({"items": "missing.csv"}, "does not exist"),
         ({"where": {"isle": "wine"}}, "aisle"),
         ({"where": {"aisle": "wine"}, "seen": "hid"}, "hide"),
+        ({"where": {"aisle": ["pasta", "wines"]}}, "nearest is 'wine'"),
         ({"where": {"aisle": None}}, "No item matches"),
     ],
 )

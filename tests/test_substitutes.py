@@ -113,6 +113,16 @@ def test_a_new_item_goes_by_the_column_that_marks_substitutes_best_sellers_first
     assert_frame_equal(model.substitutes(BASES, 1), before)
 
 
+def test_a_value_that_flavours_share_with_much_else_marks_no_substitutes():
+    meals = [(f"base{meal}", f"side{meal}", f"drink{meal}") for meal in range(40)]
+    events = orders(False, meals, users=200)
+    number = pl.col("item_id").str.extract(r"(\d+)").cast(int) + 3 * pl.col("item_id").str.len_chars()
+    log = sparrec.read(events, events.select("item_id").unique().with_columns(x=(number % 8).cast(str) + " oz"))
+    scores = sparrec.Popular().fit(log, progress=False).substitutes(["base0-a"], 2)["score"]
+    bare = fitted(events).substitutes(["base0-a"], 2)["score"]
+    assert scores[1] - bare[1] < 3  # the second has nothing but the size in common
+
+
 def test_an_item_of_which_nothing_is_known_gets_the_fallback():
     model = fitted(orders(False), pl.DataFrame({"item_id": ["unsold"]}))
     found = model.substitutes(["pasta-a", "unsold", "unknown"], 1)

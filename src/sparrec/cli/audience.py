@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from sparrec.cli.lists import check_out, filters_of, named_ids, show_lists
+from sparrec.cli.lists import check_out, named_ids, show_lists
 from sparrec.cli.options import AsJson, Images, Item, ModelFile, Out, refuse_overwriting
 from sparrec.cli.output import deliver, tell
+from sparrec.cli.rules import conditions_of
 from sparrec.errors import InputError
 from sparrec.models.registry import load
 
@@ -26,7 +27,7 @@ def audience(
         Path | None, Option(metavar="FILE", help="The items in this file. New ones need the columns that training had.")
     ] = None,
     where: Annotated[
-        list[str] | None, Option(metavar="COLUMN=VALUE", help="One audience for all items that match. Repeatable.")
+        list[str] | None, Option(metavar="CONDITION", help="One audience for all items that meet this. Repeatable.")
     ] = None,
     k: Annotated[int, Option("-k", metavar="N", help="The people for each item.")] = 10,
     cap: Annotated[int | None, Option(metavar="N", help="The most items for one person.")] = None,
@@ -40,7 +41,8 @@ def audience(
 ) -> None:
     """List the people to tell about an item, a whole category, or a cold-start item that nobody has seen."""
     check_out(out, as_json, model, items, images)
-    conditions, trained = filters_of(where, None, None)["where"], load(model)
+    trained = load(model)
+    conditions = conditions_of("--where", where, trained.log.catalog.current)
     asked = items if images and not item else _asked(item, items, trained.scorer.data)
     found = trained.audience(
         asked, k, where=conditions, cap=cap, reasons=reasons, images=images, seen=seen, progress=True

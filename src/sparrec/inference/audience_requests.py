@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from sparrec.errors import InputError
+from sparrec.errors import InputError, notify
 from sparrec.features.pictures import Place
 from sparrec.inference.audience import matched, no_audience, top_users, top_users_of_set
-from sparrec.inference.filters import allowed_items, check_count
+from sparrec.inference.filters import check_count, meeting
 from sparrec.inference.frames import distinct_keys, lists_frame
 from sparrec.inference.new_items import with_catalog_items, with_data
 from sparrec.io.ids import as_series
@@ -61,10 +61,12 @@ def audience_frame(
 
 
 def _of_set(data: TrainingData, where: Mapping[str, object], k: int, reasons: bool, seen: str) -> pl.DataFrame:
-    catalog = data.log.catalog
-    items = np.flatnonzero(data.known_of(allowed_items(catalog, where, ())))
+    catalog, notices = data.log.catalog, list[str]()
+    items = np.flatnonzero(data.known & meeting(catalog, where, notices, strict=True))
     if not len(items):
-        raise InputError(f"No item matches {option('where')}, so there is nothing to find an audience for. Loosen it.")
+        raise InputError(" ".join([f"No item matches {option('where')}, so there is no audience.", *notices]))
+    for notice in notices:
+        notify(notice)
     ranked = top_users_of_set(data, items, k, seen)
     no_item, people = as_series("item_id", catalog.ids, items[:0]).clear(1), ranked.pairs.items
     frame = lists_frame(no_item, ranked, np.zeros(1, dtype=bool), data.log.users, "user_id")

@@ -17,6 +17,7 @@ Rows: TypeAlias = sparse.csr_array | np.ndarray  # a row for each item; the prod
 BINS = 12  # of a number's quantiles; it lies in three that follow each other, so that near ones overlap
 TELLING = 0.5  # the log-odds that an item's best partner must have. Where none has, all columns weigh the same.
 SHARPNESS = 2.0  # times the log-odds, so that an item's few best partners outweigh the thousands of others
+COHERENT = 0.3  # the mean strength of the pairs that share a value, from which a column's gain counts in full
 LEAST_WEIGHT, WEIGHT = 0.1, 2.0  # of any column, and for each nat of the best one's gain
 
 
@@ -60,13 +61,18 @@ def column_weights(columns: list[list[Rows]], asked: np.ndarray, among: np.ndarr
         return np.concatenate([np.full(len(own), 1 / len(own)) for own in columns])
     asked, others = asked[telling], others[telling]
     paired = special.softmax(np.where(others, SHARPNESS * evidence[telling], -np.inf), axis=1)
+    # Each pair's rank, from -1 to 1. Strong evidence against counts too, as a category may hold complements.
+    _, ranks, equal = np.unique(np.abs(evidence[telling][others]), return_inverse=True, return_counts=True)
+    strengths = (2 * equal.cumsum() - equal)[ranks] / len(ranks) - 1
 
     def gain(rows: Rows) -> float:
         likeness = rows[asked] @ rows[among].T
         likeness = (likeness.toarray() if sparse.issparse(likeness) else likeness).clip(0.001, 0.999)
         chance = likeness[others].mean()
         found = max(chance, (paired * likeness).sum(1).mean())
-        return special.rel_entr([found, 1 - found], [chance, 1 - chance]).sum()
+        # Flavours share a price too, but most items at one price have nothing to do with each other.
+        coherence = np.average(strengths, weights=likeness[others] ** 2) / COHERENT
+        return special.rel_entr([found, 1 - found], [chance, 1 - chance]).sum() * np.clip(coherence, 0, 1)
 
     gains = [np.array([gain(rows) for rows in own]) for own in columns]
     best = np.concatenate([np.arange(len(own)) == own.argmax() for own in gains])

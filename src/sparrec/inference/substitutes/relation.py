@@ -24,7 +24,15 @@ class Substitutes:
 
     @classmethod
     def of(cls, data: TrainingData) -> "Substitutes":
-        """Only the columns are read again after `with_items`."""
+        """After `with_items` only the columns are read again, and only if it described new items."""
+        columns, last = data.log.catalog.attributes, once(data, "substitutes", list[tuple[object, Substitutes]])
+        if not (found := [made for own, made in last if own is columns and len(made.popularity) == len(data.known)]):
+            found = [cls._made(data)]
+            last[:] = [(columns, found[0])]
+        return found[0]
+
+    @classmethod
+    def _made(cls, data: TrainingData) -> "Substitutes":
         behaviour, count = once(data, "behaviour", lambda: Behaviour(data.log)), len(data.known)
         columns = [described(column, count) for column in data.log.catalog.columns]
         weights = once(data, "column weights", lambda: _weights(behaviour, data))
