@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from sparrec.models.baselines.nfm import NFM as NFM, AttributeDNN as AttributeDNN
     from sparrec.models.baselines.pairs import Pairs as Pairs
     from sparrec.models.baselines.popularity import Popular as Popular, UserPop as UserPop
+    from sparrec.models.baselines.puresvd import PureSVD as PureSVD
     from sparrec.models.baselines.q_learning import CQL as CQL, SAC as SAC, SQN as SQN, UWAC as UWAC, VPQ as VPQ
     from sparrec.models.baselines.reactions import DNN as DNN, FM as FM
     from sparrec.models.baselines.repeat import Repeat as Repeat

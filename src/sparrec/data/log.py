@@ -207,6 +207,11 @@ class EventLog:
         """With the catalogue's rows in this order."""
         return replace(self, catalog=self.catalog[rows], items=np.argsort(rows).astype(np.int32)[self.items])
 
+    def with_lines_at(self, order: np.ndarray) -> Self:
+        """With the events in this order, which moves them only within their baskets. Times keep rising."""
+        moved: dict[str, Any] = {name: array[order] for name, array in self.arrays.items() if name != "times"}
+        return replace(self, **moved)
+
     def of_users(self, keep: np.ndarray) -> Self:
         """With only the users marked in `keep`, numbered anew."""
         log = self.select(keep[self.owners])

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from sparrec.data.append import Arrays
 from sparrec.data.ids import Ids
 from sparrec.data.log import EventLog
 from sparrec.data.queries import Queries
@@ -20,6 +19,11 @@ def has_orders(log: EventLog) -> bool:
     """Whether enough items are bought together to learn what completes a basket."""
     further = sum(np.count_nonzero(np.diff(log.baskets[block]) == 0) for block in blocks(len(log)))
     return bool(further >= ORDERS_MATTER_FROM * max(1, len(log)))
+
+
+def mostly_orders(log: EventLog) -> bool:
+    """Whether a basket has two lines or more on average, so that the order of events says little."""
+    return bool(len(log) and log.baskets[-1] - log.baskets[0] + 1 <= len(log) / 2)
 
 
 def first_time_cases(split: Split) -> Cases:
@@ -48,8 +52,7 @@ def cart_cases(split: Split, rng: np.random.Generator, guests: bool = False, giv
     # In each of those orders the cart comes first, so that a query ends in the middle of it.
     order, lines = np.arange(len(log)), np.flatnonzero(asked)
     order[lines] = lines[np.lexsort((log.items[lines], ~carted[lines], log.baskets[lines]))]
-    moved: Arrays = {name: array[order] for name, array in log.arrays.items() if name != "times"}
-    log, carted = replace(log, **moved), carted[order]
+    log, carted = log.with_lines_at(order), carted[order]
     if guests:
         log, carted, asked = _of_guests(log.select(asked)), carted[asked], np.ones(len(lines), dtype=bool)
     answers = np.flatnonzero(asked & ~carted)

@@ -47,6 +47,4 @@ def with_data(scorer: Scorer[Any], data: TrainingData) -> Scorer[Any]:
 
     scorer = scorer.changed(extend)
     scorer.data = data
-    if rebuilds:
-        scorer.reranker = scorer.reranker and scorer.reranker.extended(data)
-    return scorer
+    return scorer.restaged(lambda reranker: reranker.extended(data)) if rebuilds else scorer

@@ -41,6 +41,6 @@ def _recounted(scorer: Scorer[Any], data: TrainingData) -> Scorer[Any]:
             part.data = data
             part.configure(part.settings)
 
-    scorer = scorer.changed(recount)
-    scorer.data, scorer.reranker = data, scorer.reranker and scorer.reranker.recounted(data)
+    scorer = scorer.changed(recount).restaged(lambda reranker: reranker.recounted(data))
+    scorer.data = data
     return scorer

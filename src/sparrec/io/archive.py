@@ -29,13 +29,15 @@ def _checksum(arrays: dict[str, np.ndarray]) -> str:
 
 def write_archive(path: str | os.PathLike[str], kind: str, tree: dict[str, Any]) -> None:
     arrays: dict[str, np.ndarray] = {}
+    names: dict[int, str] = {}
 
     def set_aside(array: object) -> dict[str, str]:
         if not isinstance(array, np.ndarray):
             raise TypeError(f"An archive cannot hold a {type(array).__name__}.")
-        name = str(len(arrays))
-        arrays[name] = np.asarray(array, order="C")
-        return {_ARRAY: name}
+        if id(array) not in names:  # one that several parts share is stored once
+            names[id(array)] = str(len(arrays))
+            arrays[names[id(array)]] = np.asarray(array, order="C")
+        return {_ARRAY: names[id(array)]}
 
     text = json.dumps(tree, default=set_aside)
     arrays[_TREE] = np.frombuffer(text.encode(), dtype=np.uint8)

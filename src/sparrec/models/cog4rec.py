@@ -23,6 +23,7 @@ from sparrec.nn.repeats import WIDTH as SLOT_WIDTH
 from sparrec.nn.windows import Batch
 from sparrec.recommender import Recommender
 from sparrec.scorer import Outcome
+from sparrec.scorer.order_counts import shuffled_state
 from sparrec.settings import Between
 
 PATH_STEPS = 20  # how far ahead an event gets credit
@@ -309,7 +310,9 @@ class COG4RecScorer(SequentialScorer[COG4RecSettings]):
 
     def event_values(self) -> np.ndarray:
         values = super().event_values()
-        return target_weights(self.data.state, values, self.settings.target) if self.settings.partner else values
+        return (
+            target_weights(shuffled_state(self.data), values, self.settings.target) if self.settings.partner else values
+        )
 
     def partner_rate(self) -> float:
         return self.settings.critic_learning_rate

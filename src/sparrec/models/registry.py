@@ -47,6 +47,7 @@ MODELS = {
     "attribute-dnn": "baselines.nfm.AttributeDNN",
     "habit": "baselines.habit.Habit",
     "pairs": "baselines.pairs.Pairs",
+    "puresvd": "baselines.puresvd.PureSVD",
     "popular": "baselines.popularity.Popular",
     "repeat": "baselines.repeat.Repeat",
 }

@@ -1,6 +1,6 @@
 """What the re-ranker learns from: the first stage's candidates for events that it has not seen."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -37,8 +37,12 @@ class Part(NamedTuple):
 
 
 def cases_for(scorer: Scorer[Any], holdout: Holdout, ahead: bool, rng: np.random.Generator) -> Cases:
+    cases = as_requests(scorer, holdout.cases.ahead_of_several(ASKED_AHEAD) if ahead else holdout.cases, rng)
+    return within_request(cases) if ahead and segment_layout(scorer.log) else cases
+
+
+def as_requests(scorer: Scorer[Any], cases: Cases, rng: np.random.Generator) -> Cases:
     """Those with a history. A request may name its time or not, so half of them do, and a few lack context."""
-    cases = holdout.cases.ahead_of_several(ASKED_AHEAD) if ahead else holdout.cases
     states = scorer.data.states(cases.queries)
     cases = cases[states.ends > states.starts]
     queries = with_request(cases.queries, scorer.log)
@@ -47,8 +51,7 @@ def cases_for(scorer: Scorer[Any], holdout: Holdout, ahead: bool, rng: np.random
         queries = replace(queries, times=times)
     if queries.context is not None:
         queries = replace(queries, context=np.where(rng.random((len(cases), 1)) < 0.15, MISSING, queries.context))
-    cases = replace(cases, queries=queries)
-    return within_request(cases) if ahead and segment_layout(scorer.log) else cases
+    return replace(cases, queries=queries)
 
 
 def spreads_of(scorer: Scorer[Any], queries: Queries) -> np.ndarray:
@@ -70,12 +73,18 @@ def examples_of(
     rng: np.random.Generator,
     has_time: Callable[[], bool],
     progress: bool,
+    modes: Sequence[str],
+    most_numbers: int = MOST_NUMBERS,
 ) -> tuple[Examples, int] | None:
-    """From as many cases as there is time and memory for, whose number it gives too. `second_half` marks users."""
+    """From as many cases as there is time and memory for, whose number it gives too. `second_half` marks users.
+
+    Each case is asked with each of these values of `seen`.
+    """
+    if not len(cases):
+        return None
     parts, asked, numbers, log = list[Part](), 0, 0, cases.queries.log
     values = np.bincount(cases.rows, scorer.worth(log)[cases.answers]) / np.diff(cases.offsets)
     weights = (1 + values / values.mean()) / 2 if values.any() else np.ones(len(cases))  # as validation weighs them
-    modes = ("keep", "hide") if scorer.data.repeats_matter else ("hide",)
     with showing("Finding candidates", progress) as advance:
         for rows, current, known in _batches(scorer, features, cases, rng):
             for seen in modes:
@@ -83,14 +92,15 @@ def examples_of(
                 parts, asked = parts + found, asked + count
                 numbers += sum(len(p.features) * max(own.size for own in p.features) for p in found)
             advance(asked / len(modes) / len(cases), f"{asked:,} cases")
-            if numbers > MOST_NUMBERS or not has_time():
+            if numbers > most_numbers or not has_time():
                 break
-    if not parts:
-        return None
-    users = np.concatenate([part.users for part in parts])
-    joined = [_joined([part.features[at] for part in parts], 0) for at in range(len(features.names))]
-    scores, gains = _joined([part.scores for part in parts], -np.inf), _joined([part.gains for part in parts], 0)
-    return Examples(joined, scores, gains, users, second_half[users]), asked
+    return (joined([Examples(*part, second_half[part.users]) for part in parts]), asked) if parts else None
+
+
+def joined(parts: Sequence[Examples]) -> Examples:
+    features, scores, gains, groups, second_half = zip(*parts, strict=True)
+    padded = [_padded(own, 0) for own in zip(*features, strict=True)], _padded(scores, -np.inf), _padded(gains, 0)
+    return Examples(*padded, np.concatenate(groups), np.concatenate(second_half))
 
 
 def _batches(
@@ -110,7 +120,7 @@ def _parts(
     data = scorer.data
     states, mask = data.states(cases.queries), Mask(data.known, data.seen(cases.queries, seen))
     truth = Pairs(cases.rows, cases.queries.log.items[cases.answers])
-    if mask.hidden is not None and data.repeats_matter:
+    if seen == "hide" and mask.hidden is not None and data.repeats_matter:
         new = ~mask.hidden.hold(truth.rows, truth.items)
         truth = Pairs(truth.rows[new], truth.items[new])
     items, scores, _ = features.candidates(scorer, states, mask)
@@ -125,7 +135,7 @@ def _parts(
     return parts, int(np.count_nonzero(hits.relevant))
 
 
-def _joined(arrays: list[np.ndarray], filler: float) -> np.ndarray:
+def _padded(arrays: Sequence[np.ndarray], filler: float) -> np.ndarray:
     """Each is cases × candidates, and more."""
     shape = sum(map(len, arrays)), max(array.shape[1] for array in arrays), *arrays[0].shape[2:]
     joined, first = np.full(shape, filler, dtype=np.float32), 0

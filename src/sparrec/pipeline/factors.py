@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from functools import cached_property
 from typing import Any, ClassVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -11,12 +12,15 @@ from sparrec.data.clock import DAY
 from sparrec.data.queries import NO_TIME
 from sparrec.data.ragged import run_starts
 from sparrec.scorer import TrainingData
+from sparrec.scorer.order_counts import ORDER_DAYS
 
 LONGEST = 3000  # events of a history that a factor may read
 MOST_EVENTS = 1_000_000  # of a log, where pairs of events are counted
 FADING = 0.7  # of a recent basket's weight, for each later one
 REPLAY_PAUSES = 2  # times the longest that users stay away
 VIEWS = 4  # of a history: its last basket, the one before, the recent ones, and all that has a value
+
+_LEARNED: WeakKeyDictionary[TrainingData, dict[tuple[str, str], dict[str, Any]]] = WeakKeyDictionary()
 
 
 class Histories:
@@ -71,6 +75,19 @@ class Histories:
         columns = self.lengths, baskets, self.days_back[self.lasts], self.values[self.lasts]
         return np.log1p(np.array(columns, dtype=np.float32).T)
 
+    @cached_property
+    def by_item(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each history's different items: their rows, the items, and their events in five ways to count them.
+
+        Those are in the last basket, with three half-lives, and once for each item as of its first event.
+        """
+        keys, firsts, pairs = np.unique(self.rows << 32 | self.items, return_index=True, return_inverse=True)
+        ages = self.days_back if self.log.times is not None else ORDER_DAYS * self.baskets_back
+        ages = ages - ages[self.lasts][self.rows]
+        faded = 0.5 ** (ages[:, None] / [7.0, 40.0, 240.0]) * (self.values > 0)[:, None]
+        sums = sums_by(pairs, np.column_stack([self.baskets_back == 0, faded]), len(keys))
+        return keys >> 32, keys & 0xFFFFFFFF, np.column_stack([sums, faded[firsts, 2]]).astype(np.float32)
+
     def latest(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The places of each history's last so many events, and their weights in each view, which sum to 1 or 0."""
         if count not in self._latest:
@@ -90,7 +107,10 @@ class Factor(ABC):
     def __init__(self, name: str, data: TrainingData, learned: dict[str, Any] | None = None) -> None:
         """With `learned`, the catalogue may have grown since."""
         self.name, self.data = name, data
-        self.learned = self.learn() if learned is None else learned
+        if learned is None:  # the re-rankers of several placements share it
+            known = _LEARNED.setdefault(data, {})
+            learned = known[self.kind, name] = known.get((self.kind, name)) or self.learn()
+        self.learned: dict[str, Any] = learned
 
     def learn(self) -> dict[str, Any]:
         """What it counts in the events, for the model file."""

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from sparrec.data import Attribute, Catalog, EventLog, Labels, Numbers, Texts, Vectors
+from sparrec.data.placements import mostly_orders
 from sparrec.nn.item_features import item_features
+from sparrec.pipeline.baskets import Baskets, BoughtLabels, Sales
 from sparrec.pipeline.columns import CloseVectors, NearNumbers, SharedLabels, words_of
 from sparrec.pipeline.cooccurrence import Cooccurrence
 from sparrec.pipeline.factors import Factor
@@ -25,17 +27,19 @@ MOST_COLUMNS = 16  # of the items, unless they are named. Each costs time in eve
 KINDS: dict[str, type[Factor]] = {
     factor.kind: factor
     for factor in (Cooccurrence, Repeats, Popularity, Trend, SharedLabels, NearNumbers, CloseVectors)
-} | {factor.kind: factor for factor in (UserSegments, ContextSegments, ClockSegments)}
+} | {factor.kind: factor for factor in (UserSegments, ContextSegments, ClockSegments, Baskets, BoughtLabels, Sales)}
 _OF_COLUMNS = {Labels: SharedLabels, Texts: SharedLabels, Numbers: NearNumbers, Vectors: CloseVectors}
+_OF_ORDERS = {Cooccurrence.kind: Baskets.kind, Popularity.kind: Sales.kind, SharedLabels.kind: BoughtLabels.kind}
 
 Layout = dict[str, str]  # each factor's name, and its kind
 
 
-def item_layout(data: TrainingData, named: Collection[str] | None = None) -> Layout:
+def item_layout(data: TrainingData, named: Collection[str] | None = None, as_sets: bool = False) -> Layout:
     """The factors of items and histories: those that are `named`, or all that are of use.
 
     Without times, an item's count includes later events than the one asked about. In a log that was cut to items of
     five events, that gives answers away. So it is used only by name, or where a score for repeats would hide it.
+    Orders are read `as_sets` in any log that is mostly made of them.
     """
     catalog, layout, clock = data.log.catalog, {}, False
     if named is None:
@@ -56,6 +60,8 @@ def item_layout(data: TrainingData, named: Collection[str] | None = None) -> Lay
     layout |= {name: _OF_COLUMNS[type(column)].kind for name, column in catalog.attributes.items() if name in named}
     if clock:
         layout[TIME + ClockSegments.suffix * (TIME in layout)] = ClockSegments.kind
+    if as_sets or mostly_orders(data.log):
+        return {name: _OF_ORDERS.get(kind, kind) for name, kind in layout.items()}
     return layout
 
 
@@ -76,7 +82,8 @@ def fits(layout: Layout, log: EventLog) -> bool:
     columns = {name: _OF_COLUMNS[type(column)].kind for name, column in log.catalog.attributes.items()}
     readers = (*_OF_COLUMNS.values(), UserSegments, ContextSegments)
     there = columns | segment_layout(log)
-    return all(there.get(name) == kind for name, kind in layout.items() if KINDS[kind] in readers)
+    read = {name: KINDS[kind] for name, kind in layout.items() if issubclass(KINDS[kind], readers)}
+    return all(name in there and issubclass(factor, KINDS[there[name]]) for name, factor in read.items())
 
 
 def built(layout: Layout, data: TrainingData, learned: list[dict[str, Any]] | None = None) -> list[Factor]:

@@ -1,6 +1,5 @@
 """The second stage: it orders the candidates by log G(item | history) + Σ over factors of D(history, item)."""
 
-import copy
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Self
@@ -29,6 +28,7 @@ class Features:
     data: TrainingData
     factors: list[Factor]
     spreads: np.ndarray  # for each first stage, the usual spread of a list's scores, or 0 for probabilities
+    depth: int = LEADER_DEPTH  # the first scorer's candidates
 
     @property
     def names(self) -> list[str]:
@@ -38,11 +38,9 @@ class Features:
     def layout(self) -> Layout:
         return {factor.name: factor.kind for factor in self.factors}
 
-    def candidates(
-        self, scorer: Scorer[Any], queries: Queries, mask: Mask, k: int = 0, depth: int = LEADER_DEPTH
-    ) -> Candidates:
+    def candidates(self, scorer: Scorer[Any], queries: Queries, mask: Mask, k: int = 0) -> Candidates:
         proposals = [items for factor in self.factors if (items := factor.proposals(queries)) is not None]
-        return candidates_of(scorer.parts, queries, mask, k, proposals, depth)
+        return candidates_of(scorer.parts, queries, mask, k, proposals, self.depth)
 
     def of(self, queries: Queries, items: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
         """log G, and each factor's queries × candidates × features, from candidates and their first stages' scores."""
@@ -67,11 +65,10 @@ class Reranker:
     networks: FactorNetworks
     offset: float  # makes a score the probability that the item is chosen
     cases: int  # that it learned from, or the most that one before it in a line of warm starts did
-    depth: int = LEADER_DEPTH  # the first scorer's candidates
 
     def rank(self, scorer: Scorer[Any], queries: Queries, mask: Mask, k: int) -> Ranked:
         """Past the candidates, a list goes on in the first scorer's order."""
-        items, scores, leader = self.features.candidates(scorer, queries, mask, k, self.depth)
+        items, scores, leader = self.features.candidates(scorer, queries, mask, k)
         first, terms = self.terms(queries, items, scores)
         logits = first + terms.sum(0)
         rows, order = np.arange(len(items))[:, None], np.argsort(-logits, axis=1, kind="stable")[:, :k]
@@ -107,6 +104,7 @@ class Reranker:
             "layout": self.features.layout,
             "counts": [factor.learned for factor in self.features.factors],
             "spreads": self.features.spreads,
+            "depth": self.features.depth,
             "networks": self.networks.to_tree(),
             "offset": self.offset,
             "cases": self.cases,
@@ -114,17 +112,21 @@ class Reranker:
 
     @classmethod
     def from_tree(cls, tree: dict[str, Any], data: TrainingData) -> Self:
-        features = Features(data, built(tree["layout"], data, tree["counts"]), tree["spreads"])
+        factors = built(tree["layout"], data, tree["counts"])
+        features = Features(data, factors, tree["spreads"], tree.get("depth", LEADER_DEPTH))
         return cls(features, FactorNetworks.from_tree(tree["networks"]), tree["offset"], tree["cases"])
 
 
 def for_all_of(scorer: Scorer[Any], count: int) -> Scorer[Any]:
     """A scorer whose second stage takes so many candidates, where a caller names them."""
-    if scorer.reranker is None or count <= scorer.reranker.depth:
+    if count <= LEADER_DEPTH:
         return scorer
-    scorer = copy.copy(scorer)
-    scorer.reranker = replace(scorer.reranker, depth=min(count, MOST_GIVEN))
-    return scorer
+
+    def deeper(reranker: Reranker) -> Reranker:
+        depth = max(reranker.features.depth, min(count, MOST_GIVEN))
+        return replace(reranker, features=replace(reranker.features, depth=depth))
+
+    return scorer.restaged(deeper)
 
 
 def batches_of(queries: Queries) -> list[slice]:

@@ -14,6 +14,7 @@ from scipy.special import logit, logsumexp
 
 from sparrec.data import EventLog
 from sparrec.data.holdout import Holdout
+from sparrec.data.placements import NEW
 from sparrec.errors import notify
 from sparrec.inference.audience import ReranksAudiences
 from sparrec.pipeline.examples import cases_for, examples_of, spreads_of
@@ -59,6 +60,11 @@ class Stage:
 
 def may_rerank(scorer: Scorer[Any], log: EventLog) -> bool:
     return bool(segment_layout(log)) if scorer.reranks is None else scorer.reranks
+
+
+def modes_of(scorer: Scorer[Any]) -> list[str]:
+    """The values of `seen` that it is asked with."""
+    return ["keep"] * scorer.data.repeats_matter + ["hide"] * (NEW not in scorer.placements)
 
 
 def train_stage(scorer: Scorer[Any], holdout: Holdout | None, run: Run, ahead: bool) -> Stage:
@@ -113,15 +119,18 @@ def told(record: PhaseRecord) -> str:
 def all_outcomes(scorer: Scorer[Any]) -> list[Outcome]:
     """Those of a trained scorer's own stages, and then its re-ranker's."""
     scorer.data  # noqa: B018 (an untrained model says so)
-    own = scorer.outcomes()
+    own, placed = scorer.outcomes(), [kept for other in scorer.placements.values() for kept in other.outcomes()]
     if (record := next((phase for phase in scorer.record[::-1] if phase.name == PHASE), None)) is None:
-        return own
+        return own + placed
     reranker = scorer.audience_reranker if isinstance(scorer, ReranksAudiences) else scorer.reranker
-    stage, kept = "the re-ranker", reranker is not None
+    return [*own, outcome_of("the re-ranker", record, reranker is not None), *placed]
+
+
+def outcome_of(stage: str, record: PhaseRecord, kept: bool) -> Outcome:
     if record.epochs:
-        return [*own, Outcome.compared(stage, kept, _score(record), record.before or 0.0)]
+        return Outcome.compared(stage, kept, _score(record), record.before or 0.0)
     lack = "no time for it" if record.stopped_by == "time" else "too little was held out for it"
-    return [*own, Outcome(stage, kept, "the earlier model's" if kept else lack)]
+    return Outcome(stage, kept, "the earlier model's" if kept else lack)
 
 
 def _score(record: PhaseRecord) -> float:
@@ -145,16 +154,23 @@ def _trained(
     with inferring():
         features = replace(features, spreads=spreads_of(scorer, cases.queries))
         found = examples_of(
-            scorer, features, cases, holdout.tested, rng, lambda: run.seconds_left(CANDIDATES_SHARE) > 0, run.progress
+            scorer,
+            features,
+            cases,
+            holdout.tested,
+            rng,
+            lambda: run.seconds_left(CANDIDATES_SHARE) > 0,
+            run.progress,
+            modes_of(scorer),
         )
     if found is None:
         return PhaseRecord(PHASE), features.spreads, []
     examples, count = found
     trained = train(examples, rng, count, lambda: run.seconds_left(TRAINING_SHARE), run.progress)
-    return trained.record, features.spreads, [own and (own, _offset(own, examples, count)) for own in trained[:2]]
+    return trained.record, features.spreads, [own and (own, calibration(own, examples, count)) for own in trained[:2]]
 
 
-def _offset(networks: FactorNetworks, examples: Examples, cases: int) -> float:
+def calibration(networks: FactorNetworks, examples: Examples, cases: int) -> float:
     """With it, the candidates' odds add up to about those of the right answers among them."""
     rows = slice(None, None, 1 + len(examples.scores) // CALIBRATION_CASES)
     logits = examples.scores[rows] + networks.terms([own[rows] for own in examples.features]).sum(0)

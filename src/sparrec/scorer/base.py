@@ -47,6 +47,7 @@ class Scorer(ABC, Generic[SettingsT]):
         self.record: list[PhaseRecord] = []
         self.index: Index | None = None
         self.reranker: Any = None  # the pipeline's second stage, where one was trained and kept
+        self.placements: dict[str, Any] = {}  # scorers that answer for it in some placements, by their names
         self.previous: Any = None  # during a warm start, the scorer that this one starts from
         self._data: TrainingData | None = None
 
@@ -206,4 +207,11 @@ class Scorer(ABC, Generic[SettingsT]):
     def changed(self, change: Callable[["Scorer[Any]"], None]) -> Self:
         """A shallow copy, with this change made to each of its parts."""
         change(scorer := copy.copy(self))
+        return scorer
+
+    def restaged(self, change: Callable[[Any], Any]) -> Self:
+        """A shallow copy, with what this makes of its re-ranker and of those of its placements."""
+        scorer = copy.copy(self)
+        scorer.reranker = self.reranker and change(self.reranker)
+        scorer.placements = {name: own.restaged(change) for name, own in self.placements.items()}
         return scorer

@@ -12,12 +12,14 @@ import polars as pl
 
 from sparrec.data import EventLog, Queries
 from sparrec.data.holdout import Holdout, hold_out
+from sparrec.data.placements import NEW
 from sparrec.data.splits import Cases
 from sparrec.errors import InputError, TrainingError, notify
 from sparrec.fitting import OnTrial, learn, refit, warm_start
 from sparrec.inference.stages import rank
 from sparrec.model_file import restore_scorer, scorer_to_tree
 from sparrec.models.auto.blend import Weights, blended
+from sparrec.models.auto.placements import Placement, supported, train_placements
 from sparrec.models.auto.shortlist import shortlist
 from sparrec.models.auto.summary import TRIAL_COLUMNS, in_words, repeats_apart, table_of
 from sparrec.models.auto.trials import Trial, Trials
@@ -34,6 +36,8 @@ from sparrec.training import Run
 TIME_LIMIT = 600.0
 CASES_A_SECOND, LEAST_CASES = 25, 300  # a short limit cannot afford long validations
 FEW_USERS = 50
+PLACEMENTS_SHARE = 0.5  # of the limit, at most
+RECOUNTED_A_SECOND = 200_000  # events, when the placements take in those that were held out
 LAST_SHARE = 0.97  # of the limit, where all training ends
 
 
@@ -67,24 +71,27 @@ class AutoScorer(Scorer[AutoSettings]):
     def changed(self, change: Callable[[Scorer[Any]], None]) -> Self:
         scorer = copy.copy(self)
         scorer.members = {name: member.changed(change) for name, member in self.members.items()}
+        scorer.placements = {name: own.changed(change) for name, own in self.placements.items()}
         return scorer
 
     def select(
         self, log: EventLog, run: Run, fresh: np.ndarray | None, validation: Cases | None, on_trial: OnTrial | None
     ) -> None:
-        run.time_limit = run.time_limit or TIME_LIMIT
+        limit = run.time_limit = run.time_limit or TIME_LIMIT
         # The re-ranker may not learn from a caller's `validation`, so events are held out for it all the same.
         holdout = hold_out(log, fresh) if validation is None or self.reranks else None
         if not (cases := validation or (holdout and holdout.validation)):
             self.data = TrainingData(log)
+            run = self._place(run)
             (self._warm_start_unguided if self.previous else self.learn)(run, None)
             return
-        most, rng = max(LEAST_CASES, int(CASES_A_SECOND * run.time_limit)), np.random.default_rng(0)
+        most, rng = max(LEAST_CASES, int(CASES_A_SECOND * limit)), np.random.default_rng(0)
         self.data = TrainingData(holdout.split.train if holdout else log, log.repeat_share)
+        run = self._place(run)
         cases = cases.ahead(self.log.lengths) if self.settings.target == "future" else cases
         run.refit_follows = holdout is not None
         trials = Trials(self.data, cases.sample(most, rng), run)
-        candidates, reasons = (self._warm_starts(), []) if self.previous else self._candidates(log, run.time_limit)
+        candidates, reasons = (self._warm_starts(), []) if self.previous else self._candidates(log, limit)
         for name, scorer in candidates.items():
             scorer.settings = scorer.settings_for(log)
             may_trail = bool(self.previous) and not self.previous.weights[name]
@@ -107,6 +114,7 @@ class AutoScorer(Scorer[AutoSettings]):
             self.summary = in_words(trials, list(self.members), stage, apart, reasons)
         if holdout:
             self.data = TrainingData(log)
+            self.placements = {name: own.recounted(self.data) for name, own in self.placements.items()}
             self._refit(trials, holdout, stage.counting if stage else 0)
         self._finish(stage)
 
@@ -131,7 +139,8 @@ class AutoScorer(Scorer[AutoSettings]):
 
     def learned(self) -> dict[str, Any]:
         members = [scorer_to_tree(member) | {"weight": self.weights[name]} for name, member in self.members.items()]
-        return {"members": members, "choice": self.summary, "trials": self.table}
+        placements = {name: own.learned() for name, own in self.placements.items()}
+        return {"members": members, "choice": self.summary, "trials": self.table, "placements": placements}
 
     def restore(self, learned: dict[str, Any]) -> None:
         self.members, self.weights, self.summary, self.table = {}, {}, learned["choice"], learned["trials"]
@@ -139,6 +148,19 @@ class AutoScorer(Scorer[AutoSettings]):
             member = model_class(tree["model"])(**tree["requested"]).scorer
             restore_scorer(member, tree, self.data)
             self.members[member.name], self.weights[member.name] = member, tree["weight"]
+        for name, tree in learned.get("placements", {}).items():
+            placement = self.placements[name] = Placement(name, Settings())
+            placement.data = self.data
+            placement.restore(tree)
+
+    def _place(self, run: Run) -> Run:
+        """Trains the further placements. Gives the run of the main one, which has the time that is left."""
+        if not supported(self.data):
+            return run
+        earlier, share = self.previous.placements if self.previous else {}, PLACEMENTS_SHARE * (run.time_limit or 0)
+        self.placements = train_placements(self.data, replace(run, time_limit=share), earlier, bool(self.reranks))
+        left = run.seconds_left() - len(self.log) / RECOUNTED_A_SECOND
+        return replace(run, started=time.monotonic(), time_limit=max(left, 1e-3))
 
     def _candidates(self, log: EventLog, seconds: float) -> tuple[dict[str, Scorer[Any]], list[str]]:
         s = self.settings
@@ -197,7 +219,7 @@ class AutoScorer(Scorer[AutoSettings]):
             outcomes = "; ".join(f"{name} {trial.outcome}" for name, trial in trials.held.items())
             raise TrainingError(f"No candidate could be trained: {outcomes}")
         users, leader, s = trials.cases.queries.users, trials.leader, self.settings
-        chosen = trials.with_others(leader) if s.blend and s.rerank else [leader]
+        chosen = trials.with_others(leader, NEW not in self.placements) if s.blend and s.rerank else [leader]
         self.members = {name: trials.held[name].scorer for name in chosen}
         self.weights = {name: float(name == leader) for name in chosen}
         if (count := len(np.unique(users))) < FEW_USERS:

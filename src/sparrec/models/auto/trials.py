@@ -95,10 +95,10 @@ class Trials:
         """Each case's NDCG@10. Their mean counts half by cases and half by value, as any model's validation does."""
         return ndcg(Hits.of(lists, self._answers, K)) * self._weights
 
-    def with_others(self, leader: str) -> list[str]:
-        """Adds the models whose candidates hold the most right answers that are still missing, new items' too."""
+    def with_others(self, leader: str, new_items: bool = True) -> list[str]:
+        """Adds the models whose candidates hold the most right answers that are still missing, `new_items`' too."""
         modes, chosen = [self.lists], [leader]
-        if self.data.repeats_matter:
+        if self.data.repeats_matter and new_items:
             scorers = {name: self.held[name].scorer for name in self.lists}
             modes += [{name: lists_for(own, self.cases, LEADER_DEPTH, seen="hide") for name, own in scorers.items()}]
 

@@ -1,20 +1,24 @@
 """What is bought with the items of a cart, tilted by what sells now."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from pydantic import Field
-from scipy import sparse
 
-from sparrec.data import EventLog, Queries
-from sparrec.data.carts import LARGEST_CART
-from sparrec.data.clock import DAY
-from sparrec.data.placements import has_orders
+from sparrec.data import Queries
+from sparrec.data.ragged import spans
 from sparrec.models.baselines.popularity import CountingScorer
 from sparrec.ranking import FixedRanking
 from sparrec.recommender import Recommender
 from sparrec.scorer import Validate
+from sparrec.scorer.order_counts import PairCounts, demand, last_orders, pair_counts
 from sparrec.settings import Settings
 from sparrec.training import Run
+
+MOST_READ = 50  # items of a cart
+SHRINKAGE = 1.0  # added to an item's weighted orders
+TIE_BREAK = 0.01
 
 
 class PairsSettings(Settings):
@@ -28,34 +32,31 @@ class PairsScorer(CountingScorer[PairsSettings]):
     gives_probabilities = True
 
     def learn(self, run: Run, validate: Validate | None) -> None:
+        self.pairs = pair_counts(self.data)
         self.configure(self.settings)
 
     def configure(self, settings: PairsSettings) -> None:
-        self.settings, log, count = settings, self.log, len(self.log.catalog)
-        self.by_orders = has_orders(log)  # or else a visit stands for one
-        items, orders = log.items[log.valued], self._orders_of(log)[log.valued]
-        self.lines = sparse.csr_array(
-            (np.ones(len(items), np.float32), (orders, items)), (orders.max(initial=0) + 1, count)
-        )
-        self.lines.data[:] = 1
-        self.orders = self.lines.T.tocsr()
-        ages = np.zeros(len(log)) if log.times is None else (log.now - log.times).clip(0) / (settings.trend_days * DAY)
-        usual, recent = (1 + np.bincount(items, own, count) for own in (None, 0.5 ** ages[log.valued]))
-        self.trends = ((recent / recent.sum()) / (usual / usual.sum())) ** settings.trend
-        self.popularity = FixedRanking(recent / recent.sum())
+        self.settings, log = settings, self.log
+        usual, recent = (demand(log, days) for days in (np.inf, settings.trend_days))
+        self.trends, self.popularity = ((recent / usual) ** settings.trend).astype(np.float32), FixedRanking(recent)
+        self._tie_breaks = (TIE_BREAK * recent).astype(np.float32)
 
     def scores(self, queries: Queries) -> torch.Tensor:
         """Without a cart, the last order stands for it."""
-        (rows, events), orders = queries.events(LARGEST_CART), self._orders_of(queries.log)
-        last = orders[events] == orders[queries.ends[rows] - 1]
-        rows, items = rows[last], queries.log.items[events[last]]
-        weights = 1 / np.bincount(rows)[rows] / np.diff(self.orders.indptr)[items].clip(1)
-        carts = sparse.csr_array((weights.astype(np.float32), (rows, items)), (len(queries), len(self.trends)))
-        scores = (carts @ self.orders @ self.lines).toarray() * self.trends + 1e-4 * self.popularity.scores
-        return torch.from_numpy(scores).float()
+        pairs, (rows, items) = self.pairs, last_orders(queries, MOST_READ)
+        weights = 1 / np.bincount(rows)[rows] / (pairs.orders[:, 0].take(items, mode="clip") + SHRINKAGE)
+        of_cart, at = spans(*pairs.spans(items))
+        scores, partners = np.tile(self._tie_breaks, (len(queries), 1)), pairs.partners[at]
+        shares = weights[of_cart].astype(np.float32) * pairs.counts[at, 0] * self.trends[partners]
+        np.add.at(scores.reshape(-1), rows[of_cart] * scores.shape[1] + partners, shares)
+        return torch.from_numpy(scores)
 
-    def _orders_of(self, log: EventLog) -> np.ndarray:
-        return log.baskets if self.by_orders else log.visits
+    def learned(self) -> dict[str, Any]:
+        return self.pairs._asdict()
+
+    def restore(self, learned: dict[str, Any]) -> None:
+        self.pairs = PairCounts(**learned)
+        self.configure(self.settings)
 
 
 class Pairs(Recommender[PairsSettings]):

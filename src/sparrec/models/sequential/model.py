@@ -36,6 +36,7 @@ from sparrec.ranking.search import Search
 from sparrec.ranking.shortlist import SampledNormaliser
 from sparrec.recommender import Recommender
 from sparrec.scorer import SCORES_AT_ONCE, ColdStart, Items, Outcome, Validate, by_embeddings, choose
+from sparrec.scorer.order_counts import shuffled_state
 from sparrec.training import Phase, Run
 
 FINE_TUNING_RATE = 0.3  # of the learning rate
@@ -76,7 +77,7 @@ class SequentialScorer(NeuralScorer[SettingsT]):
 
     def event_values(self) -> np.ndarray:
         """What the objective is told of each event's worth."""
-        return self.worth(self.data.state)
+        return self.worth(shuffled_state(self.data))
 
     def partner_rate(self) -> float:
         """The learning rate of the objective's own networks."""
@@ -85,12 +86,10 @@ class SequentialScorer(NeuralScorer[SettingsT]):
     def batches(self) -> Batching:
         s, data, kind = self.settings, self.data, WithTargets if self.one_class else NegativeSampler
         sampler = kind(data.counts, s.negatives) if s.loss == "sampled" else None
-        values = self.event_values()
-        usual = Batching(data.state, values, s.max_length, s.batch_size, s.whole_histories, sampler, s.omit_seen)
+        log, values = shuffled_state(data), self.event_values()
+        usual = Batching(log, values, s.max_length, s.batch_size, s.whole_histories, sampler, s.omit_seen)
         draw = UnseenNegatives if s.loss == "binary" else PopularNegatives
-        return replace(
-            usual, negatives=draw(data.state, s.negatives) if s.pairwise else None, full_states=s.full_states
-        )
+        return replace(usual, negatives=draw(log, s.negatives) if s.pairwise else None, full_states=s.full_states)
 
     def optimizers(self, objective: nn.Module, rate: float) -> list[Optimizer]:
         return optimizers_for(
@@ -142,7 +141,9 @@ class SequentialScorer(NeuralScorer[SettingsT]):
         super().reset()
         if self.settings.initialisation == "counts" and not self.given_a_network:
             self._first_counts = self.data.counts
-            start_from_counts(self.policy, self.data.counts, countable(self.data.state, self._trainer.run.time_limit))
+            start_from_counts(
+                self.policy, self.data.counts, countable(shuffled_state(self.data), self._trainer.run.time_limit)
+            )
 
     def pretrain(self, validate: Validate | None, **options: Any) -> None:
         if not self.refitting:
@@ -297,7 +298,7 @@ class SequentialScorer(NeuralScorer[SettingsT]):
 
     def _count_neighbours(self, run: Run) -> None:
         wanted = self.settings.neighbours != 0
-        self.neighbours = Neighbours.of(countable(self.data.state, run.time_limit)) if wanted else None
+        self.neighbours = Neighbours.of(countable(shuffled_state(self.data), run.time_limit)) if wanted else None
 
     def _outputs(self, queries: Queries, most: int = 0) -> Iterator[tuple[np.ndarray, PolicyOutput]]:
         most = most or max(32, SCORES_AT_ONCE // len(self.log.catalog))

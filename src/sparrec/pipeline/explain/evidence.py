@@ -9,6 +9,7 @@ import numpy as np
 from sparrec.data import Labels, Numbers
 from sparrec.data.clock import DAY, HOUR
 from sparrec.data.ragged import blocks, run_starts, spans, tally
+from sparrec.pipeline.baskets import Baskets
 from sparrec.pipeline.columns import CloseVectors, NearNumbers, SharedLabels
 from sparrec.pipeline.cooccurrence import NEXT, REACH, SOON, SOON_UP_TO, Cooccurrence
 from sparrec.pipeline.explain import wording
@@ -20,6 +21,7 @@ from sparrec.pipeline.repeats import Repeats
 from sparrec.pipeline.segments import SegmentFactor
 from sparrec.scorer import Scorer
 from sparrec.scorer.abilities import ITEM_ID
+from sparrec.scorer.order_counts import PairCounts
 
 TELLING = 1.5  # the least lift of a fact that is offered unasked
 OFTEN = 3  # times
@@ -32,6 +34,8 @@ RISING, RISING_FROM = 1.5, 10  # a trend's least ratio, and its least events
 LATE = 0.15  # of a history, past its middle
 TOP_PERCENTS = (1, 5, 10)
 IMPERSONAL = 1.6  # the lift of a fact that holds for everyone, so that a personal one comes first
+
+OFTEN_BY_WEIGHT = 1.5  # three orders of two items, or more of a larger size
 
 
 class Fact(NamedTuple):
@@ -65,10 +69,11 @@ class Evidence:
         """Of one factor, if it has any."""
         if name not in self.layout:
             return None
-        if (kind := KINDS[self.layout[name]]) in (Repeats, Popularity):
+        if issubclass(kind := KINDS[self.layout[name]], Repeats | Popularity):
             return self._repeat(step) if kind is Repeats else self._demand(step)
         finders: dict[type, Callable[[Any, Step], Fact | None]] = {
             Cooccurrence: self._cooccurrence,
+            Baskets: self._in_one_order,
             SharedLabels: self._shared_labels,
             NearNumbers: self._near_number,
             CloseVectors: self._close_vector,
@@ -123,6 +128,22 @@ class Evidence:
         if seen.max(initial=0) <= 0:
             return None
         return Fact(f"has {link} {wording.title(self.catalog, sources[seen.argmax()])} before", 1.0)
+
+    def _in_one_order(self, factor: Baskets, step: Step) -> Fact | None:
+        """By the items of the last basket, which may be a cart, or else by earlier ones."""
+        log, last = step.log, step.log.baskets[step.end - 1]
+        lines = step.end - max(step.start, int(log.baskets.searchsorted(last)))
+        pairs = PairCounts(**factor.learned["pairs"])
+        for sources in (np.array(step.citable(lines), dtype=np.int64), step.earlier):
+            seen = factor.counts(sources, np.array(step.item))[:, 0] - step.happened  # it may be this very order
+            orders = pairs.orders[:, 0].take(np.append(sources, step.item), mode="clip")
+            lifts = _lift(seen, orders[:-1] * orders[-1] / max(1e-9, pairs.totals[0]))
+            if len(often := np.flatnonzero((seen >= OFTEN_BY_WEIGHT) & (lifts >= TELLING))):
+                cited = sources[often[np.argsort(-lifts[often], kind="stable")]].tolist()
+                return Fact(f"often goes with {wording.titles(self.catalog, cited)}", lifts[often].max())
+        if seen.max(initial=0) <= 0:
+            return None
+        return Fact(f"has gone with {wording.title(self.catalog, sources[seen.argmax()])} before", 1.0)
 
     def _shared_labels(self, factor: SharedLabels, step: Step) -> Fact | None:
         """The label that the history has most beyond chance, and the items with it that share most others too."""

@@ -76,7 +76,7 @@ class Steps:
     @cached_property
     def before(self) -> Queries:
         """Each step as a request. An event is asked about at its own time, and in its own context."""
-        before = replace(self.states[self.rows], ends=self.ends)
+        before = replace(self.states[self.rows], ends=self.ends, in_cart=None)
         if self.like.context_columns:
             own = with_request(replace(before, context=None), self.like).context
             given = np.full(len(self.like.context_columns), MISSING) if before.context is None else before.context

@@ -1,0 +1,203 @@
+"""A shop's further placements: new for you, and complete the basket. Each has its own candidates and re-ranker.
+
+Their first stages only count, so they can be fitted at several cuts in time. The re-rankers learn from what followed
+each cut, and are judged across periods, where a season's passing favourites cannot flatter them.
+"""
+
+import copy
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from sparrec.data import EventLog, Queries
+from sparrec.data.placements import CART, NEW, cart_cases, first_time_cases, has_orders, mostly_orders
+from sparrec.data.splits import Cases, Split, by_last_event, by_time, by_user
+from sparrec.fitting import learn
+from sparrec.model_file import restore_scorer, scorer_to_tree
+from sparrec.models.registry import model_class
+from sparrec.pipeline.examples import MOST_NUMBERS, as_requests, examples_of, joined
+from sparrec.pipeline.networks import FactorNetworks
+from sparrec.pipeline.registry import Layout, built, fits, item_layout, segment_layout
+from sparrec.pipeline.reranker import Features, Reranker
+from sparrec.pipeline.stage import COUNTED_A_SECOND, calibration, outcome_of
+from sparrec.pipeline.training import PHASE, Examples, train
+from sparrec.ranking import FixedRanking, Mask, Ranked
+from sparrec.scorer import Outcome, Scorer, TrainingData, Validate
+from sparrec.settings import Settings
+from sparrec.torch_defaults import inferring
+from sparrec.training import PhaseRecord, Run
+
+PERIODS, PERIOD_SHARE = 3, 0.12  # of the events
+MOST_CASES = 2400  # of a placement, in one period
+CANDIDATES_SHARE = 0.6  # of the placements' time
+GROWTH = 1.5  # a warm start keeps the networks until the log has grown so much
+
+
+class Design(NamedTuple):
+    words: str
+    members: tuple[str, ...]  # the first stages, the leader first
+    depth: int  # the leader's candidates
+    seen: str
+    cases: Callable[[Split, np.random.Generator], list[Cases]]
+
+
+def _carts(split: Split, rng: np.random.Generator) -> list[Cases]:
+    return [cart_cases(split, rng, guests, given=None) for guests in (True, False)]
+
+
+DESIGNS = {
+    NEW: Design("new for you", ("puresvd",), 100, "hide", lambda split, _: [first_time_cases(split)]),
+    CART: Design("carts", ("pairs", "habit"), 50, "keep", _carts),
+}
+
+
+class Placement(Scorer[Settings]):
+    members: list[Scorer[Any]]
+
+    @classmethod
+    def on(cls, name: str, data: TrainingData) -> Self:
+        learn(placement := cls(name, Settings()), data, Run(progress=False))
+        return placement
+
+    @property
+    def parts(self) -> list[Scorer[Any]]:
+        return self.members
+
+    @property
+    def fallback(self) -> FixedRanking:
+        return self.members[0].fallback
+
+    def changed(self, change: Callable[[Scorer[Any]], None]) -> Self:
+        placement = copy.copy(self)
+        placement.members = [member.changed(change) for member in self.members]
+        return placement
+
+    def learn(self, run: Run, validate: Validate | None) -> None:
+        self.members = [model_class(name)().scorer for name in DESIGNS[self.name].members]
+        for member in self.members:
+            learn(member, self.data, run)
+
+    def rank(self, queries: Queries, mask: Mask, k: int) -> Ranked:
+        return self.members[0].rank(queries, mask, k)
+
+    def outcomes(self) -> list[Outcome]:
+        words = DESIGNS[self.name].words
+        stage = [outcome_of(f"the re-ranker for {words}", own, self.reranker is not None) for own in self.record]
+        return [Outcome(f"{self.members[0].name} for {words}"), *stage]
+
+    def recounted(self, data: TrainingData) -> Self:
+        """The same networks, with first stages and counts from other events."""
+        placement = self.on(self.name, data)
+        placement.record = self.record
+        if self.reranker is not None:
+            placement.reranker = replace(self.reranker, features=self.reranker.features.counted_in(data))
+        return placement
+
+    def learned(self) -> dict[str, Any]:
+        return {
+            "members": [scorer_to_tree(member) for member in self.members],
+            "reranker": self.reranker and self.reranker.to_tree(),
+            "record": [vars(phase) for phase in self.record],
+        }
+
+    def restore(self, learned: dict[str, Any]) -> None:
+        self.members = [model_class(tree["model"])(**tree["requested"]).scorer for tree in learned["members"]]
+        for member, tree in zip(self.members, learned["members"], strict=True):
+            restore_scorer(member, tree, self.data)
+        self.reranker = learned["reranker"] and Reranker.from_tree(learned["reranker"], self.data)
+        self.record = [PhaseRecord(**phase) for phase in learned["record"]]
+
+
+def supported(data: TrainingData) -> list[str]:
+    """Where visits and views make up the log, or nothing comes twice, the main model is the one for new items."""
+    return [NEW] * (mostly_orders(data.log) and data.repeats_matter) + [CART] * has_orders(data.log)
+
+
+def train_placements(
+    data: TrainingData, run: Run, earlier: dict[str, Placement], reranks: bool
+) -> dict[str, Placement]:
+    """From these events alone, within the run's time. Of a warm start, `earlier` has those of the earlier model."""
+    placements, waiting = {}, []
+    for name in supported(data):
+        known = earlier[name].reranker if name in earlier and reranks else None
+        if known and len(data.log) < GROWTH * known.cases and fits(known.features.layout, data.log):
+            placements[name] = earlier[name].recounted(data)
+        else:
+            placements[name] = Placement.on(name, data)
+            waiting += [name] * reranks
+    if not waiting:
+        return placements
+    layout = item_layout(data, as_sets=True) | segment_layout(data.log)
+    own = Run(run.seed, progress=run.progress, time_limit=max(run.seconds_left(), 1e-3))  # one process's
+    for name, (record, found) in run.process_group.on_rank_zero(lambda: _trained(waiting, layout, data, own)).items():
+        placement = placements[name]
+        placement.record = [record]
+        placement.reranker = found and Reranker(_features(placement, layout), *found, len(data.log))
+    return placements
+
+
+def _features(placement: Placement, layout: Layout) -> Features:
+    data = placement.data
+    return Features(data, built(layout, data), np.zeros(len(placement.members), "f"), DESIGNS[placement.name].depth)
+
+
+def _trained(
+    names: list[str], layout: Layout, data: TrainingData, run: Run
+) -> dict[str, tuple[PhaseRecord, tuple[FactorNetworks, float] | None]]:
+    rng, results = np.random.default_rng(run.seed), dict[str, tuple[PhaseRecord, Any]]()
+    found, in_time = _examples(names, layout, data, rng, run)
+    for at, name in enumerate(names):
+        if not (parts := found.pop(name)):
+            results[name] = PhaseRecord(PHASE, stopped_by="epochs" if in_time else "time"), None
+            continue
+        examples, count = joined([own for own, _ in parts]), sum(asked for _, asked in parts)
+        del parts
+        if examples.second_half.all():  # there was one period only
+            examples = examples._replace(second_half=examples.groups % 2 == 1)
+        own = Run(time_limit=max(run.seconds_left() / (len(names) - at), 1e-3))
+        networks, _, record = train(examples, rng, count, own.seconds_left, run.progress)
+        results[name] = record, networks and (networks, calibration(networks, examples, count))
+    return results
+
+
+@inferring()
+def _examples(
+    names: list[str], layout: Layout, data: TrainingData, rng: np.random.Generator, run: Run
+) -> tuple[dict[str, list[tuple[Examples, int]]], bool]:
+    """Of each period that there is time for, and whether that was all. The newest one's are the second half."""
+    found: dict[str, list[tuple[Examples, int]]] = {name: [] for name in names}
+    for period, split in enumerate(_periods(data.log)):
+        if len(split.train) > COUNTED_A_SECOND * run.seconds_left(CANDIDATES_SHARE):
+            return found, False
+        past = TrainingData(split.train, float(data.repeats_matter))
+        for name in names:
+            placement, design = Placement.on(name, past), DESIGNS[name]
+            features, kinds = _features(placement, layout), design.cases(split, rng)
+            for cases in kinds:
+                cases = as_requests(placement, cases.sample(MOST_CASES // len(kinds), rng), rng)
+                examples = examples_of(
+                    placement,
+                    features,
+                    cases,
+                    np.full(len(cases.queries.log.users), period == 0),
+                    rng,
+                    lambda: run.seconds_left(CANDIDATES_SHARE) > 0,
+                    run.progress,
+                    [design.seen],
+                    MOST_NUMBERS // (PERIODS * len(kinds)),
+                )
+                found[name] += [examples] if examples else []
+    return found, True
+
+
+def _periods(log: EventLog) -> Iterator[Split]:
+    """The newest events, and then each time the newest of those left. Without times, they are users' last orders."""
+    for _ in range(PERIODS):
+        split = by_last_event(log) if log.times is None else by_time(log, PERIOD_SHARE)
+        if split.held.sum() < min(MOST_CASES, PERIOD_SHARE / 4 * len(log)):  # few have ordered twice
+            split = by_user(log, PERIOD_SHARE)
+        if not (log := split.train).valued.any():
+            return
+        yield split
