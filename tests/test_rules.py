@@ -326,6 +326,13 @@ def test_a_wrong_flag_is_refused(command, flags, message):
     assert ended.exit_code == 2 and message in ended.stderr
 
 
+def test_an_explanation_is_of_the_list_under_the_rules(command, tmp_path):
+    asked = ["explain", "--cart-item", "2", "-k", "2", "--steps", "0", "--where", "price<20", "--pin", "1=7"]
+    assert pl.read_csv(io.StringIO(command(*asked).stdout))["item_id"].unique(maintain_order=True).to_list() == [7, 3]
+    assert command(*asked, "--out", "page.html").exit_code == 0
+    assert "Say whose" in command("explain", "--pin", "1=7").stderr
+
+
 def test_a_terminal_shows_when_items_are_due(command, monkeypatch):
     monkeypatch.setattr(output, "on_terminal", lambda: True)
     monkeypatch.setenv("COLUMNS", "160")

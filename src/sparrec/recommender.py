@@ -276,6 +276,11 @@ class Recommender(Generic[SettingsT]):
         cart: Items | None = None,
         context: Mapping[str, object] | None = None,
         seen: str = "auto",
+        where: Mapping[str, object] | None = None,
+        block: Items = (),
+        at_most: Mapping[str, int] | None = None,
+        boost: Iterable[Mapping[str, object]] = (),
+        pin: Mapping[int, object] | None = None,
         steps: int | None = None,
         progress: bool = False,
     ) -> pl.DataFrame:
@@ -286,10 +291,11 @@ class Recommender(Generic[SettingsT]):
         `steps` keeps to so many of each history's latest steps: with 0, only the recommended items are explained.
         `context` is that of the list, while a step of the history has its event's.
         """
-        options = Options.of(self.scorer, k, None, (), None, (), None)
+        options = Options.of(self.scorer, k, where, block, at_most, boost, pin)
         request = Request.of(self.scorer, options, users, history, cart, context, seen)
         queries = request.with_events() if users is not None else request.queries()
-        return explanation(self.scorer, queries, request.user_ids, k, latest=steps, seen=seen, progress=progress)
+        asked: dict[str, Any] = {"seen": seen, "rules": options.rules, "excluded": request.excluded}
+        return explanation(self.scorer, queries, request.user_ids, k, latest=steps, progress=progress, **asked)
 
     @checked
     def factor_shares(self, history: Source | EventLog | None = None, *, progress: bool = False) -> pl.DataFrame:

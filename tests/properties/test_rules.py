@@ -172,6 +172,9 @@ def test_lists_for_users_with_carts_exclusions_and_candidates(model, seen):
         asked |= {"block": table_of(blocks)} if draw % 4 == 1 else {}
         found = model.rerank(table_of(offers), k=k, **asked) if draw % 4 == 2 else model.recommend(users, k, **asked)
         found = lists_of(found)
+        if draw in (1, 3) and k <= 10:
+            told = model.explain(users, k, steps=0, **asked).unique(["user_id", "rank"], maintain_order=True)
+            assert lists_of(told) == found
         for user in users:
             # A second stage orders the best that pass the mask, so the whole ranking must have the same mask.
             unwanted = {*filtered_out(rules), *(set(range(ITEMS)) - set(offers[user]))}

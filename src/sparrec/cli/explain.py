@@ -6,9 +6,19 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from sparrec.cli.lists import check_out, with_titles
-from sparrec.cli.options import AsJson, Cart, CartItem, Context, ModelFile, Reading, Seen, context_of, reads_events
+from sparrec.cli.options import (
+    AsJson,
+    Cart,
+    CartItem,
+    Context,
+    ModelFile,
+    Reading,
+    SeenInLists,
+    context_of,
+    reads_events,
+)
 from sparrec.cli.output import deliver, show, table, tell, tell_reading
-from sparrec.cli.rules import user_items
+from sparrec.cli.rules import RuleFlags, takes_rules, user_items
 from sparrec.errors import InputError
 from sparrec.models.registry import load
 
@@ -19,6 +29,7 @@ STEPS_ON_TERMINAL = 20  # of each history
 
 
 @reads_events
+@takes_rules
 def explain(
     model: ModelFile,
     *,
@@ -30,7 +41,8 @@ def explain(
     cart_item: CartItem = None,
     k: Annotated[int, Option("-k", metavar="N", help="How many recommended items to explain.")] = 10,
     context: Context = None,
-    seen: Seen = "auto",
+    seen: SeenInLists = "auto",
+    rules: RuleFlags,
     steps: Annotated[
         int | None,
         Option(metavar="N", help="Keep to each history's latest N steps. With 0, only the lists."),
@@ -50,7 +62,7 @@ def explain(
     from sparrec.report.explanation import write_explanation, write_shares
 
     page = out if out is not None and out.suffix.lower() in (".html", ".htm") else None
-    check_out(out, as_json, model, history, cart, is_page=page is not None)
+    check_out(out, as_json, model, history, cart, *rules.files, is_page=page is not None)
     if history is None and set(reading) - {"encoding"}:
         raise InputError("The options for reading events apply only to --history. Add that, or leave them out.")
     carts = user_items(cart_item, [cart], "carts", reading.get("encoding"))
@@ -61,12 +73,14 @@ def explain(
         tell_reading(log)
 
     if named := bool(user) or log is not None or carts is not None:
-        frame = recommender.explain(
-            user or None, k, history=log, cart=carts, context=context_of(context), seen=seen, steps=steps, progress=True
-        )
+        asked = rules.arguments(known.catalog, reading.get("encoding"))
+        asked |= {"history": log, "cart": carts, "context": context_of(context), "seen": seen, "steps": steps}
+        frame = recommender.explain(user or None, k, progress=True, **asked)
         frame = with_titles(frame, known.catalog)
         if frame.is_empty() and log is not None:
             raise InputError(f"{history} has no event on an item that the model knows, so there is nothing to explain.")
+    elif rules != RuleFlags():
+        raise InputError("Rules shape a list. Say whose to explain, with --user, --history or --cart.")
     else:
         frame = recommender.factor_shares(progress=True)
     legend = attribution_of(recommender.scorer).legend

@@ -1,6 +1,5 @@
 """Top-k lists on row numbers: masks, the fallback for empty histories, and the index."""
 
-from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -47,7 +46,6 @@ def top_items(
     candidates: Pairs | None = None,
     excluded: Pairs | None = None,
     hidden: Pairs | None = None,
-    at_most: Mapping[str, int] | None = None,
     progress: bool = False,
 ) -> tuple[Ranked, np.ndarray]:
     """`recommend` on row numbers: the lists, no wider than the catalogue, and which of them are the fallback.
@@ -59,7 +57,7 @@ def top_items(
     scorer, data = placed(scorer, seen), scorer.data
     if rules is not None:
         allowed = rules.within(allowed).allowed
-    rules = rules or Rules.of(data.log.catalog, at_most=at_most)
+    rules = rules or Rules.of(data.log.catalog)
     allowed = data.known if allowed is None else data.known_of(allowed)
     width = min(k, len(allowed))
     check_rows(len(queries) * width, "users")

@@ -86,10 +86,8 @@ def explanation(service: Service, request: Explain) -> Answer:
     if not past.cart and not (log.in_state & model.scorer.data.knows(log.items)).any():
         raise FieldError("history", "No event of this visitor is on an item that the model knows. Give one, or a user.")
     queries = served.histories.queries([past])
-    options: dict[str, Any] = {"latest": request.steps, "seen": request.seen or "auto", "at_most": request.at_most}
-    frame = tables.explanation(
-        model.scorer, queries, pl.Series("user_id", [0]), request.k, allowed=rules.allowed, **options
-    )
+    options: dict[str, Any] = {"latest": request.steps, "seen": request.seen or "auto"}
+    frame = tables.explanation(model.scorer, queries, pl.Series("user_id", [0]), request.k, rules=rules, **options)
     parts: dict[str, list[Answer]] = {"history": [], "items": []}
     for step in frame.group_by("step", "item_id", "rank", "reason", maintain_order=True).all().iter_rows(named=True):
         parts["history" if step["rank"] is None else "items"].append(

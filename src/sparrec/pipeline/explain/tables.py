@@ -1,6 +1,6 @@
 """The answers of `explain` and `factor_shares`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from numbers import Integral
 from typing import Any
 
@@ -10,13 +10,16 @@ import polars as pl
 from sparrec.data import Queries
 from sparrec.data.memory import require_memory
 from sparrec.errors import InputError, notify
+from sparrec.inference.buy_again import ONLY
 from sparrec.inference.lists import top_items
+from sparrec.inference.rules import Rules
 from sparrec.io.ids import as_series
 from sparrec.pipeline.explain.attribution import Attribution, attribution_of
 from sparrec.pipeline.explain.evidence import Evidence
 from sparrec.pipeline.explain.reasons import reason
 from sparrec.pipeline.explain.steps import Steps
 from sparrec.progress import showing
+from sparrec.ranking import Pairs
 from sparrec.scorer import Scorer
 from sparrec.spelling import option
 
@@ -33,8 +36,8 @@ def explanation(
     *,
     latest: int | None = None,
     seen: str = "auto",
-    allowed: np.ndarray | None = None,
-    at_most: Mapping[str, int] | None = None,
+    rules: Rules,
+    excluded: Pairs | None = None,
     progress: bool = False,
 ) -> pl.DataFrame:
     """A row for each factor, of each history's `latest` steps and of its list. The options are those of `top_items`."""
@@ -44,13 +47,13 @@ def explanation(
     states, names = data.states(queries), attribution.names
     if latest is None and attribution.costly:
         latest = _affordable(states.ends - states.starts)
-    lists = top_items(scorer, queries, k, seen=seen, allowed=allowed, at_most=at_most, progress=progress)[0].items
+    lists = top_items(scorer, queries, k, seen=seen, rules=rules, excluded=excluded, progress=progress)[0].items
     rows, events = states.events(None if latest is None else min(latest, len(states.log)))
     size = len(rows) + lists.size
     require_memory(size * len(names) * ROW_BYTES, f"An explanation of {size:,} steps", "Name fewer users at a time.")
     steps = Steps.of_events(data.log, queries, states, rows, events).with_lists(lists)
     scores, reasons = np.empty((len(steps), len(names)), dtype=np.float32), list[str]()
-    for at, part, own in _scored(attribution, steps, seen, data.known if allowed is None else allowed, progress):
+    for at, part, own in _scored(attribution, steps, "keep" if seen == ONLY else seen, rules.allowed, progress):
         scores[at] = own
         each = zip(part.each(), own, attribution.dominant(own), strict=True)
         reasons += [reason(evidence, step, names, *verdict) for step, *verdict in each]
