@@ -94,7 +94,7 @@ COUNTED = Entry("mfgan with item counts", "mfgan", 1, {"factors": "item_id,popul
 COG4REC = Entry("cog4rec with rerank", "cog4rec", 1, {"rerank": True})
 TASKS: dict[str, tuple[Callable[[Path, str], dict[str, Evaluator]], list[Entry]]] = {
     "beauty": (last_events, [MFGAN, COUNTED, *COUNTS]),
-    "online-retail": (later_orders, [AUTO, LSIC, Entry("habit", "habit"), *COUNTS]),
+    "online-retail": (later_orders, [LSIC, Entry("habit", "habit"), *COUNTS]),
     "retailrocket-buyers": (hidden_visits, [AUTO, COG4REC, Entry("repeat", "repeat")]),
     "ml-100k": (later_likes, [LSIC, *COUNTS]),
     "ml-1m": (last_events, [MFGAN, *COUNTS]),

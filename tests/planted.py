@@ -38,7 +38,7 @@ def attributes(rng):
 
 PATTERNS = {pattern.__name__: pattern for pattern in (taste, popularity, repeats, sequence, attributes)}
 _FOUND_BY = {
-    "taste": "auto lsic lird rrn bpr prfm lambdafm irgan als ease itemknn pairs fm dnn dqn",
+    "taste": "auto lsic lird rrn bpr prfm lambdafm irgan als ease itemknn pairs puresvd fm dnn dqn",
     "popularity": "popular userpop",
     "repeats": "habit repeat",
     "sequence": "cog4rec mfgan sasrec gru4rec caser fpmc sqn sac vpq cql uwac",

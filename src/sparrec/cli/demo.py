@@ -21,7 +21,7 @@ VISITORS = 1750
 SETTINGS: dict[str, Any] = {"dim": 32, "layers": 1, "max_length": 20, "epochs": 8}
 TIME_LIMIT = 40.0  # seconds, for slow machines
 CART = ["Fjell tent"]
-HOUSEHOLDS, GROCERS_MODEL = 400, "pairs"
+HOUSEHOLDS, GROCERS_MODEL = 400, "auto"
 
 
 def demo(

@@ -57,6 +57,7 @@ def explain(
 
     With no user, history or cart, it gives each factor's share of the steps in the model's log.
     """
+    from sparrec.inference.stages import placed
     from sparrec.io.events import read_like
     from sparrec.pipeline.explain.attribution import attribution_of
     from sparrec.report.explanation import write_explanation, write_shares
@@ -83,7 +84,7 @@ def explain(
         raise InputError("Rules shape a list. Say whose to explain, with --user, --history or --cart.")
     else:
         frame = recommender.factor_shares(progress=True)
-    legend = attribution_of(recommender.scorer).legend
+    legend = attribution_of(placed(recommender.scorer, seen if named else "auto", carts is not None)).legend
     if page:
         (write_explanation if named else write_shares)(frame, page, legend)
         tell(f"Wrote {page}. Open it in a browser.")

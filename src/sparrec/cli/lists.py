@@ -2,11 +2,10 @@
 
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from sparrec.cli.options import refuse_overwriting
 from sparrec.cli.output import show, table, tell
-from sparrec.cli.rules import conditions_of
 from sparrec.errors import InputError
 
 if TYPE_CHECKING:
@@ -32,11 +31,6 @@ def named_ids(given: list[str] | None, file: Path | None, role: str, encoding: s
     from sparrec.io.id_files import read_ids
 
     return (given or []) + (read_ids(file, role, encoding) if file else []) or None
-
-
-def filters_of(where: list[str] | None, *_: None) -> dict[str, Any]:
-    """For a command whose only rule is `--where`."""
-    return {"where": conditions_of("--where", where)}
 
 
 def with_titles(frame: "pl.DataFrame", catalog: "Catalog") -> "pl.DataFrame":

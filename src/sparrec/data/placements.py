@@ -29,9 +29,9 @@ def mostly_orders(log: EventLog) -> bool:
 def first_time_cases(split: Split) -> Cases:
     """One for each user with a history at the split, judged on all the items that they like later and had not met."""
     log = split.log
-    met = np.unique(log.owners[~split.held].astype(np.int64) << 32 | log.items[~split.held])
-    relevant = split.held & log.valued
-    relevant[relevant] = ~np.isin(log.owners[relevant].astype(np.int64) << 32 | log.items[relevant], met)
+    pairs, relevant = log.owners.astype(np.int64) << 32 | log.items, split.held & log.valued
+    met, later = np.sort(pairs[~split.held]), pairs[relevant]
+    relevant[relevant] = met.searchsorted(later) == met.searchsorted(later, "right")
     cases, in_state = split.futures(relevant), marks_before(log.in_state)
     return cases[in_state[cases.queries.ends] > in_state[cases.queries.starts]]
 

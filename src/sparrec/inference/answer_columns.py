@@ -54,7 +54,9 @@ def _typed(name: str, column: Attribute) -> pl.Series:
         case Labels(names, offsets, codes):
             labels, counts = _labels(names)[codes], np.diff(offsets)
             if counts.max(initial=0) <= 1:
-                return labels[pl.Series(offsets[:-1]).scatter(np.flatnonzero(counts == 0), None)].alias(name)
+                return labels[
+                    pl.Series(offsets[:-1], dtype=pl.UInt32).scatter(np.flatnonzero(counts == 0), None)
+                ].alias(name)
             places = pl.select(pl.int_ranges(pl.Series(offsets[:-1]), pl.Series(offsets[1:]))).to_series()
             return places.list.eval(pl.lit(labels).gather(pl.element())).alias(name)
 

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from sparrec.data import Attribute, Catalog, Labels, Numbers, Texts, Vectors
-from sparrec.data.ragged import offsets_of
+from sparrec.data.ragged import offsets_of, run_starts
 from sparrec.errors import InputError, unknown
 from sparrec.io.ids import key_of
 from sparrec.spelling import option
@@ -154,7 +154,8 @@ def _indexed(name: str, column: Attribute) -> Column:
             names = distinct.tolist()
     keys: list[str | float] = [own.casefold() if isinstance(own, str) else own for own in names]
     values = {key: code for code, key in enumerate(dict.fromkeys(keys))}
-    pairs = np.unique(items << 32 | np.array([values[key] for key in keys], dtype=np.int64)[places])
+    pairs = np.sort(items << 32 | np.array([values[key] for key in keys], dtype=np.int64)[places])
+    pairs = pairs[run_starts(pairs)]  # np.unique hashes, which is a hundred times slower on such keys
     items, codes = pairs >> 32, pairs & 0xFFFFFFFF
     return Column(
         name,

@@ -15,6 +15,7 @@ from sparrec.inference.buy_again import ONLY, Purchases
 from sparrec.inference.frames import guest_query, lists_frame, queries_for
 from sparrec.inference.lists import check_seen, top_items
 from sparrec.inference.options import Items, Options
+from sparrec.inference.stages import cart_notices
 from sparrec.io.ids import keys_of
 from sparrec.io.tables import Source
 from sparrec.io.user_items import UserItems
@@ -62,6 +63,8 @@ class Request:
             queries, user_ids = guest_query(data.log, context)
         else:
             queries, user_ids = queries_for(data.log, users, history, context=context, listed=listed)
+        for notice in cart_notices(scorer) if given.shared or given.table is not None else ():
+            notify(notice)
         keys = [] if given.table is None and options.blocked.table is None else keys_of(user_ids)
         excluded = None if options.blocked.table is None else known_pairs(data, options.blocked.own(keys))[0]
         return cls(scorer, options, seen, queries, user_ids, given, *_carts(data, given, keys), excluded)

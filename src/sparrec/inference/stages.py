@@ -12,14 +12,25 @@ from sparrec.ranking import Mask, Ranked
 from sparrec.scorer import Scorer
 
 
-def placed(scorer: Scorer[Any], seen: str) -> Scorer[Any]:
+def placed(scorer: Scorer[Any], seen: str, cart: bool = False) -> Scorer[Any]:
     """The scorer as it answers this kind of request."""
+    if cart and CART in scorer.placements:
+        return _standing_in(scorer, CART)
     return _standing_in(scorer, NEW) if seen == "hide" and NEW in scorer.placements else scorer
+
+
+def cart_notices(scorer: Scorer[Any]) -> list[str]:
+    if CART in scorer.placements or any(part.relates_items for part in scorer.parts) or scorer.reranker:
+        return []
+    return [
+        f"This {scorer.name} model does not relate one item to another, so a cart only keeps its items out of the "
+        "list. To complete baskets, train auto or pairs."
+    ]
 
 
 def by_cart(scorer: Scorer[Any], queries: Queries) -> Iterator[tuple[np.ndarray, Scorer[Any]]]:
     """Some of the queries, and the scorer that answers them."""
-    if queries.in_cart is None or CART not in scorer.placements:
+    if queries.in_cart is None or not len(queries) or CART not in scorer.placements:
         yield np.arange(len(queries)), scorer
         return
     for marks, own in ((queries.in_cart > 0, _standing_in(scorer, CART)), (queries.in_cart == 0, scorer)):

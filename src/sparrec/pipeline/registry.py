@@ -14,7 +14,7 @@ from sparrec.pipeline.columns import CloseVectors, NearNumbers, SharedLabels, wo
 from sparrec.pipeline.cooccurrence import Cooccurrence
 from sparrec.pipeline.factors import Factor
 from sparrec.pipeline.popularity import Popularity, Trend
-from sparrec.pipeline.repeats import Repeats
+from sparrec.pipeline.repeats import Reorders, Repeats
 from sparrec.pipeline.segments import ClockSegments, ContextSegments, SegmentFactor, UserSegments, follows_the_clock
 from sparrec.scorer import TrainingData
 from sparrec.scorer.abilities import ITEM_ID
@@ -24,12 +24,22 @@ TIME = "time"
 FOR_SHOW = ("title", "image")
 MOST_COLUMNS = 16  # of the items, unless they are named. Each costs time in every list.
 
+_OF_COLUMNS: dict[type, type[Factor]] = {
+    Labels: SharedLabels,
+    Texts: SharedLabels,
+    Numbers: NearNumbers,
+    Vectors: CloseVectors,
+}
+_OF_ORDERS: dict[type[Factor], type[Factor]] = {
+    Cooccurrence: Baskets,
+    Repeats: Reorders,
+    Popularity: Sales,
+    SharedLabels: BoughtLabels,
+}
+_OTHERS: tuple[type[Factor], ...] = Trend, UserSegments, ContextSegments, ClockSegments
 KINDS: dict[str, type[Factor]] = {
-    factor.kind: factor
-    for factor in (Cooccurrence, Repeats, Popularity, Trend, SharedLabels, NearNumbers, CloseVectors)
-} | {factor.kind: factor for factor in (UserSegments, ContextSegments, ClockSegments, Baskets, BoughtLabels, Sales)}
-_OF_COLUMNS = {Labels: SharedLabels, Texts: SharedLabels, Numbers: NearNumbers, Vectors: CloseVectors}
-_OF_ORDERS = {Cooccurrence.kind: Baskets.kind, Popularity.kind: Sales.kind, SharedLabels.kind: BoughtLabels.kind}
+    factor.kind: factor for factor in (*_OF_COLUMNS.values(), *_OF_ORDERS, *_OF_ORDERS.values(), *_OTHERS)
+}
 
 Layout = dict[str, str]  # each factor's name, and its kind
 
@@ -61,7 +71,7 @@ def item_layout(data: TrainingData, named: Collection[str] | None = None, as_set
     if clock:
         layout[TIME + ClockSegments.suffix * (TIME in layout)] = ClockSegments.kind
     if as_sets or mostly_orders(data.log):
-        return {name: _OF_ORDERS.get(kind, kind) for name, kind in layout.items()}
+        return {name: _OF_ORDERS.get(KINDS[kind], KINDS[kind]).kind for name, kind in layout.items()}
     return layout
 
 

@@ -25,8 +25,7 @@ class Repeats(Factor):
         quantities = np.ones(len(keys)) if log.quantities is None else np.fmax(log.quantities[events], 1)
         in_visit = log.visits[events] == log.visits[histories.events[histories.lasts]][keys >> 32]
         faded = np.hstack([0.5 ** (back[:, None] / BASKET_MEMORIES), 0.5 ** (days[:, None] / DAY_MEMORIES)])
-        baskets = (run_starts(log.baskets[histories.events]) | run_starts(histories.rows)).cumsum()
-        later = histories.events_back[baskets.searchsorted(baskets, "right") - 1]  # the same for an order's lines
+        baskets = run_starts(log.baskets[histories.events]).cumsum()
         faded = np.column_stack([faded, faded[:, 2] / np.sqrt(np.bincount(baskets)[baskets[order]])])
         amounts = np.column_stack([once, gaps**2, values, in_visit, np.log(quantities), faded * once[:, None]])
         count, squares, worth, in_visit, bulk, *lately = np.add.reduceat(amounts, firsts).T
@@ -38,10 +37,23 @@ class Repeats(Factor):
         columns = [
             *(count, worth, in_visit, bulk / (lasts + 1 - firsts), *lately),
             *(values[lasts], np.maximum.reduceat(values, firsts)),
-            *(back[lasts], later[order[lasts]], back[firsts], days[lasts], 1440 * days[lasts]),
+            *(back[lasts], self.events_since(histories)[order[lasts]], back[firsts], days[lasts], 1440 * days[lasts]),
             *(interval, (interval > 0) * days[lasts] / (interval + 1), spread / (interval + 1)),
             *(10 * count / baskets, 10 * count / (back[firsts] + 2)),
         ]
         table = np.zeros((len(firsts) + 1, len(columns) + 1), dtype=np.float32)
         table[:-1, 0], table[:-1, 1:] = 1, np.log1p(np.array(columns).T)
         return table[found(keys[firsts], np.arange(len(items))[:, None] << 32 | items)]
+
+    def events_since(self, histories: Histories) -> np.ndarray:
+        return histories.events_back
+
+
+class Reorders(Repeats):
+    """For orders, all of whose lines are equally old."""
+
+    kind = "reorders"
+
+    def events_since(self, histories: Histories) -> np.ndarray:
+        baskets = (run_starts(histories.baskets_back) | run_starts(histories.rows)).cumsum()
+        return histories.events_back[baskets.searchsorted(baskets, "right") - 1]

@@ -44,7 +44,8 @@ def write_shares(shares: pl.DataFrame, path: str | os.PathLike[str], legend: str
 
 def _tables(steps: pl.DataFrame) -> Iterator[str]:
     factors = "".join(f'<th class="score">{escape(factor)}' for factor in steps["factor"][0])
-    user, listed = escape(str(steps["user_id"][0])), pl.col("rank").is_not_null()
+    user = steps["user_id"][0]
+    user, listed = "a guest" if user is None else escape(str(user)), pl.col("rank").is_not_null()
     for title, number, part in (("Recommended to", "rank", listed), ("History of", "step", ~listed)):
         if (rows := steps.filter(part)).is_empty():
             continue

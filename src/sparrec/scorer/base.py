@@ -39,6 +39,7 @@ class Scorer(ABC, Generic[SettingsT]):
     has_weights: ClassVar[bool] = False  # whether a warm start reuses them, or fits it anew
     counts_events: ClassVar[bool] = False  # whether `configure` counts what is popular, and so keeps up with time
     gives_probabilities: ClassVar[bool] = False  # whether its scores are those or counts, so that their ratios matter
+    relates_items: ClassVar[bool] = True  # whether one item of a history can speak for another, as a cart's must
     few_candidates: ClassVar[float] = 1 / 16  # up to this share of the catalogue, only the allowed items are scored
 
     def __init__(self, name: str, requested: SettingsT) -> None:

@@ -12,6 +12,7 @@ from sparrec.errors import Notice
 from sparrec.evaluation.ab import ab
 from sparrec.inference.relations import Kind
 from sparrec.inference.similar import related
+from sparrec.inference.stages import placed
 from sparrec.io.added_items import Row
 from sparrec.io.ids import key_of
 from sparrec.pipeline.explain import tables
@@ -99,7 +100,8 @@ def explanation(service: Service, request: Explain) -> Answer:
                 "reason": step["reason"],
             }
         )
-    answer = _from(served, degraded, basis=attribution_of(model.scorer).basis, **parts)
+    basis = attribution_of(placed(model.scorer, options["seen"], bool(past.cart))).basis
+    answer = _from(served, degraded, basis=basis, **parts)
     return answer | notices_for(served, request, past, rules.notices(request.k))
 
 

@@ -20,6 +20,7 @@ from sparrec.inference.options import Options
 from sparrec.inference.preferences import preferred
 from sparrec.inference.requests import Request, known_rows, unknown_in_cart
 from sparrec.inference.rules import Rules
+from sparrec.inference.stages import cart_notices
 from sparrec.io.ids import keys_of
 from sparrec.io.user_items import UserItems
 from sparrec.pipeline.reranker import for_all_of
@@ -202,6 +203,7 @@ def _own_context(served: ServedModel, visitor: Visitor) -> dict[str, str | None]
 
 def notices_for(served: ServedModel, visitor: Visitor, past: UserHistory, of_rules: list[str]) -> Answer:
     notices = [*of_rules, *(past.context.notices if past.context else ())]
+    notices += cart_notices(served.model.scorer) if past.cart else []
     if len(past.cart) < len(cart := list(dict.fromkeys(visitor.cart))):
         rows = known_rows(served.scorer.data, cart)
         notices.append(unknown_in_cart([cart[at] for at in np.flatnonzero(rows < 0)]))

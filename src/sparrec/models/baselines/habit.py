@@ -34,7 +34,7 @@ class HabitSettings(Settings):
 
 
 class HabitScorer(CountingScorer[HabitSettings]):
-    gives_probabilities = True
+    gives_probabilities, relates_items = True, False
 
     def learn(self, run: Run, validate: Validate | None) -> None:
         self.settings = self.settings.filled(browsing=BROWSING)

@@ -57,7 +57,7 @@ class CountingScorer(Scorer[SettingsT]):
 class PopularScorer(CountingScorer[PopularSettingsT]):
     """Has no weights: its lists follow from its settings, the history and which items are popular."""
 
-    gives_probabilities = True
+    gives_probabilities, relates_items = True, False
 
     def learn(self, run: Run, validate: Validate | None) -> None:
         timed = self.log.times is not None

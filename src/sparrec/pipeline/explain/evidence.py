@@ -70,7 +70,7 @@ class Evidence:
         if name not in self.layout:
             return None
         if issubclass(kind := KINDS[self.layout[name]], Repeats | Popularity):
-            return self._repeat(step) if kind is Repeats else self._demand(step)
+            return self._repeat(step) if issubclass(kind, Repeats) else self._demand(step)
         finders: dict[type, Callable[[Any, Step], Fact | None]] = {
             Cooccurrence: self._cooccurrence,
             Baskets: self._in_one_order,

@@ -13,6 +13,7 @@ from sparrec.errors import InputError, notify
 from sparrec.inference.buy_again import ONLY
 from sparrec.inference.lists import top_items
 from sparrec.inference.rules import Rules
+from sparrec.inference.stages import by_cart, placed
 from sparrec.io.ids import as_series
 from sparrec.pipeline.explain.attribution import Attribution, attribution_of
 from sparrec.pipeline.explain.evidence import Evidence
@@ -43,11 +44,33 @@ def explanation(
     """A row for each factor, of each history's `latest` steps and of its list. The options are those of `top_items`."""
     if latest is not None and (isinstance(latest, bool) or not isinstance(latest, Integral) or latest < 0):
         raise InputError(f"steps must be a whole number of 0 or more. It is {latest!r}.")
+    tables, owners = [], []
+    for rows, own in by_cart(placed(scorer, seen), queries):
+        lists = top_items(
+            own, queries[rows], k, seen=seen, rules=rules, excluded=excluded and excluded[rows], progress=progress
+        )
+        table, asked = _table(own, queries[rows], lists[0].items, latest, seen, rules, progress)
+        tables.append(table)
+        owners.append(rows[asked])
+    rows = np.concatenate(owners)
+    table = pl.concat(tables).insert_column(0, user_ids[rows])
+    return table if len(tables) == 1 else table[np.argsort(rows, kind="stable")]
+
+
+def _table(
+    scorer: Scorer[Any],
+    queries: Queries,
+    lists: np.ndarray,
+    latest: int | None,
+    seen: str,
+    rules: Rules,
+    progress: bool,
+) -> tuple[pl.DataFrame, np.ndarray]:
+    """Of one placement, and the query of each row."""
     data, attribution, evidence = scorer.data, attribution_of(scorer), Evidence.of(scorer)
     states, names = data.states(queries), attribution.names
     if latest is None and attribution.costly:
         latest = _affordable(states.ends - states.starts)
-    lists = top_items(scorer, queries, k, seen=seen, rules=rules, excluded=excluded, progress=progress)[0].items
     rows, events = states.events(None if latest is None else min(latest, len(states.log)))
     size = len(rows) + lists.size
     require_memory(size * len(names) * ROW_BYTES, f"An explanation of {size:,} steps", "Name fewer users at a time.")
@@ -58,9 +81,8 @@ def explanation(
         each = zip(part.each(), own, attribution.dominant(own), strict=True)
         reasons += [reason(evidence, step, names, *verdict) for step, *verdict in each]
     step, factor = np.divmod(np.arange(scores.size), len(names))
-    return pl.DataFrame(
+    table = pl.DataFrame(
         [
-            user_ids[steps.rows[step]],
             pl.Series("step", (steps.ends - states.starts[steps.rows] + 1)[step]),
             as_series("item_id", data.log.catalog.ids, steps.items[step]),
             pl.Series("factor", names)[factor],
@@ -70,6 +92,7 @@ def explanation(
             pl.Series("reason", reasons, dtype=pl.String)[step],
         ]
     )
+    return table, steps.rows[step]
 
 
 def shares(scorer: Scorer[Any], queries: Queries, progress: bool = False) -> pl.DataFrame:
