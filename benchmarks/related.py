@@ -130,7 +130,7 @@ def related_lists(shop: Shop) -> Iterator[tuple[str, pl.DataFrame]]:
 
 
 def replacements(shop: Shop, alike: pl.DataFrame) -> pl.DataFrame:
-    """What an item's regular buyers took from its category, in each held-out order without it. An order's share is 1."""
+    """What an item's regular buyers took from its category in held-out orders without it. Each order counts 1."""
     regulars = shop.orders.group_by("user_id", for_item="item_id").len().filter(pl.col("len") >= REGULAR)
     taken = regulars.join(alike.select("for_item").unique(), "for_item").join(shop.later, "user_id")
     order = "for_item", "order_id"

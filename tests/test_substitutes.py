@@ -86,6 +86,20 @@ def test_of_two_equal_brands_the_one_at_a_like_price_comes_first():
         assert firsts(fitted(priced), ["pasta-a"]) == [cheap]
 
 
+def test_shared_buyers_tell_where_no_order_has_two_items():
+    rows = [(user, (user % 12) ^ (day % 2), 4 * user + day) for user in range(120) for day in range(4)]
+    model = fitted(pl.DataFrame(rows, ["user_id", "item_id", "order_id"], orient="row"))
+    assert firsts(model, range(12)) == [item ^ 1 for item in range(12)]
+
+
+def test_a_categorys_best_seller_comes_before_an_obscure_item_at_a_nearer_price():
+    rare = (pl.col("item_id") == "pasta-b") & (pl.col("order_id") % 4 == 0)
+    events = orders(False).with_columns(item_id=pl.when(rare).then(pl.lit("pasta-c")).otherwise("item_id"))
+    events = events.with_columns(price=pl.when(pl.col("item_id") == "pasta-b").then(9.0).otherwise(2.0))
+    items = pl.concat([catalog(), catalog()[:1].with_columns(item_id=pl.lit("pasta-c"))]).select("item_id", "x")
+    assert fitted(events, items).substitutes(["pasta-a"], 2)["item_id"].to_list() == ["pasta-b", "pasta-c"]
+
+
 def test_what_was_viewed_and_left_stands_in_for_what_was_bought():
     steps = [("view", 0), ("view", 1), ("purchase", 0)]
     rows = [(user, (user % 12) ^ other, event) for user in range(120) for event, other in steps]

@@ -85,14 +85,14 @@ def top_users(
 
     present, owners = data.state.lengths > 0, data.owners(items, seen)
     ranked, room = Ranked.empty(len(items), k), present * min(cap or 1, len(items))
-    stages: list[tuple[np.ndarray, AudienceScorer, Rescore | None]] = []
-    if (marks := by_sales & ~blank).any():
-        stages.append((marks, partial(Buyers.of(data).of_items, data.log.catalog), None))
-    if (marks := ~by_sales & ~blank).any():
-        reranker = finder.audience_reranker if isinstance(finder, ReranksAudiences) else None
-        stages.append((marks, finder.audience_scorer(), partial(reranker.rescore, data) if reranker else None))
-    stages.append((blank, by_activity, None))
     with showing("Finding people", progress) as advance:
+        stages: list[tuple[np.ndarray, AudienceScorer, Rescore | None]] = []
+        if (marks := by_sales & ~blank).any():
+            stages.append((marks, partial(Buyers.of(data).of_items, data.log.catalog), None))
+        if (marks := ~by_sales & ~blank).any():
+            reranker = finder.audience_reranker if isinstance(finder, ReranksAudiences) else None
+            stages.append((marks, finder.audience_scorer(), partial(reranker.rescore, data) if reranker else None))
+        stages.append((blank, by_activity, None))
         for marks, score, rescore in stages:
             rows = np.flatnonzero(marks)
             asked, hidden = items[rows], owners and owners[rows]
@@ -108,13 +108,15 @@ def top_users(
 
 
 @inferring()
-def top_users_of_set(data: TrainingData, items: np.ndarray, k: int, seen: str) -> Ranked:
+def top_users_of_set(data: TrainingData, items: np.ndarray, k: int, seen: str, progress: bool) -> Ranked:
     """One list, of the people who are likeliest to buy any of these items."""
     present, k = data.state.lengths > 0, min(k, len(data.log.users))
     if (owners := data.owners(items, seen)) is not None:
         present[owners.items] = False
-    score = Buyers.of(data).of_sets(data.log.catalog, incidence(np.zeros_like(items), items, (1, len(data.known))))
-    return best_people(lambda _: score, items[:1], Mask(present), k, lambda *_: None)
+    whole = incidence(np.zeros_like(items), items, (1, len(data.known)))
+    with showing("Finding people", progress) as advance:
+        score = Buyers.of(data).of_sets(data.log.catalog, whole)
+        return best_people(lambda _: score, items[:1], Mask(present), k, advance)
 
 
 def matched(data: TrainingData, items: np.ndarray, people: np.ndarray, whole: np.ndarray | None = None) -> pl.Series:

@@ -42,7 +42,7 @@ def audience_frame(
     if images is not None and not described:
         raise InputError("Pictures belong to a table of new items. Give that table, or leave the pictures out.")
     if where:
-        return _of_set(data, where, int(k), reasons, seen)
+        return _of_set(data, where, int(k), reasons, seen, progress)
 
     data.cache = {} if data.cache is None else data.cache  # before it is copied
     own = scorer.part_with(FindsAudience) is not None
@@ -60,14 +60,16 @@ def audience_frame(
     return frame.hstack([matched(data, asked[ranked.pairs.rows], ranked.pairs.items)]) if reasons else frame
 
 
-def _of_set(data: TrainingData, where: Mapping[str, object], k: int, reasons: bool, seen: str) -> pl.DataFrame:
+def _of_set(
+    data: TrainingData, where: Mapping[str, object], k: int, reasons: bool, seen: str, progress: bool
+) -> pl.DataFrame:
     catalog, notices = data.log.catalog, list[str]()
     items = np.flatnonzero(data.known & meeting(catalog, where, notices, strict=True))
     if not len(items):
         raise InputError(" ".join([f"No item matches {option('where')}, so there is no audience.", *notices]))
     for notice in notices:
         notify(notice)
-    ranked = top_users_of_set(data, items, k, seen)
+    ranked = top_users_of_set(data, items, k, seen, progress)
     no_item, people = as_series("item_id", catalog.ids, items[:0]).clear(1), ranked.pairs.items
     frame = lists_frame(no_item, ranked, np.zeros(1, dtype=bool), data.log.users, "user_id")
     return frame.hstack([matched(data, np.full(len(people), items[0]), people, items)]) if reasons else frame

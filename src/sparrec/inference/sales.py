@@ -37,10 +37,14 @@ def incidence(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> 
 
 
 def leading_axes(matrix: sparse.csr_array | np.ndarray, rank: int) -> np.ndarray:
-    """Columns × `rank`: about the span of its leading right singular vectors, by subspace iteration."""
+    """Columns × at most `rank`: about the span of its leading right singular vectors, by subspace iteration."""
     axes = np.random.default_rng(0).standard_normal((matrix.shape[1], min(rank, matrix.shape[1])), np.float32)
     for _ in range(3):
-        axes = np.linalg.qr(matrix.T @ (matrix @ axes))[0]
+        # Made orthonormal through their Gram matrix, which for millions of rows is many times faster than QR.
+        wide = (matrix.T @ (matrix @ axes)).astype(float)
+        sizes, turns = np.linalg.eigh(wide.T @ wide)
+        kept = sizes > 1e-11 * sizes.max(initial=0)
+        axes = (wide @ (turns[:, kept] / np.sqrt(sizes[kept]))).astype(np.float32)
     return axes
 
 

@@ -104,5 +104,7 @@ def _tastes(faded: list[sparse.csr_array]) -> tuple[np.ndarray, list[np.ndarray]
     damped = [lines.log1p() for lines in faded]
     of_items, of_users = ((damped[0].sum(axis=axis)[:, None] + 1) ** -0.5 for axis in (0, 1))
     scaled = sparse.csr_array(damped[0].T * of_items * of_users.T)
-    items = scaled @ leading_axes(scaled, RANK)
+    # The first axis says only how much a user buys, and would make all tastes look alike.
+    axes, size = leading_axes(scaled, RANK), unit_rows(1 / of_users.T)
+    items = scaled @ (axes - size.T @ (size @ axes))
     return items / of_items, [unit_rows(lines @ (items * of_items)) for lines in damped]

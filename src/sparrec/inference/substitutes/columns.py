@@ -46,7 +46,7 @@ def _weighted(items: np.ndarray, codes: np.ndarray, count: int) -> sparse.csr_ar
     rows.data = np.log1p(count / uses)
     rows.data *= (uses > 1) / np.repeat(np.sqrt((rows * rows).sum(axis=1)), np.diff(rows.indptr))
     rows.eliminate_zeros()
-    return rows
+    return rows[:, np.unique(rows.indices)]
 
 
 def column_weights(columns: list[list[Rows]], asked: np.ndarray, among: np.ndarray, evidence: np.ndarray) -> np.ndarray:
