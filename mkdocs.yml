@@ -36,6 +36,7 @@ nav:
       - recommending.md
       - rules.md
       - similar-items.md
+      - audiences.md
       - explanations.md
       - new-items.md
   - How to serve:
@@ -63,6 +64,7 @@ nav:
       - papers.md
       - benchmarks-sequential.md
       - benchmarks-reranker.md
+      - benchmarks-related.md
       - benchmarks-cog4rec.md
       - benchmarks-mfgan.md
       - benchmarks-lsic.md
