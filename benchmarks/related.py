@@ -7,7 +7,6 @@ import json
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from datetime import datetime
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ import numpy as np
 import polars as pl
 from contest import arguments, difference, one_thread
 from measure import machine
+from shops import SHOPS
 from tables import duration, section
 
 import sparrec
@@ -62,38 +62,15 @@ class Shop:
         return json.loads(path.read_text())
 
 
-def journey(data: Path, runs: Path) -> Shop:
-    lines = pl.read_parquet(data / "transactions.parquet").filter(pl.col("quantity") > 0)
-    names = {"user_id": "household_id", "item_id": "product_id", "order_id": "basket_id"}
-    lines = lines.select(**names, timestamp="transaction_timestamp", price=pl.col("sales_value") / pl.col("quantity"))
-    items = pl.read_parquet(data / "products.parquet").rename({"product_id": "item_id"})
-    groups = items.select("item_id", group="product_category", value="product_category").drop_nulls()
-    return Shop(data.name, *cut(lines, "2017-12-04"), items, groups, "product_category", runs)
-
-
-def retail(data: Path, runs: Path) -> Shop:
-    """It has no categories. The words of its titles stand in for them."""
-    lines = pl.read_csv(data / "online_retail.csv.gz", infer_schema=False)
-    lines = lines.filter(pl.col("Quantity").cast(int) > 0, pl.col("CustomerID").is_not_null()).select(
-        user_id=pl.col("CustomerID").cast(int),
-        item_id=pl.col("StockCode").rank("dense").cast(int),
-        order_id="InvoiceNo",
-        timestamp=pl.col("InvoiceDate").str.to_datetime(time_zone="UTC").dt.replace_time_zone(None),
-        price=pl.col("UnitPrice").cast(float),
-        title=pl.col("Description").str.strip_chars(),
-    )
-    past, later = cut(lines, "2011-11-01")
-    items = past.group_by("item_id").agg(pl.col("title").last(), pl.col("price").median()).sort("item_id")
-    words = items.select("item_id", group=pl.col("title").str.extract_all("[A-Z]{3,}"), value="title").explode("group")
-    return Shop(data.name, past.drop("title"), later, items, words.drop_nulls().unique(), "title", runs)
-
-
-def cut(lines: pl.DataFrame, day: str) -> tuple[pl.DataFrame, pl.DataFrame]:
-    lines, later = (
-        lines.sort("timestamp", "order_id", maintain_order=True),
-        pl.col("timestamp") >= datetime.fromisoformat(day),
-    )
-    return lines.filter(~later), lines.filter(later).select("user_id", "item_id", "order_id").unique()
+def shop_of(data: Path, name: str, runs: Path) -> Shop:
+    """Where there are no categories, the words of the titles stand in for them."""
+    lines, items, later = SHOPS[name](data / name)
+    column = "title" if "title" in items.columns else "product_category"
+    groups = items.select("item_id", group=column, value=column)
+    if column == "title":
+        groups = groups.with_columns(pl.col("group").str.extract_all("[A-Z]{3,}")).explode("group")
+    held = lines.filter(later).select("user_id", "item_id", "order_id").unique()
+    return Shop(name, lines.filter(~later), held, items, groups.drop_nulls().unique(), column, runs)
 
 
 @cache
@@ -233,10 +210,7 @@ def main() -> None:
     options = arguments(__doc__, list(parts))
     one_thread()
     print(f"Measured on {machine()}.", flush=True)
-    for shop in (
-        journey(options.data / "complete-journey", options.runs),
-        retail(options.data / "online-retail", options.runs),
-    ):
+    for shop in (shop_of(options.data, name, options.runs) for name in SHOPS):
         for name in options.only:
             print(parts[name](shop), flush=True)
 

@@ -105,6 +105,11 @@ def test_a_category_gets_one_list(model):
     assert set(model.audience(where={"aisle": "wine"}, k=999, seen="hide")["user_id"]) == others
 
 
+def test_a_value_that_no_item_has_is_told(model):
+    with pytest.warns(sparrec.Notice, match="nearest is 'wine'"):
+        assert_frame_equal(model.audience(where={"aisle": ["pets", "wines"]}), model.audience(where={"aisle": "pets"}))
+
+
 def test_a_model_keeps_its_own_audience_for_new_items_and_where_nobody_buys_twice(model, als):
     def own(model, item):
         return top_users(model.scorer, model.log.catalog.ids.find([str(item)]), 10)[0].scores[0]
@@ -174,7 +179,7 @@ def test_the_smallest_logs_put_the_buyer_first(times):
         ({"items": "missing.csv"}, "does not exist"),
         ({"where": {"isle": "wine"}}, "aisle"),
         ({"where": {"aisle": "wine"}, "seen": "hid"}, "hide"),
-        ({"where": {"aisle": ["pasta", "wines"]}}, "nearest is 'wine'"),
+        ({"where": {"aisle": "wines"}}, "nearest is 'wine'"),
         ({"where": {"aisle": None}}, "No item matches"),
     ],
 )

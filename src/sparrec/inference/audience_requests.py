@@ -64,7 +64,7 @@ def _of_set(
     data: TrainingData, where: Mapping[str, object], k: int, reasons: bool, seen: str, progress: bool
 ) -> pl.DataFrame:
     catalog, notices = data.log.catalog, list[str]()
-    items = np.flatnonzero(data.known & meeting(catalog, where, notices, strict=True))
+    items = np.flatnonzero(data.known & meeting(catalog, where, notices))
     if not len(items):
         raise InputError(" ".join([f"No item matches {option('where')}, so there is no audience.", *notices]))
     for notice in notices:
