@@ -90,7 +90,7 @@ def segment_layout(log: EventLog) -> Layout:
 def fits(layout: Layout, log: EventLog) -> bool:
     """Whether the log has every column that these factors read."""
     columns = {name: _OF_COLUMNS[type(column)].kind for name, column in log.catalog.attributes.items()}
-    readers = (*_OF_COLUMNS.values(), UserSegments, ContextSegments)
+    readers: tuple[type, ...] = (*_OF_COLUMNS.values(), UserSegments, ContextSegments)
     there = columns | segment_layout(log)
     read = {name: KINDS[kind] for name, kind in layout.items() if issubclass(KINDS[kind], readers)}
     return all(name in there and issubclass(factor, KINDS[there[name]]) for name, factor in read.items())
