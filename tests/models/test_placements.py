@@ -8,7 +8,7 @@ import sparrec
 from sparrec.data.placements import CART, NEW
 from sparrec.errors import Notice
 from sparrec.models.auto import placements
-from sparrec.pipeline import training
+from sparrec.pipeline import stage, training
 from sparrec.simulation.grocer import demo_grocer
 
 FAST = {"device": "cpu", "progress": False}
@@ -19,6 +19,7 @@ COUNTS = "habit,puresvd"
 def brief_training():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(placements, "MOST_CASES", 400)
+        patch.setattr(stage, "MOST_CASES", 400)
         patch.setattr(training, "MOST_EPOCHS", 3)
         yield
 

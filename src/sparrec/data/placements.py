@@ -26,6 +26,12 @@ def mostly_orders(log: EventLog) -> bool:
     return bool(len(log) and log.baskets[-1] - log.baskets[0] + 1 <= len(log) / 2)
 
 
+def first_order_cases(split: Split) -> Cases:
+    """One for each user with a history at the split: their first order after it."""
+    cases = split.next_steps()
+    return cases[~split.held[cases.queries.ends - 1]]
+
+
 def first_time_cases(split: Split) -> Cases:
     """One for each user with a history at the split, judged on all the items that they like later and had not met."""
     log = split.log

@@ -98,6 +98,8 @@ def examples_of(
 
 
 def joined(parts: Sequence[Examples]) -> Examples:
+    if len(parts) == 1:
+        return parts[0]
     features, scores, gains, groups, second_half = zip(*parts, strict=True)
     padded = [_padded(own, 0) for own in zip(*features, strict=True)], _padded(scores, -np.inf), _padded(gains, 0)
     return Examples(*padded, np.concatenate(groups), np.concatenate(second_half))

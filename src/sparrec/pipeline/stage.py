@@ -3,10 +3,12 @@
 At that point the first stage has not seen those events, so no second training is needed to find such events.
 """
 
+import copy
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,24 +16,26 @@ from scipy.special import logit, logsumexp
 
 from sparrec.data import EventLog
 from sparrec.data.holdout import Holdout
-from sparrec.data.placements import NEW
+from sparrec.data.placements import NEW, first_order_cases, mostly_orders
+from sparrec.data.splits import Cases
 from sparrec.errors import notify
 from sparrec.inference.audience import ReranksAudiences
-from sparrec.pipeline.examples import cases_for, examples_of, spreads_of
+from sparrec.pipeline.examples import MOST_NUMBERS, as_requests, cases_for, examples_of, joined, spreads_of
 from sparrec.pipeline.factors import MOST_EVENTS
 from sparrec.pipeline.networks import FactorNetworks
+from sparrec.pipeline.periods import COUNTED_A_SECOND, MOST_CASES, periods
 from sparrec.pipeline.registry import MOST_COLUMNS, Layout, built, fits, item_layout, segment_layout
 from sparrec.pipeline.reranker import Features, Reranker
 from sparrec.pipeline.training import PHASE, Examples, train
-from sparrec.scorer import Outcome, Scorer
+from sparrec.scorer import Outcome, Scorer, TrainingData
 from sparrec.torch_defaults import inferring
 from sparrec.training import PhaseRecord, Run
 
 FIRST_STAGE_SHARE = 0.85  # of a time limit, for what comes before the re-ranker
-COUNTED_A_SECOND = 50_000  # events, for each second that is then left. With more, counting them twice would use it up.
 CANDIDATES_SHARE, TRAINING_SHARE = 0.3, 0.55  # of the time that is then left, by which each must have ended
 ENOUGH_TO_REPLACE = 0.5  # of the cases of an earlier model's re-ranker
 CALIBRATION_CASES = 512
+EARLIER_PERIODS = 2
 
 
 @dataclass(frozen=True)
@@ -153,21 +157,54 @@ def _trained(
         return PhaseRecord(PHASE), features.spreads, []
     with inferring():
         features = replace(features, spreads=spreads_of(scorer, cases.queries))
-        found = examples_of(
-            scorer,
-            features,
-            cases,
-            holdout.tested,
-            rng,
-            lambda: run.seconds_left(CANDIDATES_SHARE) > 0,
-            run.progress,
-            modes_of(scorer),
-        )
-    if found is None:
+        found = list(_examples(scorer, features, cases, holdout.tested, rng, run, not ahead))
+    if not found:
         return PhaseRecord(PHASE), features.spreads, []
-    examples, count = found
+    examples, count = joined([own for own, _ in found]), sum(asked for _, asked in found)
+    del found
     trained = train(examples, rng, count, lambda: run.seconds_left(TRAINING_SHARE), run.progress)
     return trained.record, features.spreads, [own and (own, calibration(own, examples, count)) for own in trained[:2]]
+
+
+def _examples(
+    scorer: Scorer[Any],
+    features: Features,
+    cases: Cases,
+    second_half: np.ndarray,
+    rng: np.random.Generator,
+    run: Run,
+    of_next: bool,
+) -> Iterator[tuple[Examples, int]]:
+    """Of the held-out cases. Where counts lead on orders, also of each user's first order after earlier cuts."""
+    ask = partial(
+        examples_of,
+        second_half=second_half,
+        rng=rng,
+        has_time=lambda: run.seconds_left(CANDIDATES_SHARE) > 0,
+        progress=run.progress,
+        modes=modes_of(scorer),
+    )
+    yield from filter(None, [ask(scorer, features, cases)])
+    if not (of_next and mostly_orders(scorer.log) and all(part.counts_events for part in scorer.parts)):
+        return
+    for split, past in periods(scorer.data, EARLIER_PERIODS):
+        if len(past.log) > COUNTED_A_SECOND * run.seconds_left(CANDIDATES_SHARE):
+            return
+        earlier = _refitted(scorer, past)
+        cases = as_requests(earlier, first_order_cases(split).sample(MOST_CASES, rng), rng)
+        yield from filter(None, [ask(earlier, features.counted_in(past), cases, most_numbers=MOST_NUMBERS // 2)])
+
+
+def _refitted(scorer: Scorer[Any], data: TrainingData) -> Scorer[Any]:
+    """A copy of its first stages, with the settings that they have, on other events."""
+
+    def refit(part: Scorer[Any]) -> None:
+        part.data = data
+        part.learn(Run(progress=False), None)
+
+    scorer = copy.copy(scorer)
+    scorer.data, scorer.placements = data, {}
+    return scorer.changed(refit)
 
 
 def calibration(networks: FactorNetworks, examples: Examples, cases: int) -> float:

@@ -5,23 +5,24 @@ each cut, and are judged across periods, where a season's passing favourites can
 """
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from sparrec.data import EventLog, Queries
+from sparrec.data import Queries
 from sparrec.data.placements import CART, NEW, cart_cases, first_time_cases, has_orders, mostly_orders
-from sparrec.data.splits import Cases, Split, by_last_event, by_time, by_user
+from sparrec.data.splits import Cases, Split
 from sparrec.fitting import learn
 from sparrec.model_file import restore_scorer, scorer_to_tree
 from sparrec.models.registry import model_class
 from sparrec.pipeline.examples import MOST_NUMBERS, as_requests, examples_of, joined
 from sparrec.pipeline.networks import FactorNetworks
+from sparrec.pipeline.periods import COUNTED_A_SECOND, MOST_CASES, periods
 from sparrec.pipeline.registry import Layout, built, fits, item_layout, segment_layout
 from sparrec.pipeline.reranker import Features, Reranker
-from sparrec.pipeline.stage import COUNTED_A_SECOND, calibration, outcome_of
+from sparrec.pipeline.stage import calibration, outcome_of
 from sparrec.pipeline.training import PHASE, Examples, train
 from sparrec.ranking import FixedRanking, Mask, Ranked
 from sparrec.scorer import Outcome, Scorer, TrainingData, Validate
@@ -29,8 +30,7 @@ from sparrec.settings import Settings
 from sparrec.torch_defaults import inferring
 from sparrec.training import PhaseRecord, Run
 
-PERIODS, PERIOD_SHARE = 3, 0.12  # of the events
-MOST_CASES = 2400  # of a placement, in one period
+PERIODS = 3
 CANDIDATES_SHARE = 0.6  # of the placements' time
 GROWTH = 1.5  # a warm start keeps the networks until the log has grown so much
 
@@ -168,10 +168,9 @@ def _examples(
 ) -> tuple[dict[str, list[tuple[Examples, int]]], bool]:
     """Of each period that there is time for, and whether that was all. The newest one's are the second half."""
     found: dict[str, list[tuple[Examples, int]]] = {name: [] for name in names}
-    for period, split in enumerate(_periods(data.log)):
+    for period, (split, past) in enumerate(periods(data, PERIODS)):
         if len(split.train) > COUNTED_A_SECOND * run.seconds_left(CANDIDATES_SHARE):
             return found, False
-        past = TrainingData(split.train, float(data.repeats_matter))
         for name in names:
             placement, design = Placement.on(name, past), DESIGNS[name]
             features, kinds = _features(placement, layout), design.cases(split, rng)
@@ -186,18 +185,7 @@ def _examples(
                     lambda: run.seconds_left(CANDIDATES_SHARE) > 0,
                     run.progress,
                     [design.seen],
-                    MOST_NUMBERS // (PERIODS * len(kinds)),
+                    MOST_NUMBERS // (2 * len(kinds)),
                 )
                 found[name] += [examples] if examples else []
     return found, True
-
-
-def _periods(log: EventLog) -> Iterator[Split]:
-    """The newest events, and then each time the newest of those left. Without times, they are users' last orders."""
-    for _ in range(PERIODS):
-        split = by_last_event(log) if log.times is None else by_time(log, PERIOD_SHARE)
-        if split.held.sum() < min(MOST_CASES, PERIOD_SHARE / 4 * len(log)):  # few have ordered twice
-            split = by_user(log, PERIOD_SHARE)
-        if not (log := split.train).valued.any():
-            return
-        yield split
