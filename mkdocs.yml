@@ -17,6 +17,7 @@ nav:
   - Get started:
       - Contents: index.md
       - first-model.md
+      - placements.md
   - How to prepare data:
       - your-data.md
       - users-and-context.md
@@ -64,6 +65,7 @@ nav:
       - papers.md
       - benchmarks-sequential.md
       - benchmarks-reranker.md
+      - benchmarks-placements.md
       - benchmarks-related.md
       - benchmarks-cog4rec.md
       - benchmarks-mfgan.md

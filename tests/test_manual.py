@@ -25,6 +25,7 @@ from promises.interface import REQUIRES
 import sparrec
 from sparrec.cli import main
 from sparrec.cli.app import app
+from sparrec.simulation.grocer import demo_grocer
 from sparrec.simulation.shop import demo_shop
 from sparrec.training.loop import Trainer
 
@@ -48,7 +49,11 @@ def files(tmp_path_factory):
         "item_id", genres=pl.Series(["Comedy", "War", "Comedy|War"] * 20), year=1990 + pl.row_index() % 9
     )
     new = items[:3].with_columns(item_id="N" + pl.col("item_id"))
+    orders, products = demo_grocer(25)
     tables = {
+        "orders": orders,
+        "products": products.select("item_id", "title", "category", "kind", "brand", "price"),
+        "today": products.select("item_id", "price", "on_promo", pl.col("stores").cast(pl.List(str)).list.join("|")),
         "events": events,
         "later": events.with_columns(position=1, propensity=1 / 60),
         "ratings": events.drop("event").with_columns(rating=rng.integers(2, 6, len(events))),
@@ -104,6 +109,16 @@ def test_a_pages_examples_run(page, files, tmp_path, monkeypatch):
         else:
             for line in re.findall(r"^(?:\$ )?(sparrec .*)", text.replace("\\\n", ""), re.MULTILINE):
                 check_command(line, run=not excuse)
+    if page.stem == "placements":
+        check_weekly_email()
+
+
+def check_weekly_email():
+    sent, earlier, today = (pl.read_csv(f"{name}.csv") for name in ("this_week", "last_week", "today"))
+    assert sent.group_by("user_id").len()["len"].to_list() == [12] * 25
+    assert sent.join(today, "item_id")["on_promo"].all()
+    assert sent.join(pl.read_csv("products.csv"), "item_id").group_by("user_id", "category").len()["len"].max() == 2
+    assert sent.join(earlier, ["user_id", "item_id"]).is_empty()
 
 
 @pytest.fixture(scope="module")

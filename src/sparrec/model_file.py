@@ -33,6 +33,7 @@ def write_model(scorer: Scorer[Any], path: str | os.PathLike[str]) -> None:
         "repeat_share": log.repeat_share,
         "fitted_on": scorer.data.fitted_on,
         "reranker": scorer.reranker and scorer.reranker.to_tree(),
+        "audiences_by_sales": scorer.audiences_by_sales,
         "indexes": [part.index and part.index.to_tree() for part in scorer.parts],
     }
     write_archive(path, "model", tree)
@@ -45,6 +46,7 @@ def restore_model(scorer: Scorer[Any], tree: dict[str, Any], file_bytes: int) ->
         scorer.record = [PhaseRecord(**phase) for phase in tree["record"]]
         data = TrainingData(log_from_tree(tree["log"]), tree["repeat_share"], tree.get("fitted_on"))
         restore_scorer(scorer, tree, data)
+        scorer.audiences_by_sales = bool(tree.get("audiences_by_sales"))
         for part, index in zip(scorer.parts, tree.get("indexes", ()), strict=False):
             part.index = None if index is None else Index.from_tree(index, cast(HasEmbeddings, part).item_embeddings())
         scorer.reranker = tree.get("reranker") and Reranker.from_tree(tree["reranker"], data)

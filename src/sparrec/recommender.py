@@ -378,6 +378,7 @@ class Recommender(Generic[SettingsT]):
     ) -> pl.DataFrame:
         """The best k people for each of these items, new or known, with at most `cap` items for one person.
 
+        `items` are ids, or a table that describes them. In their place, `where` gives one list for all that match.
         Gives `item_id`, `user_id`, `rank` (from 1), `score` and `fallback`, which marks the most active people, who
         stand in where nothing is known of an item. `reasons` adds `matched`: the item's labels in that person's past.
         """

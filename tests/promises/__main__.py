@@ -17,6 +17,7 @@ from promises.interface import interface
 import sparrec
 from sparrec.io.archive import FORMAT_VERSION
 from sparrec.models.registry import MODELS, model_class
+from sparrec.simulation.grocer import demo_grocer
 from sparrec.store import Event, ServedList, Store
 
 HERE = Path(__file__).parent
@@ -78,12 +79,14 @@ def write_fitted(folder, models, log):
 
 
 def write_rerankers(folder):
-    """The shop is too small for a second stage. These two have one, with every kind of factor between them."""
+    """The shop is too small for a second stage. These have one, with every kind of factor between them."""
     events, items = full_shop(users=100, items=45)
     users = pl.DataFrame({"user_id": range(100), "age": ["young", "old"] * 50})
     events = events.with_columns(store=pl.col("item_id") % 3)
     logs = {
         "orders": sparrec.read(events, items, users=users, context=["store"]),
+        "visits": sparrec.read(events.drop("order_id"), items),
+        "grocer": sparrec.read(*demo_grocer(25)),
         "untimed": sparrec.read(successors()[0]),
     }
     (folder / "rerankers").mkdir()

@@ -41,7 +41,11 @@ def model_answers(model):
 
 def reranked_answers(model):
     contexts = [None, {"store": 1, "timestamp": "2021-01-05 10:00"}] if model.log.context_columns else [None]
-    return [scores(model.recommend([1, 2], EVERYTHING, context=own), "user_id", "item_id") for own in contexts]
+    requests = [{"context": own} for own in contexts]
+    if model.scorer.placements:
+        requests += [{"seen": "hide"}, {"cart": model.log.catalog.ids.keys[:2]}]
+    users = [1, 2] if model.log.users.dtype == "Int64" else model.log.users.keys[:2]
+    return [scores(model.recommend(users, EVERYTHING, **own), "user_id", "item_id") for own in requests]
 
 
 def store_answers(path):

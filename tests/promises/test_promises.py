@@ -11,6 +11,7 @@ from promises.answers import TRAINING, log_in, model_answers, reranked_answers, 
 from promises.interface import broken, call_facts, interface
 
 import sparrec
+from sparrec.inference.audience import top_users
 from sparrec.io.archive import FORMAT_VERSION, read_archive
 from sparrec.io.stored_log import log_to_tree
 from sparrec.store import Event, Store
@@ -107,6 +108,15 @@ def test_a_run_goes_on_from_its_checkpoint(release, logs, tmp_path):
     assert 0 < len(earlier) < len(epochs)
     assert epochs[-1]["loss"] < earlier[-1]["loss"] / 2
     assert model.recommend()["score"].is_between(0, 1).all()
+
+
+@pytest.mark.parametrize("name", ["als", "lara"])
+def test_a_file_of_the_first_release_keeps_its_own_audience_for_a_known_item(name, tmp_path):
+    model = sparrec.load(RELEASES[0] / "models" / f"{name}.sparrec")
+    model.save(tmp_path / "again")
+    own = top_users(model.scorer, model.log.catalog.ids.find(["3"]), 5)[0].scores[0].tolist()
+    assert model.scorer.data.repeats_matter
+    assert sparrec.load(tmp_path / "again").audience([3], 5)["score"].to_list() == own
 
 
 @each_release

@@ -89,20 +89,3 @@ def test_a_mistake_refuses_the_whole_batch(grocer, path, item, field, said):
     assert (response.status_code, response.json()["field"]) == (422, field)
     assert said in response.json()["detail"]
     assert (cells(grocer, "G005"), cells(grocer, "G006")) == before
-
-
-@pytest.mark.parametrize(
-    ("method", "address", "body", "field"),
-    [
-        ("POST", "recommend?k=3", {}, "k"),
-        ("GET", "items?itemid=G001", None, "itemid"),
-        ("DELETE", "users/household-1?dry_run=1", None, "dry_run"),
-        ("DELETE", "users/household-1", {"dry_run": True}, "body"),
-        ("POST", "reload", {"model": "other"}, "model"),
-        ("POST", "recommend?_=123", {}, None),
-        ("GET", "items?item_id=G001&limit=3", None, None),
-    ],
-)
-def test_no_route_ignores_a_parameter(grocer, method, address, body, field):
-    response = grocer.request(method, f"/v1/{address}", json=body)
-    assert (response.status_code, response.json().get("field")) == (422 if field else 200, field)

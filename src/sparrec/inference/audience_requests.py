@@ -54,7 +54,7 @@ def audience_frame(
     else:
         asked = _rows(data, items)
     # Where nobody buys twice, and for an item that has not sold, a method's own audience is what it was made for.
-    by_sales = (data.counts[asked] > 0) & data.repeats_matter | (not own)
+    by_sales = (data.counts[asked] > 0) & (data.repeats_matter and scorer.audiences_by_sales) | (not own)
     ranked, fallback = top_users(scorer, asked, int(k), cap=cap, seen=seen, by_sales=by_sales, progress=progress)
     frame = lists_frame(as_series("item_id", data.log.catalog.ids, asked), ranked, fallback, data.log.users, "user_id")
     return frame.hstack([matched(data, asked[ranked.pairs.rows], ranked.pairs.items)]) if reasons else frame

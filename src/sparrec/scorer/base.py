@@ -49,6 +49,7 @@ class Scorer(ABC, Generic[SettingsT]):
         self.index: Index | None = None
         self.reranker: Any = None  # the pipeline's second stage, where one was trained and kept
         self.placements: dict[str, Any] = {}  # scorers that answer for it in some placements, by their names
+        self.audiences_by_sales = True  # for items that have sold, where there are repeats; not so in release 0.1
         self.previous: Any = None  # during a warm start, the scorer that this one starts from
         self._data: TrainingData | None = None
 

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
-from fastapi import Depends, FastAPI, Query, Request, Response
+from fastapi import FastAPI, Query, Response
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
@@ -15,9 +15,8 @@ from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.routing import Route
 
 from sparrec import __version__
-from sparrec.errors import unknown
 from sparrec.server import handlers, limits, requests, responses
-from sparrec.server.errors import FieldError, handle_errors
+from sparrec.server.errors import handle_errors
 from sparrec.server.fast_path import FastPath
 from sparrec.server.middleware import Access, AccessMiddleware
 from sparrec.server.recommendations import check_names
@@ -70,7 +69,6 @@ def create_app(service: Service, access: Access | None = None) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
         redirect_slashes=False,
         lifespan=lifespan,
-        dependencies=[Depends(_refuse_ignored_input)],
         telemetry=NO_TELEMETRY,
     )
     handle_errors(app)
@@ -83,20 +81,6 @@ def create_app(service: Service, access: Access | None = None) -> FastAPI:
     if access.has_keys:
         _document_keys(app.openapi())
     return app
-
-
-async def _refuse_ignored_input(request: Request) -> None:
-    """FastAPI drops what a route does not take. A name that starts with `_` passes, as it only defeats caches."""
-    route = request.scope["route"]
-    if not route.path.startswith("/v1/"):
-        return
-    names = [parameter.alias for parameter in route.dependant.query_params]
-    for name in request.query_params:
-        if name not in names and not name.startswith("_"):
-            hint = " This route takes its fields in a JSON body." * (request.method == "POST")
-            raise FieldError(name[:80], f"{unknown('query parameter', name[:80], names)}{hint}")
-    if request.method == "DELETE" and int(request.headers.get("content-length", 0)) > len("null"):
-        raise FieldError("body", "This route takes no fields. It erases all that is known of the user.")
 
 
 def _inference_routes(app: FastAPI, service: Service) -> None:
@@ -191,7 +175,7 @@ def _operations_routes(app: FastAPI, service: Service) -> None:
         return reply(handlers.models(service))
 
     @app.post("/v1/reload", response_model=responses.Models, tags=["Operate"])
-    async def reload(_: requests.NoFields | None = None) -> Response:
+    async def reload() -> Response:
         """Takes up changed model files now, which would happen by itself within two seconds."""
         await service.loading.run(service.pool.watch, True)
         return reply(handlers.models(service))

@@ -23,7 +23,7 @@ class FastPath:
         self._app, self._route = app, route
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope.get("method") != "POST" or scope["path"] != self._route.path or not _is_plain(scope):
+        if scope.get("method") != "POST" or scope["path"] != self._route.path or not _is_json(scope):
             return await self._app(scope, receive, send)
         body = (await receive())["body"]
         try:
@@ -38,6 +38,5 @@ class FastPath:
         return await response(scope, receive, send)
 
 
-def _is_plain(scope: Scope) -> bool:
-    kind = next((value.lower() for name, value in scope["headers"] if name == b"content-type"), None)
-    return kind in JSON_TYPES and not scope["query_string"]
+def _is_json(scope: Scope) -> bool:
+    return next((value.lower() for name, value in scope["headers"] if name == b"content-type"), None) in JSON_TYPES

@@ -140,10 +140,6 @@ class Body(BaseModel):
         return {name: value for name, value in given.items() if value is not None}
 
 
-class NoFields(Body):
-    """For a route that takes none."""
-
-
 class Step(Body):
     """An event in a request's history. It is not stored."""
 
