@@ -50,3 +50,10 @@ def test_without_times_it_is_the_models_order_of_the_users_own_items(events):
     lists, own = model.recommend(["ann"], seen="only"), ["milk", "coffee", "rice", "kettle"]
     assert lists["item_id"].to_list() == model.rerank(own, ["ann"])["item_id"].to_list()
     assert lists.select("last_bought", "interval_days", "due").null_count().row(0) == (4, 4, 4)
+
+
+@pytest.mark.parametrize("timed", [True, False])
+def test_someone_who_has_bought_nothing_gets_no_list(events, timed):
+    model = sparrec.Habit().fit(sparrec.read(events if timed else events.drop("timestamp")))
+    lists = model.recommend(history=[{"item_id": "tea", "event": "view"}], seen="only")
+    assert lists.is_empty() and lists.schema == model.recommend(["ann"], seen="only").schema

@@ -67,7 +67,8 @@ class Purchases:
     def columns(self, listed: Pairs) -> list[pl.Series]:
         """`last_bought`, `interval_days` and `due` for these entries of lists. They are null for any other item."""
         keys = {"key": self.pairs.rows << 32 | self.pairs.items}
-        table = pl.DataFrame(keys | {"last": self.lasts, "interval": self.intervals}, nan_to_null=True)
+        table = pl.DataFrame(keys | {"interval": self.intervals}, nan_to_null=True)
+        table = table.with_columns(last=None if self.lasts is None else pl.Series(self.lasts))
         entries = pl.DataFrame({"key": listed.rows.astype(np.int64) << 32 | listed.items})
         last, interval = pl.col("last").cast(pl.Int64), pl.col("interval")
         found = entries.join(table, "key", "left", maintain_order="left").select(
