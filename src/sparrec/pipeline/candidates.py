@@ -38,7 +38,10 @@ def candidates_of(
     items = lists[0].items[:, :count]
     if not several:
         return Candidates(items, lists[0].scores[:, :count, None], lists[0])
-    others = [*(own.items[:, :OTHER_DEPTH] for own in lists[1:]), *(permitted(own, mask) for own in proposals)]
+    others = [
+        *(own.items[:, : count * OTHER_DEPTH // LEADER_DEPTH] for own in lists[1:]),
+        *(permitted(own, mask) for own in proposals),
+    ]
     items = distinct(np.hstack([items, *others]))
     scores = [scores_in(Ranked(own.items[:, :depth], own.scores[:, :depth]), items) for own in lists]
     return Candidates(items, np.stack(scores, axis=2), lists[0])

@@ -3,7 +3,6 @@
 At that point the first stage has not seen those events, so no second training is needed to find such events.
 """
 
-import copy
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,11 +22,11 @@ from sparrec.inference.audience import ReranksAudiences
 from sparrec.pipeline.examples import MOST_NUMBERS, as_requests, cases_for, examples_of, joined, spreads_of
 from sparrec.pipeline.factors import MOST_EVENTS
 from sparrec.pipeline.networks import FactorNetworks
-from sparrec.pipeline.periods import COUNTED_A_SECOND, MOST_CASES, periods
+from sparrec.pipeline.periods import COUNTED_A_SECOND, MOST_CASES, periods, refitted
 from sparrec.pipeline.registry import MOST_COLUMNS, Layout, built, fits, item_layout, segment_layout
 from sparrec.pipeline.reranker import Features, Reranker
 from sparrec.pipeline.training import PHASE, Examples, train
-from sparrec.scorer import Outcome, Scorer, TrainingData
+from sparrec.scorer import Outcome, Scorer
 from sparrec.torch_defaults import inferring
 from sparrec.training import PhaseRecord, Run
 
@@ -190,21 +189,9 @@ def _examples(
     for split, past in periods(scorer.data, EARLIER_PERIODS):
         if len(past.log) > COUNTED_A_SECOND * run.seconds_left(CANDIDATES_SHARE):
             return
-        earlier = _refitted(scorer, past)
+        earlier = refitted(scorer, past)
         cases = as_requests(earlier, first_order_cases(split).sample(MOST_CASES, rng), rng)
         yield from filter(None, [ask(earlier, features.counted_in(past), cases, most_numbers=MOST_NUMBERS // 2)])
-
-
-def _refitted(scorer: Scorer[Any], data: TrainingData) -> Scorer[Any]:
-    """A copy of its first stages, with the settings that they have, on other events."""
-
-    def refit(part: Scorer[Any]) -> None:
-        part.data = data
-        part.learn(Run(progress=False), None)
-
-    scorer = copy.copy(scorer)
-    scorer.data, scorer.placements = data, {}
-    return scorer.changed(refit)
 
 
 def calibration(networks: FactorNetworks, examples: Examples, cases: int) -> float:

@@ -36,7 +36,6 @@ from sparrec.training import Run
 TIME_LIMIT = 600.0
 CASES_A_SECOND, LEAST_CASES = 25, 300  # a short limit cannot afford long validations
 FEW_USERS = 50
-PLACEMENTS_SHARE = 0.5  # of the limit, at most
 RECOUNTED_A_SECOND = 200_000  # events, when the placements take in those that were held out
 LAST_SHARE = 0.97  # of the limit, where all training ends
 
@@ -157,8 +156,8 @@ class AutoScorer(Scorer[AutoSettings]):
         """Trains the further placements. Gives the run of the main one, which has the time that is left."""
         if not supported(self.data):
             return run
-        earlier, share = self.previous.placements if self.previous else {}, PLACEMENTS_SHARE * (run.time_limit or 0)
-        self.placements = train_placements(self.data, replace(run, time_limit=share), earlier, bool(self.reranks))
+        earlier = self.previous.placements if self.previous else {}
+        self.placements = train_placements(self.data, run, earlier, bool(self.reranks))
         left = run.seconds_left() - len(self.log) / RECOUNTED_A_SECOND
         return replace(run, started=time.monotonic(), time_limit=max(left, 1e-3))
 

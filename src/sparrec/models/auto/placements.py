@@ -5,21 +5,22 @@ each cut, and are judged across periods, where a season's passing favourites can
 """
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from sparrec.data import Queries
+from sparrec.data import EventLog, Queries
 from sparrec.data.placements import CART, NEW, cart_cases, first_time_cases, has_orders, mostly_orders
 from sparrec.data.splits import Cases, Split
 from sparrec.fitting import learn
 from sparrec.model_file import restore_scorer, scorer_to_tree
+from sparrec.models.auto.shortlist import affordable_items
 from sparrec.models.registry import model_class
 from sparrec.pipeline.examples import MOST_NUMBERS, as_requests, examples_of, joined
 from sparrec.pipeline.networks import FactorNetworks
-from sparrec.pipeline.periods import COUNTED_A_SECOND, MOST_CASES, periods
+from sparrec.pipeline.periods import COUNTED_A_SECOND, MOST_CASES, periods, refitted
 from sparrec.pipeline.registry import Layout, built, fits, item_layout, segment_layout
 from sparrec.pipeline.reranker import Features, Reranker
 from sparrec.pipeline.stage import calibration, outcome_of
@@ -31,16 +32,27 @@ from sparrec.torch_defaults import inferring
 from sparrec.training import PhaseRecord, Run
 
 PERIODS = 3
-CANDIDATES_SHARE = 0.6  # of the placements' time
+SHARE, CANDIDATES_SHARE = 0.5, 0.6  # of the time limit, at most; and of that
 GROWTH = 1.5  # a warm start keeps the networks until the log has grown so much
+
+EASE = {"l2": 500.0, "trend": 0.0, "density": 0.05}
+EASE_ITEMS = 4000
+
+Members = dict[str, dict[str, Any]]  # the settings of each first stage, the leader first
 
 
 class Design(NamedTuple):
     words: str
-    members: tuple[str, ...]  # the first stages, the leader first
+    members: Callable[[EventLog, float], Members]  # for a log and a time limit
     depth: int  # the leader's candidates
     seen: str
     cases: Callable[[Split, np.random.Generator], list[Cases]]
+
+
+def _for_new_items(log: EventLog, seconds: float) -> Members:
+    """The SVD suits few users with long histories, and EASE many users with short ones."""
+    items = min(affordable_items(log, seconds), EASE_ITEMS)
+    return {"puresvd": {}} | ({"ease": EASE | {"max_items": items}} if items else {})
 
 
 def _carts(split: Split, rng: np.random.Generator) -> list[Cases]:
@@ -48,18 +60,13 @@ def _carts(split: Split, rng: np.random.Generator) -> list[Cases]:
 
 
 DESIGNS = {
-    NEW: Design("new for you", ("puresvd",), 100, "hide", lambda split, _: [first_time_cases(split)]),
-    CART: Design("carts", ("pairs", "habit"), 50, "keep", _carts),
+    NEW: Design("new for you", _for_new_items, 90, "hide", lambda split, _: [first_time_cases(split)]),
+    CART: Design("carts", lambda *_: {"pairs": {}, "habit": {}}, 50, "keep", _carts),
 }
 
 
 class Placement(Scorer[Settings]):
     members: list[Scorer[Any]]
-
-    @classmethod
-    def on(cls, name: str, data: TrainingData) -> Self:
-        learn(placement := cls(name, Settings()), data, Run(progress=False))
-        return placement
 
     @property
     def parts(self) -> list[Scorer[Any]]:
@@ -75,7 +82,8 @@ class Placement(Scorer[Settings]):
         return placement
 
     def learn(self, run: Run, validate: Validate | None) -> None:
-        self.members = [model_class(name)().scorer for name in DESIGNS[self.name].members]
+        members = DESIGNS[self.name].members(self.log, run.time_limit or np.inf)
+        self.members = [model_class(name)(**settings).scorer for name, settings in members.items()]
         for member in self.members:
             learn(member, self.data, run)
 
@@ -89,8 +97,7 @@ class Placement(Scorer[Settings]):
 
     def recounted(self, data: TrainingData) -> Self:
         """The same networks, with first stages and counts from other events."""
-        placement = self.on(self.name, data)
-        placement.record = self.record
+        placement = refitted(self, data)
         if self.reranker is not None:
             placement.reranker = replace(self.reranker, features=self.reranker.features.counted_in(data))
         return placement
@@ -118,23 +125,26 @@ def supported(data: TrainingData) -> list[str]:
 def train_placements(
     data: TrainingData, run: Run, earlier: dict[str, Placement], reranks: bool
 ) -> dict[str, Placement]:
-    """From these events alone, within the run's time. Of a warm start, `earlier` has those of the earlier model."""
-    placements, waiting = {}, []
+    """From these events alone, within a share of the run's time. `earlier` has a warm start's placements."""
+    placements, waiting = {}, list[Placement]()
     for name in supported(data):
         known = earlier[name].reranker if name in earlier and reranks else None
         if known and len(data.log) < GROWTH * known.cases and fits(known.features.layout, data.log):
             placements[name] = earlier[name].recounted(data)
         else:
-            placements[name] = Placement.on(name, data)
-            waiting += [name] * reranks
-    if not waiting:
-        return placements
-    layout = item_layout(data, as_sets=True) | segment_layout(data.log)
-    own = Run(run.seed, progress=run.progress, time_limit=max(run.seconds_left(), 1e-3))  # one process's
-    for name, (record, found) in run.process_group.on_rank_zero(lambda: _trained(waiting, layout, data, own)).items():
-        placement = placements[name]
-        placement.record = [record]
-        placement.reranker = found and Reranker(_features(placement, layout), *found, len(data.log))
+            placements[name] = Placement(name, Settings())
+            learn(placements[name], data, replace(run, progress=False))
+            waiting.append(placements[name])
+    if waiting and reranks:
+        layout = item_layout(data, as_sets=True) | segment_layout(data.log)
+        own = Run(run.seed, progress=run.progress, time_limit=max(run.seconds_left(SHARE), 1e-3))  # one process's
+        results = run.process_group.on_rank_zero(lambda: list(_trained(waiting, layout, data, own)))
+        for placement, (record, found) in zip(waiting, results, strict=True):
+            placement.record = [record]
+            placement.reranker = found and Reranker(_features(placement, layout), *found, len(data.log))
+    for placement in waiting:
+        if placement.reranker is None:  # nothing else would use the others' candidates
+            del placement.members[1:]
     return placements
 
 
@@ -144,35 +154,34 @@ def _features(placement: Placement, layout: Layout) -> Features:
 
 
 def _trained(
-    names: list[str], layout: Layout, data: TrainingData, run: Run
-) -> dict[str, tuple[PhaseRecord, tuple[FactorNetworks, float] | None]]:
-    rng, results = np.random.default_rng(run.seed), dict[str, tuple[PhaseRecord, Any]]()
-    found, in_time = _examples(names, layout, data, rng, run)
-    for at, name in enumerate(names):
-        if not (parts := found.pop(name)):
-            results[name] = PhaseRecord(PHASE, stopped_by="epochs" if in_time else "time"), None
+    placements: list[Placement], layout: Layout, data: TrainingData, run: Run
+) -> Iterator[tuple[PhaseRecord, tuple[FactorNetworks, float] | None]]:
+    rng = np.random.default_rng(run.seed)
+    found, in_time = _examples(placements, layout, data, rng, run)
+    for at, placement in enumerate(placements):
+        if not (parts := found.pop(placement.name)):
+            yield PhaseRecord(PHASE, stopped_by="epochs" if in_time else "time"), None
             continue
         examples, count = joined([own for own, _ in parts]), sum(asked for _, asked in parts)
         del parts
         if examples.second_half.all():  # there was one period only
             examples = examples._replace(second_half=examples.groups % 2 == 1)
-        own = Run(time_limit=max(run.seconds_left() / (len(names) - at), 1e-3))
+        own = Run(time_limit=max(run.seconds_left() / (len(placements) - at), 1e-3))
         networks, _, record = train(examples, rng, count, own.seconds_left, run.progress)
-        results[name] = record, networks and (networks, calibration(networks, examples, count))
-    return results
+        yield record, networks and (networks, calibration(networks, examples, count))
 
 
 @inferring()
 def _examples(
-    names: list[str], layout: Layout, data: TrainingData, rng: np.random.Generator, run: Run
+    placements: list[Placement], layout: Layout, data: TrainingData, rng: np.random.Generator, run: Run
 ) -> tuple[dict[str, list[tuple[Examples, int]]], bool]:
     """Of each period that there is time for, and whether that was all. The newest one's are the second half."""
-    found: dict[str, list[tuple[Examples, int]]] = {name: [] for name in names}
+    found: dict[str, list[tuple[Examples, int]]] = {own.name: [] for own in placements}
     for period, (split, past) in enumerate(periods(data, PERIODS)):
         if len(split.train) > COUNTED_A_SECOND * run.seconds_left(CANDIDATES_SHARE):
             return found, False
-        for name in names:
-            placement, design = Placement.on(name, past), DESIGNS[name]
+        for placement in (refitted(own, past) for own in placements):
+            design = DESIGNS[placement.name]
             features, kinds = _features(placement, layout), design.cases(split, rng)
             for cases in kinds:
                 cases = as_requests(placement, cases.sample(MOST_CASES // len(kinds), rng), rng)
@@ -187,5 +196,5 @@ def _examples(
                     [design.seen],
                     MOST_NUMBERS // (2 * len(kinds)),
                 )
-                found[name] += [examples] if examples else []
+                found[placement.name] += [examples] if examples else []
     return found, True

@@ -26,10 +26,8 @@ def shortlist(log: EventLog, target: str, seconds: float) -> tuple[dict[str, Sco
     if mostly_orders(log):
         candidates["puresvd"] = {}
     by_habit = mostly_orders(log) and log.repeat_share >= HABITUAL_FROM and len(log) >= COSTLY_FROM
-    pairs = np.square(log.lengths, dtype=np.float64).sum()
-    if not by_habit and (pairs / PAIRS_A_SECOND < 5 * EASE_SHARE * seconds or len(log) < 10_000):
-        items = np.clip(np.cbrt(EASE_SHARE * seconds * OPERATIONS_A_SECOND), 100, 5000)
-        candidates["ease"] = {"max_items": int(items)}
+    if not by_habit and (items := affordable_items(log, seconds)):
+        candidates["ease"] = {"max_items": items}
 
     if len(log) < NETWORKS_FROM:
         reasons.append("there are too few events for a network")
@@ -45,3 +43,11 @@ def shortlist(log: EventLog, target: str, seconds: float) -> tuple[dict[str, Sco
             reasons += ["events come in baskets"] * mostly_orders(log)
         candidates |= {name: {} for name in networks}
     return {name: model_class(name)(**settings).scorer for name, settings in candidates.items()}, reasons
+
+
+def affordable_items(log: EventLog, seconds: float) -> int:
+    """How many items EASE can have weights for, within this time limit. 0 if their pairs cannot even be counted."""
+    pairs = np.square(log.lengths, dtype=np.float64).sum()
+    if pairs / PAIRS_A_SECOND >= 5 * EASE_SHARE * seconds and len(log) >= 10_000:
+        return 0
+    return int(np.clip(np.cbrt(EASE_SHARE * seconds * OPERATIONS_A_SECOND), 100, 5000))

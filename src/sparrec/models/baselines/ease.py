@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import numpy as np
 import torch
 from pydantic import Field
+from scipy import sparse
 
 from sparrec.data import EventLog, Queries
 from sparrec.data.matrices import liked_matrix
@@ -32,10 +33,13 @@ class EASESettings(Settings):
     """The log's last days that make an item popular. Without times, all events do."""
     max_items: int = Field(5000, ge=1, le=20_000)
     """Only so many of the most liked items get weights, as memory grows with the square. The rest have popularity."""
+    density: float = Field(1.0, gt=0, le=1)
+    """The share of the weights that is kept, the largest in size. A small one makes the model file small."""
 
 
 class EASEScorer(CountingScorer[EASESettings]):
     top_n = True
+    weights: Any  # an array, dense or sparse
 
     def memory_needs(self, log: EventLog) -> dict[str, float]:
         most = self.settings.max_items
@@ -51,7 +55,7 @@ class EASEScorer(CountingScorer[EASESettings]):
 
             def solve_with(settings: EASESettings) -> None:
                 advance(next(done) / len(PENALTIES), f"{len(self.items):,} items, l2={settings.l2:g}")
-                self.weights = solve(gram, settings.l2)
+                self.weights = pruned(solve(gram, settings.l2), settings.density)
 
             search(self, "l2", PENALTIES, solve_with, run, validate)
         choose(self, "trend", TRENDS, validate, run)
@@ -68,14 +72,22 @@ class EASEScorer(CountingScorer[EASESettings]):
         if items is not ALL:
             _, places, columns = np.intersect1d(np.arange(len(shares))[items], self.items, return_indices=True)
             weights = weights[:, columns]
-        scores[:, places] += liked_matrix(queries)[:, self.items] @ weights
+        sums = liked_matrix(queries)[:, self.items] @ weights
+        scores[:, places] += sums.toarray() if sparse.issparse(sums) else sums
         return torch.from_numpy(scores)
 
     def learned(self) -> dict[str, Any]:
-        return {"items": self.items, "weights": self.weights}
+        weights = self.weights
+        return {
+            "items": self.items,
+            "weights": weights if isinstance(weights, np.ndarray) else [weights.data, weights.indices, weights.indptr],
+        }
 
     def restore(self, learned: dict[str, Any]) -> None:
         self.items, self.weights = learned["items"], learned["weights"]
+        if isinstance(self.weights, list):
+            self.weights = sparse.csr_array(tuple(self.weights), (len(self.items),) * 2)
+            self.weights.check_format()  # SciPy would trust a damaged file's indices
         self.configure(self.settings)
 
 
@@ -94,3 +106,10 @@ def solve(gram: torch.Tensor, l2: float) -> np.ndarray:
     inverse = torch.cholesky_inverse(inverse)
     inverse /= -inverse.diagonal()
     return inverse.fill_diagonal_(0).float().contiguous().numpy()
+
+
+def pruned(weights: np.ndarray, density: float) -> np.ndarray | sparse.csr_array:
+    if density == 1:
+        return weights
+    sizes = np.abs(weights)
+    return sparse.csr_array(np.where(sizes >= np.quantile(sizes[:: 1 + len(sizes) // 500], 1 - density), weights, 0))
