@@ -16,9 +16,7 @@ import sparrec
 from sparrec.cli.app import app
 
 EVENTS = pl.DataFrame({"user_id": [900, 900, 901, 901, 902, 902], "item_id": [1, 2, 2, 3, 4, 5]})
-ITEMS = pl.DataFrame(
-    {"item_id": [1, 2, 3, 4, 5], "kind": list("xxyyz"), "sale": [True, False, True, False, True], "new": ["yes"] * 5}
-)
+ITEMS = pl.DataFrame({"item_id": [1, 2, 3, 4, 5], "kind": list("xxyyz"), "sale": [True, False, True, False, True]})
 COLUMNS = [
     lambda ids: pl.DataFrame({"id": ids}),
     lambda ids: pl.LazyFrame({"id": ids}),
@@ -63,7 +61,7 @@ def test_where_takes_a_boolean_for_a_boolean_column(value, items, dtype):
     assert set(model.recommend([900], seen="keep", where={"sale": value})["item_id"]) == items
 
 
-@pytest.mark.parametrize("where", [{"new": True}, {"kind": slice(2)}, {"kind": {"is": "x"}}, "kind=x"])
+@pytest.mark.parametrize("where", [{"kind": True}, {"kind": slice(2)}, {"kind": {"is": "x"}}, "kind=x"])
 def test_a_filter_that_could_only_find_nothing_is_refused(model, where):
     with pytest.raises(sparrec.InputError):
         model.recommend(where=where)

@@ -50,6 +50,7 @@ def model():
 def no_other_notices():
     with warnings.catch_warnings():
         warnings.simplefilter("error", Notice)
+        warnings.filterwarnings("ignore", "This popular model does not relate one item to another")
         yield
 
 

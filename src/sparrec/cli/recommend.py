@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -61,18 +61,11 @@ def recommend(
         recommender = recommender.as_of(at)
     catalog = recommender.log.catalog
     log = read_history(history, recommender.log, reading)
-    filters = rules.arguments(catalog, encoding)
+    asked = rules.arguments(catalog, encoding)
     count = len(named or (carts.users or () if carts else (recommender.log if log is None else log).users))
     if count >= MANY_USERS and at is None and not preferences and index_pays(recommender):
         tell(f"An index would make these lists faster: sparrec index {model} --out {model}")
-    asked: dict[str, Any] = {
-        "history": log,
-        "cart": carts,
-        "context": context_of(context),
-        "seen": seen,
-        "columns": item_column,
-    }
-    asked |= filters
+    asked |= {"history": log, "cart": carts, "context": context_of(context), "seen": seen, "columns": item_column}
     if preferences:
         batches = iter([recommender.recommend(named, k, preferences=preferences, **asked)])
     else:
@@ -115,15 +108,8 @@ def rerank(
     named, carts = named_users(user, users, history, reading), user_items(cart_item, [cart], "carts", encoding)
     recommender = load(model)
     log = read_history(history, recommender.log, reading)
-    filters = rules.arguments(recommender.log.catalog, encoding)
-    asked: dict[str, Any] = {
-        "history": log,
-        "cart": carts,
-        "context": context_of(context),
-        "seen": seen,
-        "columns": item_column,
-    }
-    asked |= filters
+    asked = rules.arguments(recommender.log.catalog, encoding)
+    asked |= {"history": log, "cart": carts, "context": context_of(context), "seen": seen, "columns": item_column}
     lists = recommender.rerank(given, named, k, progress=True, **asked)
     tell_fallbacks(lists["user_id"].n_unique(), lists.filter("fallback")["user_id"].n_unique())
     if unknown_items := lists.filter(lists["score"].is_null())["item_id"].n_unique():

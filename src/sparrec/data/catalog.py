@@ -22,6 +22,7 @@ class Labels:
 @dataclass(frozen=True, eq=False)
 class Numbers:
     values: np.ndarray  # float64, NaN where missing
+    boolean: bool = False  # whether they came as True and False
 
 
 @dataclass(frozen=True)

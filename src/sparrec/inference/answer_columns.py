@@ -9,6 +9,7 @@ import polars as pl
 from sparrec.arguments import several
 from sparrec.data import Attribute, Catalog, Labels, Numbers, Texts, Vectors
 from sparrec.inference.item_columns import BOOLEANS, attribute_named, once_a_column
+from sparrec.io.attributes import flag_words
 
 EXACT_INTEGERS = 2**53
 
@@ -44,8 +45,10 @@ def _typed(name: str, column: Attribute) -> pl.Series:
     match column:
         case Texts(texts):
             return pl.Series(name, texts, pl.String)
-        case Numbers(values):
+        case Numbers(values, boolean):
             numbers = pl.Series(name, values, nan_to_null=True)
+            if boolean and flag_words(column):
+                return numbers.cast(pl.Boolean)
             whole = ((numbers % 1 == 0) & (numbers.abs() < EXACT_INTEGERS)).all()
             return numbers.cast(pl.Int64) if whole else numbers
         case Vectors(values):

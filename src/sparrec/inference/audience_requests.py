@@ -66,7 +66,7 @@ def _of_set(
     catalog, notices = data.log.catalog, list[str]()
     items = np.flatnonzero(data.known & meeting(catalog, where, notices))
     if not len(items):
-        raise InputError(" ".join([f"No item matches {option('where')}, so there is no audience.", *notices]))
+        raise InputError(" ".join(["No item matches the conditions, so there is no audience.", *notices]))
     for notice in notices:
         notify(notice)
     ranked = top_users_of_set(data, items, k, seen, progress)

@@ -29,6 +29,17 @@ class Limits:
     def __bool__(self) -> bool:
         return bool(self.columns)
 
+    def used_up(self, kept: np.ndarray, allowed: np.ndarray) -> bool:
+        """Whether no allowed item fits beside these."""
+        free = allowed.copy()
+        free[kept] = False
+        for column, most in self.columns:
+            at = spans(column.offsets[kept], column.offsets[kept + 1])[1]
+            codes, counts = np.unique(column.codes[at], return_counts=True)
+            for code in codes[counts >= most]:
+                free[column.items[column.starts[code] : column.starts[code + 1]]] = False
+        return not free.any()
+
     def fitting(self, items: np.ndarray, k: int) -> np.ndarray:
         """The places of the first k items none of whose values is used up by the items kept before."""
         if not self.columns:

@@ -15,6 +15,7 @@ from sparrec.io.ids import key_of, keys_of
 
 RANGES = {"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal}
 COMPARISONS = (*RANGES, "in", "not")
+MEANT = {"lte": "le", "gte": "ge", "<": "lt", "<=": "le", ">": "gt", ">=": "ge", "eq": "in", "ne": "not", "!=": "not"}
 MISSPELT = 0.7  # a value that is so much like one of the column's is taken for a slip
 MOST_TOLD = 5  # of a condition's unknown values, as the nearest to each must be searched for
 
@@ -57,13 +58,26 @@ def meeting(catalog: Catalog, where: Mapping[str, object], notices: list[str], *
             if comparison in RANGES:
                 meets &= _in_range(catalog, name, comparison, given)
                 continue
-            column, values = Column.named(catalog, name), several(given, f"where[{name!r}]")
+            column = Column.named(catalog, name)
+            values = [None if _is_missing(value) else value for value in several(given, f"where[{name!r}]")]
             notices += _unknown_values(column, values, strict or comparison == "not")
             has = np.zeros(len(catalog), dtype=bool)
             for value in dict.fromkeys(values):
                 has[column.having(value)] = True
             meets &= has if comparison == "in" else ~has
     return meets
+
+
+def no_such_comparison(name: str) -> InputError:
+    """By its letters, `lte` would be taken for `lt`."""
+    if name in MEANT:
+        return InputError(f"Unknown comparison {name!r}. Did you mean {MEANT[name]!r}?")
+    return unknown("comparison", name, COMPARISONS)
+
+
+def _is_missing(value: object) -> bool:
+    """As pandas writes an empty cell."""
+    return (isinstance(value, float | np.floating) and bool(np.isnan(value))) or type(value).__name__ == "NAType"
 
 
 def _comparisons(name: str, condition: object) -> Mapping[str, object]:
@@ -73,7 +87,7 @@ def _comparisons(name: str, condition: object) -> Mapping[str, object]:
         raise InputError(f"where[{name!r}] has no comparison. Give one of {', '.join(COMPARISONS)}.")
     for comparison in condition:
         if comparison not in COMPARISONS:
-            raise InputError(f"where[{name!r}]: {unknown('comparison', str(comparison)[:80], COMPARISONS)}")
+            raise InputError(f"where[{name!r}]: {no_such_comparison(str(comparison)[:80])}")
     return condition
 
 
@@ -100,6 +114,8 @@ def _in_range(catalog: Catalog, name: str, comparison: str, given: object) -> np
 def _unknown_values(column: Column, values: list[object], strict: bool) -> list[str]:
     missing = list(dict.fromkeys(value for value in values if value is not None and column.code(value) is None))
     for value in missing[:MOST_TOLD] if strict and not column.numeric else ():
+        if all(column.code(part.strip()) is not None for part in re.split("[,;|]", key_of(value))):
+            raise InputError(f"{column.no_such(value)} Give each value by itself, and without spaces around it.")
         # Codes such as those of stores are alike by nature.
         if (near := column.nearest(value, MISSPELT)) and _letters(near) != _letters(key_of(value)):
             raise InputError(f"{column.no_such(value)} Correct it, or leave it out.")

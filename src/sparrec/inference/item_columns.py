@@ -14,6 +14,7 @@ import numpy as np
 from sparrec.data import Attribute, Catalog, Labels, Numbers, Texts, Vectors
 from sparrec.data.ragged import offsets_of, run_starts
 from sparrec.errors import InputError, unknown
+from sparrec.io.attributes import flag_words
 from sparrec.io.ids import key_of
 from sparrec.spelling import option
 
@@ -56,6 +57,7 @@ class Column:
     numeric: bool
     values: dict[str | float, int]  # the code of each; text is in lower case
     spellings: dict[str | float, str | float]
+    flags: dict[str, str]  # of a flag: its own word for each way to say yes or no
     offsets: np.ndarray  # item i has `codes[offsets[i]:offsets[i + 1]]`
     codes: np.ndarray
     starts: np.ndarray  # the value with code c belongs to `items[starts[c]:starts[c + 1]]`
@@ -107,7 +109,9 @@ class Column:
 
     def _key(self, value: object) -> str | float:
         text = key_of(value).casefold()
-        if isinstance(value, bool | np.bool_) and not self.numeric and not any(map(self.values.__contains__, BOOLEANS)):
+        if text in self.flags:
+            text = self.flags[text]
+        elif isinstance(value, bool | np.bool_) and not self.numeric and self.values.keys().isdisjoint(BOOLEANS):
             raise InputError(f"The item column {self.name!r} is not one of True and False. Filter it by its own words.")
         try:
             return float(BOOLEANS.get(text, text)) if self.numeric else text
@@ -162,6 +166,7 @@ def _indexed(name: str, column: Attribute) -> Column:
         isinstance(column, Numbers),
         values,
         dict(zip(keys, names, strict=True)),
+        flag_words(column),
         offsets_of(np.bincount(items, minlength=count)),
         codes,
         offsets_of(np.bincount(codes, minlength=len(values))),

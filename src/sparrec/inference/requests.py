@@ -66,7 +66,7 @@ class Request:
         for notice in cart_notices(scorer) if given.shared or given.table is not None else ():
             notify(notice)
         keys = [] if given.table is None and options.blocked.table is None else keys_of(user_ids)
-        excluded = None if options.blocked.table is None else known_pairs(data, options.blocked.own(keys))[0]
+        excluded = _exclusions(data, options.blocked, keys)
         return cls(scorer, options, seen, queries, user_ids, given, *_carts(data, given, keys), excluded)
 
     def queries(self, rows: slice = ALL) -> Queries:
@@ -149,9 +149,27 @@ def known_rows(data: TrainingData, keys: list[str]) -> np.ndarray:
     return np.where(data.known[rows], rows, -1)
 
 
+def _own(data: TrainingData, given: UserItems, users: list[str], what: str) -> pl.DataFrame:
+    """`UserItems.own`, which tells of a table whose ids are not the model's, as when a spreadsheet rewrote them."""
+    lines = given.own(users)
+    others = given.users if lines.is_empty() else None
+    if others and set(users).isdisjoint(others) and (data.log.users.find(others) < 0).all():
+        notify(f"The {what} change nothing, as the model knows none of their users, such as {others[0][:80]!r}.")
+    return lines
+
+
+def _exclusions(data: TrainingData, blocked: UserItems, users: list[str]) -> Pairs | None:
+    if blocked.table is None:
+        return None
+    pairs, others = known_pairs(data, _own(data, blocked, users, "exclusions"))
+    if len(others) and not len(pairs.items):
+        notify(f"The model knows none of the excluded items, such as {others['item_id'][0][:80]!r}. Check their ids.")
+    return pairs
+
+
 def _carts(data: TrainingData, cart: UserItems, users: list[str]) -> tuple[np.ndarray, Pairs | None]:
     """The items in everyone's cart, and those in each user's own."""
-    lines = None if cart.table is None else cart.own(users)
+    lines = None if cart.table is None else _own(data, cart, users, "carts")
     largest = len(cart.shared) + (0 if lines is None else np.bincount(lines["row"].to_numpy()).max(initial=0))
     if largest > LARGEST_CART:
         raise InputError(f"A cart holds at most {LARGEST_CART:,} different items, and one has {largest:,}.")

@@ -64,8 +64,15 @@ class Rules:
 
     def notices(self, k: int) -> list[str]:
         """What the user should know about lists of this length."""
-        late = self.pins.places[self.pins.places >= k].tolist()
-        return [*self.remarks, *(f"The pin at position {at + 1} is past the end of a list of {k}." for at in late)]
+        if not self.pins:
+            return list(self.remarks)
+        pins, late = self.pins[self.pins.places < k], self.pins.places[self.pins.places >= k]
+        crowded = np.delete(pins.places, self.limits.fitting(pins.items, k))
+        return [
+            *self.remarks,
+            *(f"The pin at position {at + 1} is past the end of a list of {k}." for at in late),
+            *(f"The pin at position {at + 1} lapses, as the pins before it use up a limit." for at in crowded),
+        ]
 
     def top(self, lists: Lists, mask: Mask, count: int, k: int) -> Ranked:
         """Goes down each of `count` rankings until k places are settled, or the ranking ends.
@@ -87,7 +94,7 @@ class Rules:
                     filled = items != EMPTY
                     whole = not filled[-1] or depth == longest
                     items, scores = self._list(items[filled], scores[filled], whole, pins[pinned[row]], width)
-                    if len(items) < width and not whole:
+                    if len(items) < width and not whole and not self.limits.used_up(items, mask.allowed):
                         again.append(row)
                     else:
                         ranked.items[row, : len(items)], ranked.scores[row, : len(items)] = items, scores

@@ -8,6 +8,7 @@ import polars as pl
 
 from sparrec.data import Catalog, Labels, Numbers, Vectors
 from sparrec.errors import InputError
+from sparrec.io.attributes import as_flags, flag_words
 from sparrec.io.columns import plain
 from sparrec.io.ids import key_of
 from sparrec.io.numbers import each_with_point
@@ -33,7 +34,9 @@ def added_table(rows: Sequence[Row], catalog: Catalog, *, lenient: bool = False)
         cells = [row.get(name) for row in rows]
         if not isinstance(columns.get(name), Vectors):
             text = pl.Series(name, list(map(cell_text, cells)), pl.String)
-            series.append(each_with_point(text, lenient) if isinstance(columns.get(name), Numbers) else text)
+            if isinstance(column := columns.get(name), Numbers):
+                text = each_with_point(as_flags(text, flag_words(column)), lenient)
+            series.append(text)
         elif all(cell is None or _is_vector(cell) for cell in cells):
             series.append(pl.Series(name, [cell and list(map(float, cell)) for cell in cells], pl.List(pl.Float32)))
         else:

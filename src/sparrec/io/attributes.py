@@ -24,7 +24,10 @@ _NEAR_UNIQUE = 0.9
 _PROSE_WORDS = 8
 _FLOAT = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _PLAINLY_A_LIST = r"""^\[(?:\s*(?:\d+|'[^']*'|"[^"]*")\s*,?)*\s*\]$"""
-_FLAGS = (("false", "true"), ("no", "yes"), ("n", "y"), ("0", "1"))
+_PLAINLY_CODES = r"^(?:\{[\d,\s]*\}|\d+(?:(?:;|,\s)\s*\d+)+)$"  # as databases and spreadsheets join them
+_CODES = r"^\{?[\d,;|\s]*\}?$"
+_MAYBE_CODES = r"^[1-9]\d\d(?:,[1-9]\d\d)*$"  # or amounts with a thousands separator
+_FLAGS = (("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"), ("0", "1"))
 
 
 def attribute_name(header: str) -> str:
@@ -58,7 +61,9 @@ def read_attribute(table: Table, header: str) -> Attribute | None:
         return _vectors(table, header, text.str.extract_all(_FLOAT))
     is_category = _names_a_category(header) or isinstance(column.dtype, pl.Categorical | pl.Enum)
     if not is_category and not holds_lists(text) and (numbers := _numbers(table, header, text)):
-        return numbers
+        return replace(numbers, boolean=column.dtype == pl.Boolean)
+    if text.str.contains(rf"{_PLAINLY_CODES}|^\d+(?:,\d+){{2,}}$").any() and text.str.contains(_CODES).all():
+        return _labels(text.str.extract_all(r"\d+"))
     return _labels_or_texts(header, text)
 
 
@@ -71,6 +76,8 @@ def read_attribute_like(table: Table, header: str, like: Attribute) -> Attribute
     flat_lists = isinstance(column.dtype, pl.List | pl.Array) and not column.dtype.inner.is_nested()
     if flat_lists and isinstance(like, Labels | Vectors):
         lists = column.cast(pl.List(pl.String))
+        if isinstance(like, Labels) and column.dtype.inner.is_float():  # type: ignore[attr-defined]
+            lists = lists.list.eval(pl.element().replace("NaN", None).str.strip_suffix(".0"))  # as pandas makes codes
     if lists is None and column.dtype.is_nested():
         raise table.error(header, column.is_not_null(), "is nested, unlike this column at training. Give plain values.")
     if isinstance(like, Numbers):
@@ -79,7 +86,7 @@ def read_attribute_like(table: Table, header: str, like: Attribute) -> Attribute
         return Texts(table.text(header).to_list())
     if lists is None:
         text = key_column(table, header).str.strip_chars()
-        lists = _split(header, text) if isinstance(like, Labels) else text.str.extract_all(_FLOAT)
+        lists = _split_like(header, text, like) if isinstance(like, Labels) else text.str.extract_all(_FLOAT)
     if isinstance(like, Labels):
         return _labels(lists)
     lengths, width = lists.list.len().fill_null(0), like.values.shape[1]
@@ -94,7 +101,25 @@ def holds_lists(column: pl.Series) -> bool:
     """Whether any cell is plainly a list of words or codes, such as `367|368`, though the others may be numbers."""
     if isinstance(column.dtype, pl.List | pl.Array):
         return not (column.dtype.inner.is_float() or column.dtype.inner.is_nested())
-    return column.dtype == pl.String and column.str.contains(rf"^\d+(?:\s*\|\s*\d+)+$|{_PLAINLY_A_LIST}").any()
+    plainly = rf"^\d+(?:\s*\|\s*\d+)+$|{_PLAINLY_A_LIST}|{_PLAINLY_CODES}"
+    return column.dtype == pl.String and column.str.contains(plainly).any()
+
+
+def flag_words(column: Attribute | None) -> dict[str, str]:
+    """If it is a flag: its own spelling of each word for yes and no, in lower case."""
+    if isinstance(column, Labels) and 0 < len(column.names) <= 2:
+        own = next((pair for pair in _FLAGS if {name.lower() for name in column.names} <= set(pair)), None)
+    else:
+        is_flag = isinstance(column, Numbers) and np.isin(np.nan_to_num(column.values), (0, 1)).all()
+        own = _FLAGS[-1] if is_flag else None
+    return {word: own[on] for pair in _FLAGS for on, word in enumerate(pair)} if own else {}
+
+
+def as_flags(text: pl.Series, words: dict[str, str]) -> pl.Series:
+    """With those `flag_words`, and any other cell as it is."""
+    if not words:
+        return text
+    return text.str.strip_chars().str.to_lowercase().replace_strict(words, default=None).fill_null(text)
 
 
 def is_near_unique(different: int, cells: int) -> bool:
@@ -103,15 +128,9 @@ def is_near_unique(different: int, cells: int) -> bool:
 
 def _with_flags_like(table: Table, header: str, like: Attribute) -> Table:
     """Where `like` is a flag, `true`, `yes` and 1 are one value, in its own spelling."""
-    if isinstance(like, Labels) and 0 < len(like.names) <= 2:
-        own = next((pair for pair in _FLAGS if {name.lower() for name in like.names} <= set(pair)), None)
-    else:
-        own = _FLAGS[-1] if isinstance(like, Numbers) and np.isin(np.nan_to_num(like.values), (0, 1)).all() else None
-    if own is None or table.frame[header].dtype.is_nested():
+    if not (words := flag_words(like)) or table.frame[header].dtype.is_nested():
         return table
-    text, words = key_column(table, header), {word: own[on] for pair in _FLAGS for on, word in enumerate(pair)}
-    flags = text.str.strip_chars().str.to_lowercase().replace_strict(words, default=None)
-    return replace(table, frame=table.frame.with_columns(flags.fill_null(text))) if flags.count() else table
+    return replace(table, frame=table.frame.with_columns(as_flags(key_column(table, header), words)))
 
 
 def _names_a_category(header: str) -> bool:
@@ -167,6 +186,14 @@ def _split(header: str, text: pl.Series) -> pl.Series:
     return parts.list.eval(pl.element().str.strip_chars("\"'")).zip_with(is_list, text.str.split("|"))
 
 
+def _split_like(header: str, text: pl.Series, like: Labels) -> pl.Series:
+    """Where items have lists of codes, `367,401` is two of them and no number."""
+    if not all(name.isdecimal() for name in like.names):
+        return _split(header, text)
+    are_codes = text.str.contains(_CODES if np.diff(like.offsets).max(initial=0) > 1 else _PLAINLY_CODES)
+    return text.str.extract_all(r"\d+").zip_with(are_codes.fill_null(False), _split(header, text))
+
+
 def _labels(lists: pl.Series) -> Labels:
     """`Acme` and `ACME` are one label, under its first spelling."""
     name = pl.col("name").str.strip_chars()
@@ -183,6 +210,9 @@ def _numbers(table: Table, header: str, text: pl.Series) -> Numbers | None:
     bad, count = int(wrong.sum()), int(np.isfinite(numbers).sum())
     if (bad > max(1, count // 20)) or count <= 2 * bad or text.str.contains(r"^0\d+$").any():  # 007 is a code
         return None
+    if (joined := text.str.contains(",", literal=True)).any() and text.str.contains(_MAYBE_CODES).all():
+        problem = "is read as one number. If it is a list of codes, join them with | instead."
+        table.notes.append(str(table.error(header, joined, problem)))
     return _numbers_only(table, header, numbers, wrong)
 
 

@@ -27,6 +27,11 @@ def with_table(catalog: Catalog, items: ItemTable) -> Catalog:
     for name, header in (own | items.further_headers(catalog.current)).items():
         if name not in own:
             _refuse_typo(items.table.name, header, [other for other in catalog.current if other not in own])
+        if name not in own and plain(name) == "available":
+            notify(
+                f"The new column {name!r} of {items.table.name} leaves no item out by itself. Filter by it, or for "
+                "stock by store, by a column that lists each item's stores."
+            )
         told, column = items.told(header), catalog.current.get(name)
         table = items.table.select(told)
         if isinstance(column, Vectors) or not len(table):
@@ -83,7 +88,7 @@ def _kind(table: Table, header: str, column: Attribute | None, is_text: bool) ->
     if column is None or (isinstance(column, Labels) and not column.names):  # no value has shown its kind yet
         if holds_lists(cells) or not cells.count():
             return _NO_LABELS
-        found = read_attribute(replace(table, notes=[]), header)
+        found = read_attribute(table, header)
         if found is None and not cells.dtype.is_nested():
             return _NO_LABELS
         return None if isinstance(found, Vectors) else found

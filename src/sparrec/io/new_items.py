@@ -72,7 +72,7 @@ def new_descriptions(items: ItemTable, like: Catalog, fitted_on: int) -> Catalog
         raise InputError(
             f"{items.table.name} lacks the column{'s' * (len(missing) > 1)} {listing(missing)}, which the model's "
             f"items have, and which a new item such as {items.keys.filter(rows < 0)[0]!r} needs. Its columns are "
-            f"{listing(items.table.frame.columns)}. Add what is missing; cells may be empty."
+            f"{listing(items.table.frame.columns)}. Check the id, or add what is missing; cells may be empty."
         )
     for name in needed if again.any() else ():
         again &= name in headers and items.told(headers[name])

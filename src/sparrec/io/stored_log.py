@@ -133,6 +133,8 @@ def _require(holds: bool, part: str) -> None:
 
 def _stored(column: Attribute) -> dict[str, Any]:
     parts = _fields(column)
+    if not parts.get("boolean"):
+        parts.pop("boolean", None)
     origin = parts.pop("origin", None)
     return parts | {"origin": asdict(origin)} if origin else parts
 

@@ -34,10 +34,12 @@ class UserItems:
         if _is_table(given) or (isinstance(given, str) and _FILE_NAME.fullmatch(given) and known.find([given])[0] < 0):
             return cls.read(given, name)
         keys = keys_of(several_ids(given, name))
-        if keys and isinstance(given, Mapping) and name != "candidates" and (known.find(keys) < 0).all():
+        are_files = all(map(_FILE_NAME.fullmatch, keys))
+        if keys and (are_files or isinstance(given, Mapping)) and name != "candidates" and (known.find(keys) < 0).all():
+            wrong = "these are the names of files" if are_files else "no key of this dict is one"
             raise InputError(
-                f"{name} takes items, and no key of this dict is one. For each user's own, give a table with the "
-                "columns user_id and item_id."
+                f"{name} takes items, and {wrong}. For each user's own, give a table with the columns user_id and "
+                "item_id, or one file."
             )
         return cls(list(dict.fromkeys(keys)))
 
@@ -94,9 +96,12 @@ def role_headers(name: str, headers: Sequence[str]) -> tuple[str, str]:
 
 
 def _is_table(given: Any) -> bool:
-    """A table of one column is a list of ids."""
+    """A table of one column is a list of ids, unless pandas has the users in its index."""
     if isinstance(given, list | tuple):
         return bool(given) and all(isinstance(row, Mapping) for row in given)
     if hasattr(given, "collect_schema"):
-        return len(given.collect_schema()) > 1
-    return isinstance(given, os.PathLike) or len(getattr(given, "columns", ())) > 1
+        return len(given.collect_schema()) != 1
+    if not hasattr(given, "columns"):
+        return isinstance(given, os.PathLike)
+    index = [str(name) for name in getattr(getattr(given, "index", None), "names", ()) if name]
+    return len(given.columns) != 1 or bool(assign_roles("The index", index, ["user_id"], {}))
