@@ -89,3 +89,18 @@ def test_a_mistake_refuses_the_whole_batch(grocer, path, item, field, said):
     assert (response.status_code, response.json()["field"]) == (422, field)
     assert said in response.json()["detail"]
     assert (cells(grocer, "G005"), cells(grocer, "G006")) == before
+
+
+def test_a_flag_is_posted_and_asked_for_in_any_spelling(grocer):
+    grocer.ok("items", items=[{"item_id": "G010", "on_promo": "yes"}, {"item_id": "G011", "on_promo": "N"}])
+    assert cells(grocer, "G010")[1] is True
+    assert grocer.ids(candidates=["G010", "G011"], where={"on_promo": "no"}) == ["G011"]
+
+
+def test_a_switch_reaches_the_items_own_column_of_availability(tmp_path, sqlite):
+    with serving(train(tmp_path / "grocer.sparrec", ITEMS.with_columns(available=False)), sqlite) as client:
+        answer = client.ok("items", items=[{"item_id": "G001", "available": True}, NEW | {"available": True}])
+        assert answer == {"described": 1, "switched": 2}
+        assert set(client.ids(where={"available": True})) == {"G001", "N1"}
+        (notice,) = client.ok("items", items=[{"item_id": "G01", "available": False}])["notices"]
+        assert "'G01'" in notice

@@ -236,3 +236,10 @@ def test_a_mistake_in_a_rule_names_its_field(grocer, body, field, said):
     response = grocer.post("/v1/recommend", json=body)
     assert (response.status_code, response.json()["field"]) == (422, field)
     assert said in response.json()["detail"]
+
+
+def test_the_explained_list_is_the_one_that_boosts_and_pins_give(grocer):
+    asked = {"user_id": "household-1", "pin": {"2": "G180"}, "boost": [{"where": {"brand": "Own"}, "by": 9}]}
+    assert [item["item_id"] for item in grocer.ok("explain", steps=0, **asked)["items"]] == grocer.ids(
+        record=False, **asked
+    )

@@ -23,11 +23,15 @@ def checked_rows(items: Sequence[NewItem], models: Sequence[ServedModel]) -> lis
     """Each item's id and cells, under the columns' own names. A column must be one that a served model has."""
     rows: list[Row] = []
     for at, item in enumerate(items):
-        row = {"item_id": item.item_id}
+        row: dict[str, object] = {"item_id": item.item_id}
         for key, cell in (item.model_extra or {}).items():
             if (name := next(filter(None, (served.column_named(key) for served in models)), None)) is None:
                 raise FieldError(f"items[{at}].{key}", _no_such_column(key, models[0], item.available is not None))
             row[name] = cell
+        for served in models if item.available is not None else ():
+            # Where the items have such a flag themselves, filters read it, and a new item needs it.
+            if (name := served.availability_column) and (item.is_described or served.has_item(item.item_id)):
+                row[name] = item.available
         rows.append(row)
     return rows
 

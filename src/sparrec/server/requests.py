@@ -22,7 +22,7 @@ from pydantic_core import PydanticCustomError, to_json
 
 from sparrec.data.clock import SECOND
 from sparrec.errors import unknown
-from sparrec.inference.filters import COMPARISONS, RANGES
+from sparrec.inference.filters import COMPARISONS, RANGES, no_such_comparison
 from sparrec.io.ids import NULLS, key_of
 from sparrec.server import limits
 from sparrec.store import LONGEST_TEXT, Event, now, storable
@@ -78,7 +78,7 @@ def _condition(value: Any) -> Any:
         return _values(value, null=True)
     for comparison in value:
         if comparison not in COMPARISONS:
-            raise ValueError(str(unknown("comparison", ascii(comparison[:80])[1:-1], COMPARISONS)))
+            raise ValueError(str(no_such_comparison(ascii(comparison[:80])[1:-1])))
     return {name: _bound(own) if name in RANGES else _values(own, null=True) for name, own in value.items()}
 
 
@@ -183,22 +183,6 @@ class Events(Body):
     events: Annotated[list[NewEvent], Field(max_length=limits.BATCH)]
 
 
-class Filters(Body):
-    k: Count = 10
-    where: Where = Field(default_factory=dict)
-    """Item columns, each with the values that an item may have, or with the comparisons `lt`, `le`, `gt`, `ge`, `in`
-    and `not`, as in {"on_promo": true, "price": {"lt": 20}, "department": {"not": ["FUEL"]}}."""
-    block: Keys = Field(default_factory=list)
-    """Items to leave out."""
-    at_most: dict[Name, Count] = Field(default_factory=dict, max_length=limits.FILTER_COLUMNS)
-    """The most items for each value of a column, as in {"brand": 2}."""
-
-    @cached_property
-    def rules(self) -> bytes:
-        """As JSON, the arguments of `Rules.of` that many visitors' requests share."""
-        return to_json({name: own for name in ("where", "at_most", "boost", "pin") if (own := vars(self).get(name))})
-
-
 class Boost(Body):
     where: Where = Field(default_factory=dict)
     """The items that get it. With a column as `by`, all do by default."""
@@ -208,11 +192,27 @@ class Boost(Body):
     """For a column: the boost of its highest value. By default 2."""
 
 
-class Merchandising(Filters):
+class Filters(Body):
+    k: Count = 10
+    where: Where = Field(default_factory=dict)
+    """Item columns, each with the values that an item may have, or with the comparisons `lt`, `le`, `gt`, `ge`, `in`
+    and `not`, as in {"on_promo": true, "price": {"lt": 20}, "department": {"not": ["FUEL"]}}."""
+    block: Keys = Field(default_factory=list)
+    """Items to leave out."""
+    at_most: dict[Name, Count] = Field(default_factory=dict, max_length=limits.FILTER_COLUMNS)
+    """The most items for each value of a column, as in {"brand": 2}."""
     boost: list[Boost] = Field(default_factory=list, max_length=limits.BOOSTS)
     """As in [{"where": {"brand": "Own"}, "by": 1.5}, {"by": "margin"}]."""
     pin: dict[Name, Key] = Field(default_factory=dict, max_length=limits.PINS)
     """Items for positions, which count from 1, as in {"1": 42}. It holds only if the filters let the item pass."""
+
+    @cached_property
+    def rules(self) -> bytes:
+        """As JSON, the arguments of `Rules.of` that many visitors' requests share."""
+        return to_json({name: own for name in ("where", "at_most", "boost", "pin") if (own := getattr(self, name))})
+
+
+class Listing(Filters):
     columns: list[Name] = Field(default_factory=list, max_length=limits.ANSWER_COLUMNS)
     """Item columns for each item of the answer to carry, such as `title` and `price`."""
 
@@ -238,7 +238,7 @@ class Visitor(Filters):
         return self.k, self.seen, self.rules, *self.block
 
 
-class Recommend(Visitor, Merchandising):
+class Recommend(Visitor, Listing):
     model_config = ConfigDict(
         json_schema_extra={
             "examples": [
@@ -274,7 +274,7 @@ class Explain(Visitor):
     """How many of the history's latest steps to explain. With 0, only the list is."""
 
 
-class Related(Merchandising):
+class Related(Listing):
     model_config = ConfigDict(json_schema_extra={"examples": [{"item_id": "P001", "k": 10}]})
 
     item_id: Key

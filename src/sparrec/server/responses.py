@@ -113,6 +113,8 @@ class Changed(Shape):
     described: int
     """Items that were added, or whose columns were updated."""
     switched: int
+    notices: list[str] = []
+    """Only for a switch of an item that no served model has."""
 
 
 class Erased(Shape):

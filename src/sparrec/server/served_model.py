@@ -13,6 +13,7 @@ from sparrec.data import Ids
 from sparrec.inference.answer_columns import AnswerColumns
 from sparrec.inference.filters import allowed_items
 from sparrec.io.added_items import Row, added_table
+from sparrec.io.attributes import flag_words
 from sparrec.io.ids import key_of
 from sparrec.io.live_items import column_named
 from sparrec.recommender import Recommender
@@ -51,6 +52,14 @@ class ServedModel:
     def column_named(self) -> Callable[[str], str | None]:
         """The item column that a posted field stands for."""
         return lru_cache(1024)(partial(column_named, self.model.log.catalog, self.model.log.options))
+
+    @cached_property
+    def availability_column(self) -> str | None:
+        name = self.column_named("available")
+        return name if name and flag_words(self.model.log.catalog.current[name]) else None
+
+    def has_item(self, item: str) -> bool:
+        return bool(self.items.find([item])[0] >= 0)
 
     def own_row(self, row: Row) -> Row:
         """An item's id, and its cells in this model's columns."""

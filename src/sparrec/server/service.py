@@ -84,12 +84,12 @@ class Service:
         except TimeoutError:
             raise StoreUnavailable from None
 
-    def change_items(self, items: Sequence[NewItem]) -> dict[str, int]:
+    def change_items(self, items: Sequence[NewItem]) -> dict[str, Any]:
         if not self.store_client.degraded:
             self.item_sync.sync()  # or a change could hide that the store has just gone back to a backup
         models, rows = [arm.served for arm in self.pool.arms], dict[str, Row]()
         for item, row in zip(items, checked_rows(items, models), strict=True):
-            if item.is_described:
+            if item.is_described or len(row) > 1:
                 rows[item.item_id] = {**rows.get(item.item_id, {}), **row}
         switches = {item.item_id: item.available for item in items if item.available is not None}
         with about("items"):
@@ -98,7 +98,13 @@ class Service:
         with self.store_client.writing() as store:
             store.update_items(rows.values(), added=added, available=switches)
         self.item_sync.sync()
-        return {"described": len(rows), "switched": len(switches)}
+        strange = (key for key in switches if not any(arm.served.has_item(key) for arm in self.pool.arms))
+        notices = [
+            f"No served model has the item {key!r}. Its availability is kept for one that does."
+            for key in islice(strange, limits.NOTICES)
+        ]
+        described = {item.item_id for item in items if item.is_described}
+        return {"described": len(described), "switched": len(switches)} | noticing(notices)
 
     def add_users(self, users: Sequence[NewUser]) -> dict[str, Any]:
         for at, user in enumerate(users):
