@@ -3,13 +3,15 @@
 import numpy as np
 import polars as pl
 import pytest
+from planted import planted
 
 import sparrec
 from sparrec.data import Queries
 from sparrec.pipeline.baskets import Baskets, BoughtLabels, Sales
 from sparrec.pipeline.factors import Histories
-from sparrec.scorer import TrainingData, order_counts
-from sparrec.scorer.order_counts import PAIR_DAYS, last_orders, pair_counts
+from sparrec.scorer import TrainingData
+from sparrec.scorer.order_counts import last_orders
+from sparrec.scorer.pair_counts import PAIR_DAYS, pair_counts
 
 
 def orders(*baskets, days=None, items=None, prices=None):
@@ -36,8 +38,8 @@ def test_pairs_are_counted_by_size_and_by_age():
 
 
 def test_only_the_newest_orders_and_the_strongest_pairs_are_kept(monkeypatch):
-    monkeypatch.setattr(order_counts, "MOST_COUNTED", 12)
-    monkeypatch.setattr(order_counts, "MOST_PAIRS", 2)
+    monkeypatch.setattr("sparrec.scorer.pair_counts.MOST_COUNTED", 12)
+    monkeypatch.setattr("sparrec.scorer.pair_counts.MOST_PAIRS", 2)
     log = orders("t:ef", "u:ef", "v:ab", "w:ba", "x:cd", days=[0, 0, 1, 1, 1])
     assert sorted(pair_counts(TrainingData(log)).partners) == sorted(rows(log, "ab"))
 
@@ -81,3 +83,18 @@ def test_a_labels_lift_by_hand():
     features = BoughtLabels("aisle", TrainingData(log)).features(histories, rows(log, "bc")[None])[0]
     # u has 2 events, both in aisle x, which has 3 of the shop's 8. Half an event is added to each side.
     np.testing.assert_allclose(features[:, 6], np.log([2.5 / (2 * 3 / 8 + 0.5), 0.5 / (2 * 5 / 8 + 0.5)]), rtol=1e-5)
+
+
+def test_a_sparse_ease_keeps_the_largest_weights_and_is_saved_so(tmp_path):
+    log = sparrec.read(planted("taste")[0])
+    whole, pruned = (sparrec.EASE(l2=25, trend=0, density=density).fit(log) for density in (1, 0.2))
+    pruned.save(tmp_path / "model")
+    loaded = sparrec.load(tmp_path / "model")
+    weights, kept = whole.scorer.weights, loaded.scorer.weights.toarray()
+    assert (kept != 0).mean() == pytest.approx(0.2, abs=0.01)
+    assert np.abs(kept[kept != 0]).min() > np.abs(weights[kept == 0]).max()
+    np.testing.assert_array_equal(kept[kept != 0], weights[kept != 0])
+    assert loaded.recommend(k=1)["item_id"].equals(whole.recommend(k=1)["item_id"])
+    some = np.array([3, 20, 7])
+    queries = Queries.whole(log)
+    np.testing.assert_allclose(loaded.scorer.score_candidates(queries, some), loaded.scorer.scores(queries)[:, some])

@@ -84,6 +84,7 @@ def test_it_says_what_each_placement_kept(model):
     assert {name: own.reranker is not None for name, own in model.scorer.placements.items()} == {NEW: True, CART: True}
     kept = model.what_it_kept().split("; it dropped")[0]
     assert "puresvd for new for you, the re-ranker for new for you (0." in kept
+    assert "It kept pairs for carts and the re-ranker for carts (0." in model.choice
     assert "pairs for carts and the re-ranker for carts (0." in kept
 
 

@@ -9,12 +9,17 @@ from sparrec.data.ragged import run_starts, spans
 from sparrec.pipeline.columns import SharedLabels
 from sparrec.pipeline.factors import Factor, Histories, found, sums_by
 from sparrec.pipeline.popularity import Popularity
-from sparrec.scorer.order_counts import TASTE_DAYS, PairCounts, Tastes, ages_of, last_orders, pair_counts, tastes
+from sparrec.scorer.order_counts import ages_of, last_orders
+from sparrec.scorer.pair_counts import PairCounts, pair_counts
+from sparrec.scorer.tastes import TASTE_DAYS, Tastes, tastes
 
 MOST_READ = 12  # items of the last order
 VIEWS = (TASTE_DAYS, 15.0, 0.01)  # half-lives: all of a history, its last weeks, and its last order
 SHRINKAGE = 1.0  # weighted orders
-FIRST_TIME_LIVES = (3.0, 10.0, 40.0, np.inf)  # days
+TASTE_SCALE = 300  # brings the products of embeddings to where arcsinh turns from linear to logarithmic
+# Half-lives, in days.
+FIRST_TIME_LIVES, LATEST_LIFE, PACE_LIFE = (3.0, 10.0, 40.0, np.inf), 0.7, 20.0
+PRICE_LIVES, USUAL_PRICE_LIFE = (2.0, 14.0), 90.0
 
 
 class Baskets(Factor):
@@ -52,7 +57,7 @@ class Baskets(Factor):
         users, own = space.of(histories.queries, VIEWS).transpose(1, 2, 0), space.embeddings[space.rows_of(items)]
         products, lengths = own @ users, np.linalg.norm(own, axis=2, keepdims=True)
         cosines = products / (lengths * np.linalg.norm(users, axis=1)[:, None] + 1e-6)
-        return np.concatenate([np.arcsinh(300 * products), cosines, np.log(lengths + 1e-3)], axis=2)
+        return np.concatenate([np.arcsinh(TASTE_SCALE * products), cosines, np.log(lengths + 1e-3)], axis=2)
 
     @cached_property
     def _keys(self) -> np.ndarray:
@@ -72,17 +77,18 @@ class Sales(Popularity):
         def faded(amounts: np.ndarray | float, life: float) -> np.ndarray:
             return np.bincount(log.items, amounts * 0.5 ** (ages / life), size)
 
-        counts = [faded(first, life) for life in FIRST_TIME_LIVES] + [faded(1, 0.7)]
+        counts = [faded(first, life) for life in FIRST_TIME_LIVES] + [faded(1, LATEST_LIFE)]
         levels = np.log([(own + 0.5) / (own.mean() + 0.5) for own in counts])
         idle = np.full(size, ages.max())
         np.minimum.at(idle, log.items, ages)
-        missed = np.log1p(idle * np.bincount(log.items, 0.5 ** ((ages - idle[log.items]) / 20), size) / 30)
+        pace = np.bincount(log.items, 0.5 ** ((ages - idle[log.items]) / PACE_LIFE), size) / (1.5 * PACE_LIFE)
+        missed = np.log1p(idle * pace)  # the sales that were due since the last one
         discounts = np.zeros((2, size))
         if log.prices is not None:
             priced = log.prices > 0
             prices = np.log(np.where(priced, log.prices, 1))
-            prices -= (faded(prices, 90) / (faded(priced, 90) + 1e-9))[log.items] * priced
-            discounts[:] = [faded(prices, life) / (faded(priced, life) + 1) for life in (2.0, 14.0)]
+            prices -= (faded(prices, USUAL_PRICE_LIFE) / (faded(priced, USUAL_PRICE_LIFE) + 1e-9))[log.items] * priced
+            discounts[:] = [faded(prices, life) / (faded(priced, life) + 1) for life in PRICE_LIVES]
         columns = [*levels, *(levels[:3] - levels[1:4]), missed, *discounts]
         return learned | {"lasting": np.column_stack([learned["lasting"], *columns]).astype(np.float32)}
 
@@ -109,10 +115,8 @@ class BoughtLabels(SharedLabels):
 
         pairs, at = spans(offsets[items].ravel(), offsets[items + 1].ravel())
         rows = pairs // items.shape[1]
-        counts, shares = (
-            profile[found(keys, rows << 32 | codes[at])],
-            self.learned["shares"].take(codes[at], 0, mode="clip"),
-        )
+        counts = profile[found(keys, rows << 32 | codes[at])]
+        shares = self.learned["shares"].take(codes[at], 0, mode="clip")
         lifts = np.log((counts + 0.5) / (totals[rows] * shares[:, [0, 0, 0, 0, 1]] + 0.5))
         said = np.hstack([np.log1p(counts), lifts]) * weights[at, None] ** 2
         return np.concatenate([sums_by(pairs, said, items.size).reshape(*items.shape, -1), own[items]], axis=2)

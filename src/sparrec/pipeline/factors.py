@@ -17,6 +17,7 @@ from sparrec.scorer.order_counts import ORDER_DAYS
 LONGEST = 3000  # events of a history that a factor may read
 MOST_EVENTS = 1_000_000  # of a log, where pairs of events are counted
 FADING = 0.7  # of a recent basket's weight, for each later one
+ITEM_LIVES = np.array([7.0, 40.0, 240.0])  # half-lives, in days
 REPLAY_PAUSES = 2  # times the longest that users stay away
 VIEWS = 4  # of a history: its last basket, the one before, the recent ones, and all that has a value
 
@@ -84,7 +85,7 @@ class Histories:
         keys, firsts, pairs = np.unique(self.rows << 32 | self.items, return_index=True, return_inverse=True)
         ages = self.days_back if self.log.times is not None else ORDER_DAYS * self.baskets_back
         ages = ages - ages[self.lasts][self.rows]
-        faded = 0.5 ** (ages[:, None] / [7.0, 40.0, 240.0]) * (self.values > 0)[:, None]
+        faded = 0.5 ** (ages[:, None] / ITEM_LIVES) * (self.values > 0)[:, None]
         sums = sums_by(pairs, np.column_stack([self.baskets_back == 0, faded]), len(keys))
         return keys >> 32, keys & 0xFFFFFFFF, np.column_stack([sums, faded[firsts, 2]]).astype(np.float32)
 

@@ -19,9 +19,9 @@ from sparrec.fitting import OnTrial, learn, refit, warm_start
 from sparrec.inference.stages import rank
 from sparrec.model_file import restore_scorer, scorer_to_tree
 from sparrec.models.auto.blend import Weights, blended
-from sparrec.models.auto.placements import Placement, supported, train_placements
+from sparrec.models.auto.placements import Placement, supported, train_placements, with_progress
 from sparrec.models.auto.shortlist import shortlist
-from sparrec.models.auto.summary import TRIAL_COLUMNS, in_words, repeats_apart, table_of
+from sparrec.models.auto.summary import TRIAL_COLUMNS, in_words, on_placements, repeats_apart, table_of
 from sparrec.models.auto.trials import Trial, Trials
 from sparrec.models.registry import model_class
 from sparrec.pipeline.stage import Stage, train_stage
@@ -110,10 +110,10 @@ class AutoScorer(Scorer[AutoSettings]):
         self._leave_out_idle(stage)
         if not self.previous:
             self.table = table_of(trials.held, self.weights)
-            self.summary = in_words(trials, list(self.members), stage, apart, reasons)
+            self.summary = in_words(trials, list(self.members), stage, apart + on_placements(self), reasons)
         if holdout:
-            self.data = TrainingData(log)
-            self.placements = {name: own.recounted(self.data) for name, own in self.placements.items()}
+            self.data, placed = TrainingData(log), self.placements
+            self.placements = {name: placed[name].recounted(self.data) for name in with_progress(placed, run)}
             self._refit(trials, holdout, stage.counting if stage else 0)
         self._finish(stage)
 

@@ -5,7 +5,7 @@ each cut, and are judged across periods, where a season's passing favourites can
 """
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -25,6 +25,7 @@ from sparrec.pipeline.registry import Layout, built, fits, item_layout, segment_
 from sparrec.pipeline.reranker import Features, Reranker
 from sparrec.pipeline.stage import calibration, outcome_of
 from sparrec.pipeline.training import PHASE, Examples, train
+from sparrec.progress import showing
 from sparrec.ranking import FixedRanking, Mask, Ranked
 from sparrec.scorer import Outcome, Scorer, TrainingData, Validate
 from sparrec.settings import Settings
@@ -122,12 +123,19 @@ def supported(data: TrainingData) -> list[str]:
     return [NEW] * (mostly_orders(data.log) and data.repeats_matter) + [CART] * has_orders(data.log)
 
 
+def with_progress(names: Collection[str], run: Run) -> Iterator[str]:
+    with showing("Counting orders", run.progress and bool(names)) as advance:
+        for at, name in enumerate(names):
+            advance(at / len(names), f"for {DESIGNS[name].words}")
+            yield name
+
+
 def train_placements(
     data: TrainingData, run: Run, earlier: dict[str, Placement], reranks: bool
 ) -> dict[str, Placement]:
     """From these events alone, within a share of the run's time. `earlier` has a warm start's placements."""
     placements, waiting = {}, list[Placement]()
-    for name in supported(data):
+    for name in with_progress(supported(data), run):
         known = earlier[name].reranker if name in earlier and reranks else None
         if known and len(data.log) < GROWTH * known.cases and fits(known.features.layout, data.log):
             placements[name] = earlier[name].recounted(data)

@@ -14,6 +14,7 @@ from sparrec.models.baselines.popularity import PopularScorer
 from sparrec.pipeline.stage import Stage, told
 from sparrec.ranking import Hits, Pairs, ndcg
 from sparrec.scorer import Scorer
+from sparrec.scorer.outcomes import in_a_line
 
 TRIAL_COLUMNS = {"model": str, "validation": float, "seconds": float, "weight": float, "outcome": str}
 
@@ -75,6 +76,10 @@ def repeats_apart(scorer: Scorer[Any], trials: Trials, cases: Cases) -> list[str
             against = "".join(f", against {score:.3f} for {baseline}" for score in simple)
             words.append(f"On {what} it has {own:.3f}{against}.")
     return words
+
+
+def on_placements(scorer: Scorer[Any]) -> list[str]:
+    return [in_a_line("It", own.outcomes()) for own in scorer.placements.values()]
 
 
 def _shelf_life(log: EventLog) -> str:

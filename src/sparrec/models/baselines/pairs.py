@@ -12,7 +12,8 @@ from sparrec.models.baselines.popularity import CountingScorer
 from sparrec.ranking import FixedRanking
 from sparrec.recommender import Recommender
 from sparrec.scorer import Validate
-from sparrec.scorer.order_counts import PairCounts, demand, last_orders, pair_counts
+from sparrec.scorer.order_counts import demand, last_orders
+from sparrec.scorer.pair_counts import PairCounts, pair_counts
 from sparrec.settings import Settings
 from sparrec.training import Run
 

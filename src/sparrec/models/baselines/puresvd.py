@@ -11,7 +11,8 @@ from sparrec.models.baselines.popularity import CountingScorer
 from sparrec.ranking import FixedRanking
 from sparrec.recommender import Recommender
 from sparrec.scorer import Validate, choose
-from sparrec.scorer.order_counts import TASTE_DAYS, Tastes, demand, tastes
+from sparrec.scorer.order_counts import demand
+from sparrec.scorer.tastes import TASTE_DAYS, Tastes, tastes
 from sparrec.settings import Open, Settings, left_open
 from sparrec.training import Run
 

@@ -21,7 +21,7 @@ from sparrec.pipeline.repeats import Repeats
 from sparrec.pipeline.segments import SegmentFactor
 from sparrec.scorer import Scorer
 from sparrec.scorer.abilities import ITEM_ID
-from sparrec.scorer.order_counts import PairCounts
+from sparrec.scorer.pair_counts import PairCounts
 
 TELLING = 1.5  # the least lift of a fact that is offered unasked
 OFTEN = 3  # times
