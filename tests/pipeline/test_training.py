@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from sparrec.pipeline.networks import FactorNetworks, Scaling
-from sparrec.pipeline.training import Examples, dcg, softmax_loss, train
+from sparrec.pipeline.training import Batches, Examples, dcg, softmax_loss, train
 
 
 def examples(utility, cases=600, seed=0):
@@ -70,3 +70,10 @@ def test_the_networks_for_a_trial_learn_nothing_from_the_second_half():
 def test_too_few_cases_train_nothing():
     trained = train(examples(lambda first, _: 9 * first[..., 0], cases=30), np.random.default_rng(0))
     assert trained.networks is None and not trained.record.epochs
+
+
+def test_the_penalty_on_a_cases_level_by_hand():
+    scores, gains = np.array([[0, 1, -np.inf]], "f"), np.array([[1, 0, 0]], "f")
+    own = Examples([np.zeros((1, 3, 1), "f")], scores, gains, np.zeros(1), np.zeros(1, bool))
+    batches, logits = Batches(own, np.random.default_rng(0), centring=0.1), torch.tensor([[3.0, 3.0, -1e4]])
+    assert batches.loss(logits, np.arange(1)).item() == pytest.approx(math.log(2) + 0.1 * ((3 + 2) / 2) ** 2)

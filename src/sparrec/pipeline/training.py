@@ -48,15 +48,19 @@ def train(
     cases: float | None = None,
     seconds_left: Callable[[], float] = lambda: np.inf,
     progress: bool = False,
+    centring: float = 0.0,
 ) -> Trained:
-    """The record's NDCG@10 is a mean over so many `cases`, as those without a right candidate score 0 either way."""
+    """The record's NDCG@10 is a mean over so many `cases`, as those without a right candidate score 0 either way.
+
+    A softmax leaves the level of a case's terms free to drift. `centring` weighs a penalty on its square.
+    """
     halves = [np.flatnonzero(examples.second_half == second) for second in (False, True)]
     record, count = PhaseRecord(PHASE), cases or max(1, len(examples.scores))
     record.before = float(dcg(examples.scores, examples.gains, 10).sum() / count)
     if min(map(len, halves)) < LEAST_CASES:
         return Trained(None, None, record)
 
-    batches = Batches(examples, rng)
+    batches = Batches(examples, rng, centring)
     learners = [Learner(batches, half, rng) for half in halves]
     logits, losses, snapshots = list[np.ndarray](), list[list[float]](), []
     with showing("Training the re-ranker", progress) as advance:
@@ -117,10 +121,11 @@ def softmax_loss(logits: torch.Tensor, gains: torch.Tensor) -> torch.Tensor:
 class Batches:
     """The examples as tensors."""
 
-    def __init__(self, examples: Examples, rng: np.random.Generator) -> None:
+    def __init__(self, examples: Examples, rng: np.random.Generator, centring: float = 0.0) -> None:
         inputs, real = side_by_side(examples.features), np.flatnonzero(examples.scores > -np.inf)
         self.scaling = Scaling.of(inputs[rng.permutation(real)[:SCALING_PAIRS]])
         self.inputs = torch.from_numpy(self.scaling.apply(inputs)).unflatten(0, examples.scores.shape)
+        self.centring = centring
         self.widths = [own.shape[2] for own in examples.features]
         self.scores = torch.from_numpy(examples.scores.clip(NO_CANDIDATE).astype(np.float32))
         self.gains = torch.from_numpy(examples.gains.astype(np.float32))
@@ -132,7 +137,12 @@ class Batches:
         return self.scores[rows] + torch.stack(terms).sum(0).view(len(cases), -1)
 
     def loss(self, logits: torch.Tensor, cases: np.ndarray) -> torch.Tensor:
-        return softmax_loss(logits, self.gains[cases])
+        loss = softmax_loss(logits, self.gains[cases])
+        if not self.centring:
+            return loss
+        real = self.scores[cases] > NO_CANDIDATE
+        levels = torch.where(real, logits - self.scores[cases], 0).sum(1) / real.sum(1)
+        return loss + self.centring * levels.square().sum()
 
 
 class Learner:

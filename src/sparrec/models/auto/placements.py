@@ -34,6 +34,7 @@ from sparrec.training import PhaseRecord, Run
 
 PERIODS = 3
 SHARE, CANDIDATES_SHARE = 0.5, 0.6  # of the time limit, at most; and of that
+CENTRING = 0.01  # keeps a score a rough probability, in a period that the networks have not seen
 GROWTH = 1.5  # a warm start keeps the networks until the log has grown so much
 
 EASE = {"l2": 500.0, "trend": 0.0, "density": 0.05}
@@ -175,7 +176,7 @@ def _trained(
         if examples.second_half.all():  # there was one period only
             examples = examples._replace(second_half=examples.groups % 2 == 1)
         own = Run(time_limit=max(run.seconds_left() / (len(placements) - at), 1e-3))
-        networks, _, record = train(examples, rng, count, own.seconds_left, run.progress)
+        networks, _, record = train(examples, rng, count, own.seconds_left, run.progress, CENTRING)
         yield record, networks and (networks, calibration(networks, examples, count))
 
 
