@@ -134,6 +134,14 @@ def test_a_loss_that_turns_nan_stops_training_and_leaves_the_last_good_checkpoin
     assert resumed.calls < unbroken.calls
 
 
+def test_a_gpu_that_runs_out_of_memory_is_answered_with_advice():
+    def trouble(step):
+        raise torch.OutOfMemoryError
+
+    with pytest.raises(TrainingError, match=r"out of memory in phase 'fitting'.*device='cpu'.*batch_size"):
+        trainer().train(phase_of(Line(trouble)))
+
+
 def test_the_running_average_worked_out_by_hand():
     line = Line()
     average = RunningAverage(line)

@@ -14,7 +14,7 @@ import torch
 
 from sparrec.errors import TrainingError
 from sparrec.progress import Advance, showing
-from sparrec.spelling import setting
+from sparrec.spelling import option, setting
 from sparrec.training.checkpoint import Checkpoint
 from sparrec.training.devices import choose_device, choose_precision
 from sparrec.training.memory import reuse_freed_memory
@@ -58,11 +58,17 @@ class Trainer:
             phase.objective.eval()
             self.checkpoint.finished.append(saved)
             return PhaseRecord(**saved["record"])
-        loop = _PhaseLoop(self, phase)
-        if saved:
-            loop.restore(saved)
-        with kept_randomness(self.fabric.device), showing(phase.name, self.run.progress) as advance:
-            record = loop.complete(advance)
+        try:
+            loop = _PhaseLoop(self, phase)
+            if saved:
+                loop.restore(saved)
+            with kept_randomness(self.fabric.device), showing(phase.name, self.run.progress) as advance:
+                record = loop.complete(advance)
+        except torch.OutOfMemoryError as error:
+            raise TrainingError(
+                f"The GPU ran out of memory in phase {phase.name!r}, so training stopped. "
+                f"Use {option('device', 'cpu')}, or try less with {setting('batch_size')} or {setting('dim')}"
+            ) from error
         if record.stopped_by == "time":
             self.checkpoint.close()  # a resumed run goes on with this phase, not with a later one
         elif self.checkpoint.path is not None:
