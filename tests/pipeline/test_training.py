@@ -37,6 +37,7 @@ def test_the_terms_by_hand_and_beyond_what_training_saw():
     networks = FactorNetworks(scaling, [[np.array(part, dtype=np.float32) for part in own] for own in weights])
     terms = networks.terms([np.array([[[5.0], [-1.0]]]), np.array([[[-2.0], [100.0]]])])
     assert terms.tolist() == [[[2 * 2 + 20, 3 * 2 - 10]], [[0, 5]]]
+    assert networks.scaled(0.5).terms([np.array([[[5.0]]]), np.array([[[100.0]]])]).tolist() == [[[12]], [[2.5]]]
 
 
 def test_the_factor_that_matters_is_learned_and_the_other_stays_quiet():

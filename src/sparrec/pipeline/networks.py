@@ -47,6 +47,11 @@ class FactorNetworks(NamedTuple):
         inputs = self.scaling.apply(side_by_side(features))
         return np.array(forward(self.weights, inputs)).reshape(len(features), *features[0].shape[:2])
 
+    def scaled(self, by: float) -> Self:
+        """With every term so many times as large."""
+        weights = [[first, bias, by * output, by * linear] for first, bias, output, linear in self.weights]
+        return self._replace(weights=weights)
+
     def to_tree(self) -> dict[str, Any]:
         return {"scaling": self.scaling._asdict(), "weights": self.weights}
 

@@ -49,6 +49,9 @@ class Design(NamedTuple):
     depth: int  # the leader's candidates
     seen: str
     cases: Callable[[Split, np.random.Generator], list[Cases]]
+    trust: float = (
+        1.0  # the share of the networks' terms that is kept, as part of what they learn passes with its season
+    )
 
 
 def _for_new_items(log: EventLog, seconds: float) -> Members:
@@ -62,7 +65,7 @@ def _carts(split: Split, rng: np.random.Generator) -> list[Cases]:
 
 
 DESIGNS = {
-    NEW: Design("new for you", _for_new_items, 90, "hide", lambda split, _: [first_time_cases(split)]),
+    NEW: Design("new for you", _for_new_items, 90, "hide", lambda split, _: [first_time_cases(split)], trust=0.75),
     CART: Design("carts", lambda *_: {"pairs": {}, "habit": {}}, 50, "keep", _carts),
 }
 
@@ -177,6 +180,7 @@ def _trained(
             examples = examples._replace(second_half=examples.groups % 2 == 1)
         own = Run(time_limit=max(run.seconds_left() / (len(placements) - at), 1e-3))
         networks, _, record = train(examples, rng, count, own.seconds_left, run.progress, CENTRING)
+        networks = networks and networks.scaled(DESIGNS[placement.name].trust)
         yield record, networks and (networks, calibration(networks, examples, count))
 
 
