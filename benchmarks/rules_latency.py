@@ -41,7 +41,8 @@ def three_rules(log: sparrec.EventLog) -> Body:
     else:
         where = {labels[0]: {"not": [_by_frequency(columns[labels[0]])[-1]]}}
     if not labels:
-        return {"where": where, "block": busiest[:1], "pin": {"1": busiest[1]}}
+        cheapest = log.catalog.ids.keys[np.nanargmin(columns[numbers[0]].values)]  # which passes the filter
+        return {"where": where, "block": busiest[:1], "pin": {"1": cheapest}}
     boost = [{"where": {labels[0]: _by_frequency(columns[labels[0]])[0]}, "by": 1.5}]
     return {"where": where, "boost": boost, "at_most": {labels[len(labels) // 2]: 2}}
 

@@ -89,8 +89,8 @@ class AutoScorer(Scorer[AutoSettings]):
         run = self._place(run)
         cases = cases.ahead(self.log.lengths) if self.settings.target == "future" else cases
         run.refit_follows = holdout is not None
-        trials = Trials(self.data, cases.sample(most, rng), run)
         candidates, reasons = (self._warm_starts(), []) if self.previous else self._candidates(log, limit)
+        trials = Trials(self.data, cases.sample(most, rng), run, any(own.has_weights for own in candidates.values()))
         for name, scorer in candidates.items():
             scorer.settings = scorer.settings_for(log)
             may_trail = bool(self.previous) and not self.previous.weights[name]

@@ -18,7 +18,8 @@ from sparrec.training import Run
 
 K = 10
 BEHIND, DROPPED = "behind", "dropped early"
-CHEAP_SHARE = 0.25  # of the time limit: no further model without a network starts after that
+# Of the time limit: no further model without a network starts after that, where a network follows and where none does.
+CHEAP_SHARE, ALL_CHEAP_SHARE = 0.25, 0.6
 FIRST_SHARE = 0.85  # the first network's own limit, of which it keeps a fifth for the held-out events
 LEAST_VALIDATIONS, EPOCHS_AHEAD, HOPELESS = 4, 8, 0.85
 MOST_MEMBERS, LEAST_ADDED = 3, 0.02  # a further one must add this share to the right answers among the candidates
@@ -39,8 +40,9 @@ class Trial:
 
 
 class Trials:
-    def __init__(self, data: TrainingData, cases: Cases, run: Run) -> None:
+    def __init__(self, data: TrainingData, cases: Cases, run: Run, networks: bool = True) -> None:
         self.data, self.cases, self.run = data, cases, run
+        self._cheap_share = CHEAP_SHARE if networks else ALL_CHEAP_SHARE
         self.held: dict[str, Trial] = {}
         self.lists: dict[str, np.ndarray] = {}
 
@@ -52,7 +54,7 @@ class Trials:
         """
         networks = [trial.seconds for trial in self.held.values() if trial.scorer.has_weights]
         if not scorer.has_weights:
-            seconds, needed = self.run.seconds_left(CHEAP_SHARE), 0.0
+            seconds, needed = self.run.seconds_left(self._cheap_share), 0.0
         elif not networks:
             seconds, needed = self.run.seconds_left(FIRST_SHARE), 0.0
         else:
