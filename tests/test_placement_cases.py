@@ -8,8 +8,8 @@ import sparrec
 from sparrec.data import Queries
 from sparrec.data.carts import with_carts
 from sparrec.data.clock import DAY
-from sparrec.data.placements import cart_cases, first_time_cases, has_orders
-from sparrec.data.splits import by_last_event
+from sparrec.data.placements import cart_cases, first_order_cases, first_time_cases, has_orders
+from sparrec.data.splits import by_last_event, by_time
 from sparrec.scorer import TrainingData
 
 ORDERS = {"ann": ["ab", "abcdefgh"], "bob": ["a", "cb", "d"], "cy": ["ef", "ffe"]}
@@ -75,3 +75,9 @@ def test_first_time_cases_have_only_the_answers_that_are_new_to_their_user(log):
 def test_a_log_of_single_events_has_no_orders(log):
     assert has_orders(log)
     assert not has_orders(sparrec.read(pl.DataFrame({"user_id": [1, 1, 2, 2], "item_id": [1, 2, 1, 3]})))
+
+
+def test_of_a_users_held_out_orders_only_the_first_is_a_first_order_case(log):
+    cases = first_order_cases(by_time(log, cut=log.times.min() + 1))
+    assert histories(cases.queries) == ["ab", "a", "ef"]
+    assert spelt(log, cases.rows, cases.answers, 3) == ["abcdefgh", "cb", "ffe"]

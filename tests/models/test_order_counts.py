@@ -98,3 +98,10 @@ def test_a_sparse_ease_keeps_the_largest_weights_and_is_saved_so(tmp_path):
     some = np.array([3, 20, 7])
     queries = Queries.whole(log)
     np.testing.assert_allclose(loaded.scorer.score_candidates(queries, some), loaded.scorer.scores(queries)[:, some])
+
+
+def test_a_users_recent_taste_counts_for_more_than_an_old_one():
+    others = [f"{user}:{taste}" for user, taste in zip("klmnop", ["abc", "xyz"] * 3, strict=True)]
+    log = orders("u:ab", "u:xy", "v:xy", "v:ab", *others, days=[0, 360, 0, 360] + [360] * 6)
+    lists = sparrec.PureSVD(trend=0).fit(log).recommend(["u", "v"], k=1, seen="hide")
+    assert lists["item_id"].to_list() == ["z", "c"]

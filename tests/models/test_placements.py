@@ -1,5 +1,7 @@
 """One `auto` for every placement of a shop: the next order, new for you, and carts."""
 
+from collections import defaultdict
+
 import numpy as np
 import polars as pl
 import pytest
@@ -7,8 +9,9 @@ import pytest
 import sparrec
 from sparrec.data.placements import CART, NEW
 from sparrec.errors import Notice
-from sparrec.models.auto import placements
+from sparrec.models.auto import placements, shortlist
 from sparrec.pipeline import stage, training
+from sparrec.pipeline.examples import examples_of
 from sparrec.simulation.grocer import demo_grocer
 
 FAST = {"device": "cpu", "progress": False}
@@ -209,3 +212,38 @@ def test_without_time_for_a_reranker_the_counts_answer(shop):
 def test_a_model_that_cannot_complete_a_cart_says_so(shop):
     with pytest.warns(Notice, match="habit model does not relate one item to another"):
         sparrec.Habit().fit(sparrec.read(*shop)).recommend(cart=[item(shop, "Own nappies")])
+
+
+def test_without_rerankers_each_placement_is_its_own_first_stage(shop):
+    log, cart = sparrec.read(*shop), [item(shop, "Own flour")]
+    model = sparrec.Auto(models="habit", rerank=False).fit(log, **FAST)
+    assert model.recommend(seen="hide").equals(sparrec.PureSVD(trend=0.75).fit(log).recommend(seen="hide"))
+    assert model.recommend(cart=cart).equals(sparrec.Pairs().fit(log).recommend(cart=cart))
+
+
+def test_every_reranker_learns_from_several_cuts_and_no_count_holds_a_later_event(monkeypatch):
+    cuts = defaultdict(set)
+
+    def spied(scorer, features, cases, *arguments, **options):
+        known = max(own.data.log.times.max() for own in (*scorer.parts, *features.factors))
+        assert known < cases.queries.log.times[cases.answers].min()
+        cuts[tuple(part.name for part in scorer.parts)].add(known)
+        return examples_of(scorer, features, cases, *arguments, **options)
+
+    for module in (placements, stage):
+        monkeypatch.setattr(module, "examples_of", spied)
+    sparrec.Auto(models="habit").fit(sparrec.read(*demo_grocer(120)), **FAST)
+    assert {team: len(own) for team, own in cuts.items()} == {
+        ("puresvd", "ease"): 3,
+        ("pairs", "habit"): 3,
+        ("habit",): 3,
+    }
+
+
+def test_no_network_is_tried_on_a_large_log_of_habitual_orders(shop, monkeypatch):
+    log = sparrec.read(*shop)
+    assert {"puresvd", "ease", "lsic"} <= set(shortlist.shortlist(log, "next", 600)[0])
+    monkeypatch.setattr(shortlist, "COSTLY_FROM", len(log))
+    candidates, reasons = shortlist.shortlist(log, "next", 600)
+    assert list(candidates) == ["popular", "repeat", "habit", "puresvd"]
+    assert "none was tried" in reasons[-1]
