@@ -10,7 +10,7 @@ from sparrec.data.placements import CART, NEW, NEXT, cart_cases, first_time_case
 from sparrec.data.ragged import offsets_of
 from sparrec.data.splits import Cases, Split
 from sparrec.evaluation.evaluator import Evaluator
-from sparrec.inference.buy_again import ONLY
+from sparrec.inference.buy_again import ONLY, bought_in
 from sparrec.inference.validation import lists_for
 from sparrec.scorer import Scorer
 
@@ -75,8 +75,7 @@ def repeat_cases(split: Split) -> Cases:
     It is asked for at its own time, as a shop would at the visit. At that of the order before, nothing would be due.
     """
     log, cases = split.log, split.next_steps()
-    purchases = np.array([kind.stage == "purchase" for kind in log.event_types], dtype=bool)
-    lines = np.flatnonzero(purchases[log.kinds] if purchases.any() else log.valued)
+    lines = np.flatnonzero(bought_in(log, log, np.arange(len(log))))
     pairs = log.owners[lines].astype(np.int64) << 32 | log.items[lines]
     _, firsts, pair = np.unique(pairs, return_index=True, return_inverse=True)
     repeated = np.isin(cases.answers, lines[log.baskets[lines] > log.baskets[lines[firsts[pair]]]])

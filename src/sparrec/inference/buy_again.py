@@ -34,7 +34,7 @@ class Purchases:
     @classmethod
     def of(cls, data: TrainingData, queries: Queries) -> Self:
         log, (rows, events) = queries.log, queries.before_carts().events()
-        bought = _bought(data.log, log, events) & data.knows(log.items[events])
+        bought = bought_in(data.log, log, events) & data.knows(log.items[events])
         pairs, lasts, intervals = _rhythms(log, rows[bought], events[bought])
         if log.times is None or data.log.times is None:
             return cls(pairs, None, intervals, np.ones(len(intervals), dtype=bool))
@@ -79,7 +79,7 @@ class Purchases:
         return found.get_columns()
 
 
-def _bought(known: EventLog, log: EventLog, events: np.ndarray) -> np.ndarray:
+def bought_in(known: EventLog, log: EventLog, events: np.ndarray) -> np.ndarray:
     """Where the model's log has no purchases, any event with a value counts."""
     sells = any(kind.stage == "purchase" for kind in known.event_types)
     counts = [kind.stage == "purchase" if sells else kind.value > 0 for kind in log.event_types]
@@ -104,7 +104,7 @@ def _usual_intervals(data: TrainingData) -> tuple[np.ndarray, float]:
     """For someone who has bought an item once: the median of its other buyers' intervals, and that of all items'."""
     if data not in _USUAL:
         log = data.log
-        events = np.flatnonzero(_bought(log, log, np.arange(len(log))))
+        events = np.flatnonzero(bought_in(log, log, np.arange(len(log))))
         pairs, _, intervals = _rhythms(log, log.owners[events], events)
         items, intervals = pairs.items[~np.isnan(intervals)], intervals[~np.isnan(intervals)]
         _USUAL[data] = _medians(items, intervals, len(data.known)), float(np.median(intervals if len(items) else DAY))
