@@ -120,7 +120,7 @@ def test_unseen_values_are_counted_and_a_blank_item_gets_the_most_active(als):
     ("items", "options", "message"),
     [
         (NEW.drop("brand"), {}, "lacks the column.*brand"),
-        (pl.concat([NEW, NEW[2:3]]), {}, "102.*duplicate"),
+        (pl.concat([NEW, NEW[2:3].with_columns(brand=pl.lit("x"))]), {}, "102.*duplicate.*another 'brand'"),
         (NEW.with_columns(look=pl.lit([1.0, 2.0, 3.0])), {}, "no vector of 2 numbers"),
         (NEW.clear(), {}, "no items"),
         (NEW, {"cap": 0}, "cap must be"),

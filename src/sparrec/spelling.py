@@ -10,6 +10,8 @@ FLAGS = {
     "values": "--value",
     "ignore_events": "--ignore-event",
     "ignore_items": "--ignore-item",
+    "ignore_users": "--ignore-user",
+    "guests": "--guest",
     "start_from": "--from",
 }
 

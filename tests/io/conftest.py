@@ -1,4 +1,7 @@
 import pytest
+from large_logs import as_large, assert_same
+
+import sparrec
 
 
 @pytest.fixture
@@ -23,3 +26,17 @@ def told():
         return [(log.users.keys[user], keys.get(item), log.event_types[kind].name) for user, item, kind in events]
 
     return tell
+
+
+@pytest.fixture
+def read_export(file):
+    """Reads text as a file, whole and in chunks of a row or two, which must give one log."""
+
+    def read(content, name="events.csv", **options):
+        path = file(content, name)
+        whole = sparrec.read(path, **options)
+        with as_large(chunk_rows=1):
+            assert_same(sparrec.read(path, **options), whole)
+        return whole
+
+    return read

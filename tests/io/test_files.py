@@ -137,7 +137,8 @@ BAD = {
     "open quote": (CLEAN.replace("björn", '"björn'), "line 3.*quotation mark"),
     "bad number": (CLEAN.replace("\n", "\n\n").replace("1234.5", "ask"), "line 5: 'ask' in column 'price'"),
     "unsure number": ('user,item,price\na,1,"1,234"\n', "line 2: '1,234'.*decimal comma"),
-    "nested id": ('{"user_id": 1, "item_id": [1, 2]}', "column 'item_id'"),
+    "nested price": ('{"user_id": 1, "item_id": 1, "price": {"net": 2}}\n{"price": [1]}', "column 'price'"),
+    "several ids": ('user,item\na,"1,2"\nb,2\n', "line 2: '1,2'.*several ids"),
     "probability": ("user,item,propensity\na,1,7\n", "line 2.*not a probability"),
 }
 

@@ -100,8 +100,8 @@ def test_descriptions_on_invoice_lines_are_titles_unless_the_items_have_some():
 
 def test_the_id_column_can_be_named_for_both_files_or_for_the_items_alone():
     items = pl.DataFrame({"Nr": [2]})
-    with pytest.raises(InputError, match=r"columns={'items\.item_id': 'HEADER'}"):
-        read(EVENTS, items)
+    with pytest.raises(InputError, match=r"columns={'items\.item_id': 'Nr'}"):
+        read(EVENTS.with_columns(pl.col("item_id") + 1), items)
     assert read(EVENTS, items, columns={"items.item_id": "Nr"}).catalog.listed[0]
     assert read(EVENTS.rename({"item_id": "Nr"}), items, columns={"item_id": "Nr"}).catalog.listed[0]
 

@@ -1,44 +1,20 @@
-"""Folders, patterns and logs that are read in chunks. Small limits make a small log take every step of a large one."""
+"""Folders, patterns and logs that are read in chunks."""
 
 import gzip
 import json
-from contextlib import contextmanager
-from dataclasses import fields
 
 import numpy as np
 import polars as pl
 import pytest
+from large_logs import as_large, assert_same
 from polars.testing import assert_frame_equal
 
 import sparrec
-from sparrec.data import memmap, ragged
 from sparrec.data.holdout import hold_out
 from sparrec.errors import InputError
-from sparrec.io import chunks, limits, out_of_core
+from sparrec.io import limits
 
 ROWS = 400
-
-
-@contextmanager
-def as_large():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(out_of_core, "LARGE_FROM", 0)
-        patch.setattr(chunks, "CHUNK_ROWS", 130)
-        patch.setattr(ragged, "BLOCK", 70)
-        patch.setattr(memmap, "MAPPED_FROM", 50)
-        yield
-
-
-def assert_same(log, expected):
-    for field in fields(log):
-        own, other = getattr(log, field.name), getattr(expected, field.name)
-        if isinstance(other, np.ndarray):
-            np.testing.assert_array_equal(own, other, strict=True, err_msg=field.name)
-        elif field.name not in ("users", "catalog"):
-            assert own == other, field.name
-    assert (log.users.keys, log.users.dtype) == (expected.users.keys, expected.users.dtype)
-    assert (log.catalog.ids.keys, log.catalog.ids.dtype) == (expected.catalog.ids.keys, expected.catalog.ids.dtype)
-    assert log.catalog.titles == expected.catalog.titles
 
 
 def read_both_ways(source, **options):

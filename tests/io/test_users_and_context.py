@@ -81,7 +81,7 @@ def test_a_column_that_no_users_share_is_left_out_and_said():
         ({"users": pl.DataFrame({"user_id": ["a"]})}, "has no column to learn from"),
         ({"users": pl.DataFrame({"user_id": ["A"], "age": [3]})}, "names none of the users in the events"),
         ({"users": pl.DataFrame({"user_id": ["a", "a"], "age": [3, 4]})}, "Keep one row for each user"),
-        ({"users": pl.DataFrame({"who": ["a"], "age": [3]})}, "has no user_id column.*'users.user_id'"),
+        ({"users": pl.DataFrame({"who": ["z"], "age": [3]})}, "has no user_id column.*'users.user_id'"),
     ],
 )
 def test_mistakes(file, options, message):

@@ -20,7 +20,8 @@ LOGS = {
     "shop": ({"event": NAMES, "timestamp": ["2024-01-31 10:00:00"] * 6}, {"values": {"wish": 2}}),
     "ratings": ({"rating": [1, 2, 3, 4, 5, 5], "timestamp": [1_700_000_000] * 6}, {}),
     "day first": ({"event": NAMES, "timestamp": ["31/01/2024"] * 6}, {"ignore_events": ["wish"], "ignore_items": [2]}),
-    "compact": ({"timestamp": ["2024013110"] * 6, "note": NAMES}, {"time_format": "%Y%m%d%H", "visit_gap": 1}),
+    "compact": ({"timestamp": ["2024013110"] * 6, "note": list("abcdef")}, {"time_format": "%Y%m%d%H", "visit_gap": 1}),
+    "placeholders": ({"rating": [0, 2, 3, 4, 5, 5], "order_id": range(6)}, {"guests": [1], "ignore_users": ["anna"]}),
     "renamed": ({"what": NAMES}, {"columns": {"event": "what", "price": ""}, "values": {"wish": "cart"}}),
 }
 FORMS = {"dicts": list, "polars": lambda rows: pl.DataFrame(rows, infer_schema_length=None), "pandas": pd.DataFrame}
@@ -51,6 +52,8 @@ CELLS = {
     "quantity": NUMBERS,
     "price": NUMBERS,
     "note": IDS,
+    "seen_at": [MOMENTS],
+    "order_number": [st.integers(1, 5)],
 }
 ODD = [None, "", " ", "NA", "null", True, 2.0, float("nan"), float("inf"), 2**70, [1], date(2024, 1, 1), "2024-02-31"]
 

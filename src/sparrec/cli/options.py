@@ -19,7 +19,7 @@ Events = Annotated[
     str,  # a Path would drop a slash of a URL
     Argument(
         metavar="EVENTS",
-        help="The event log: CSV or other text, Parquet, JSON Lines, Excel, a folder or pattern, or a store's URL.",
+        help="The event log: CSV or other text, Parquet, JSON, Excel, a folder or pattern, or a store's URL.",
     ),
 ]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file that `sparrec train` wrote.")]
@@ -100,6 +100,17 @@ def _reading(
     ] = None,
     ignore_event: Annotated[list[str] | None, Option(metavar="EVENT", help="Drop these events. Repeatable.")] = None,
     ignore_item: Annotated[list[str] | None, Option(metavar="ID", help="Drop this item's events. Repeatable.")] = None,
+    ignore_user: Annotated[list[str] | None, Option(metavar="ID", help="Drop this user's events. Repeatable.")] = None,
+    guest: Annotated[
+        list[str] | None, Option(metavar="ID|none", help="A user id that stands for all guests. Repeatable.")
+    ] = None,
+    unrated: Annotated[
+        list[str] | None, Option(metavar="RATING|none", help="A rating that means none, such as 0. Repeatable.")
+    ] = None,
+    header: Annotated[str | None, Option(metavar="A,B,C", help="Name the columns of events without a header.")] = None,
+    separator: Annotated[
+        str | None, Option(metavar="TEXT", help="What stands between two values, such as ^, tab or space.")
+    ] = None,
     time_format: Annotated[
         str | None, Option(metavar="FORMAT", help="How times are written, as in %d/%m/%Y or milliseconds.")
     ] = None,
@@ -115,6 +126,11 @@ def _reading(
         "visit_gap": visit_gap,
         "ignore_events": ignore_event or None,
         "ignore_items": ignore_item or None,
+        "ignore_users": ignore_user or None,
+        "guests": guest or None,
+        "unrated": unrated or None,
+        "header": header,
+        "separator": separator,
         "time_format": time_format,
         "encoding": encoding,
         "query": query,

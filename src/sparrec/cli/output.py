@@ -30,6 +30,8 @@ def tell_reading(log: "EventLog") -> None:
     report = log.report
     tell(f"Read {len(log):,} events of {len(log.users):,} users from {report.source}.")
     tell("Columns: " + ", ".join(f"{role}={header}" for role, header in report.columns.items()) + ".")
+    if report.unused:
+        tell(f"Columns left unused: {', '.join(report.unused)}.")
     if "users.user_id" in report.columns and log.user_table:
         tell(f"Attributes of {len(log.user_table):,} users: {', '.join(log.user_table.attributes)}.")
     if log.context is not None:

@@ -15,6 +15,11 @@ class ReadOptions:
     time_format: str | None = None
     encoding: str | None = None
     context: list[str] = field(default_factory=list)  # headers
+    header: list[str] = field(default_factory=list)  # for a file that has none
+    separator: str | None = None
+    ignore_users: list[str] = field(default_factory=list)
+    guests: list[str] | None = None  # user ids that stand for anyone; None until given or found
+    unrated: list[float] | None = None  # ratings that stand for none; likewise
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,8 @@ class ReadReport:
     notes: list[str] = field(default_factory=list)  # whole sentences, for the user
     time_format: str | None = None  # how the times turned out to be written
     top_rating: float | None = None
+    layout: str | None = None  # the name of the known layout that the events have
+    by_values: bool = False  # whether columns were judged by their values; format 1 went by names alone
 
 
 def fingerprint(user: object) -> str:

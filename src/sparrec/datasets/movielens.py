@@ -6,6 +6,7 @@ from sparrec.datasets.files import File, matching
 from sparrec.datasets.lines import Write, encoding_of, rows
 from sparrec.errors import InputError
 from sparrec.io.columns import ITEM_ROLES, known_headers
+from sparrec.io.dialect import Dialect
 from sparrec.io.tables import read_table
 
 _FIELDS = ("{user_id}", "{item_id}", r"(?P<rating>[0-5](?:\.[05])?)", "{timestamp}")
@@ -25,7 +26,7 @@ def convert(files: list[File], write: Write) -> pl.DataFrame:
 
 def _films(file: File) -> pl.DataFrame:
     try:
-        films = read_table(file.path, "items", known_headers(ITEM_ROLES, {}), encoding_of(file)).frame
+        films = read_table(file.path, "items", known_headers(ITEM_ROLES, {}), Dialect(encoding_of(file))).frame
     except InputError as error:
         raise InputError(str(error).replace(str(file.path), file.place)) from None
     films = films.rename({"movieId": "item_id"}, strict=False)

@@ -22,7 +22,7 @@ def with_catalog_items(
     Every cell counts for filters, rules and answers. For scores, an item that was there at training stays as it was
     learned, and one that was added since is described anew if it comes with all its columns.
     """
-    catalog, table = data.log.catalog, ItemTable.read(items, data.log.options)
+    catalog, table = data.log.catalog, ItemTable.read(items, data.log)
     new = new_descriptions(table, catalog, data.fitted_on)
     if len(new) and not is_described_so(catalog, new := encoded_like(new, catalog, images, progress=progress)):
         tell_unseen(new, catalog, data.fitted_on)

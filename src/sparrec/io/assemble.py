@@ -11,17 +11,17 @@ from sparrec.data import Catalog, EventLog, EventType, Ids, ReadOptions, ReadRep
 from sparrec.data.catalog import take
 from sparrec.data.ragged import tally
 from sparrec.errors import InputError
-from sparrec.io.columns import EVENT_ROLES, assign_roles, listing, matching, missing_column
+from sparrec.io.columns import listing, matching
 from sparrec.io.event_types import resolve
 from sparrec.io.from_store import StoreTable
-from sparrec.io.ids import dtype_name, group_column, id_warnings
+from sparrec.io.ids import dtype_name, id_warnings
 from sparrec.io.items import build_catalog
 from sparrec.io.new_items import with_added
-from sparrec.io.rows import ANONYMOUS, Rows
+from sparrec.io.placeholders import large_share_notes
+from sparrec.io.plan import Plan
+from sparrec.io.rows import Rows
 from sparrec.io.sessionize import number_lists, sessionize
-from sparrec.io.table import Table
 from sparrec.io.tables import Source
-from sparrec.io.times import join_date_and_time
 from sparrec.spelling import option
 
 _FLOAT_FIELDS = {"rating": "ratings", "quantity": "quantities", "price": "prices", "propensity": "propensities"}
@@ -29,46 +29,9 @@ _FLOAT_FIELDS = {"rating": "ratings", "quantity": "quantities", "price": "prices
 EventArrays = tuple[list[EventType], dict[str, np.ndarray]]
 
 
-def with_time(table: Table, options: ReadOptions) -> Table:
-    return table if matching(options.columns.get("timestamp", ""), table.frame.columns) else join_date_and_time(table)
-
-
-def checked_roles(table: Table, given: Mapping[str, str], rows: int) -> dict[str, str]:
-    if not table.frame.width:
-        raise InputError(f"{table.name} is empty.")
-    roles = roles_of(table, given)
-    needed = ["item_id"] if is_impressions(roles) else ["user_id", "item_id"]
-    if missing := [role for role in needed if role not in roles]:
-        error = missing_column(table.name, table.frame.columns, missing)
-        stand_in = roles.get("session_id") or roles.get("order_id")
-        if "user_id" in missing and stand_in:
-            raise InputError(f"{error} If users are not known, {option('columns', {'user_id': stand_in})} will do.")
-        raise error
-    if not rows:
-        raise InputError(f"{table.name} has a header but no events.")
-    return roles
-
-
-def roles_of(table: Table, given: Mapping[str, str]) -> dict[str, str]:
-    roles = assign_roles(table.name, table.frame.columns, EVENT_ROLES, given)
-    if "event" in roles and "click" in roles:
-        del roles["event" if given.get("click") and not given.get("event") else "click"]
-    return roles
-
-
-def is_impressions(roles: dict[str, str]) -> bool:
-    return "position" in roles or "propensity" in roles
-
-
-def users_of(table: Table, roles: dict[str, str], rows_before: int = 0) -> pl.Series:
-    """Without a user column, each list is a user of its own."""
-    if "user_id" in roles:
-        return group_column(table, roles["user_id"])
-    alone = f"{ANONYMOUS}-" + pl.int_range(rows_before + 1, rows_before + len(table) + 1, eager=True).cast(pl.String)
-    return group_column(table, roles["list_id"]).fill_null(alone) if "list_id" in roles else alone
-
-
 def check_rows(rows: Rows, left: int) -> None:
+    if not left and not rows.left_out:
+        raise InputError(f"{rows.table.name} has a header but no events.")
     if not left:
         reasons = ", ".join(f"{reason}: {count:,}" for reason, count in rows.left_out.items())
         raise InputError(f"{rows.table.name} has no events left to use. Rows left out for {reasons}.")
@@ -89,7 +52,7 @@ def event_arrays(
     returned = np.array([kind.stage == "return" for kind in types], dtype=bool)[kinds]
     orders = numbers.get("order_id", none)
     orders = np.where(orders < 0, -1, 2 * orders + returned)
-    ordered = sessionize(users, times, orders, numbers.get("session_id", none), visit_gap)
+    ordered = sessionize(users, times, orders, numbers.get("session_id", none), visit_gap, numbers.get("sequence"))
 
     rows = ordered.rows
     arrays = {"items": items[rows].astype(np.int32), "kinds": kinds[rows]}
@@ -139,18 +102,18 @@ def build_log(
     titles: Callable[[], pl.DataFrame],
     items: Source | None,
     arrays: Callable[[], EventArrays],
-    options: ReadOptions,
+    plan: Plan,
     like: EventLog | None,
 ) -> EventLog:
     """The log, with a catalogue of its own. `event_items` and `titles` are as for `build_catalog`."""
-    notes = []
+    notes, options = [], plan.options
     if "user_id" not in rows.roles:
         unit = "list" if "list_id" in rows.roles else "row"
         notes.append(
             f"These impressions have no user column, so each {unit} is a user of its own; "
             f"{option('columns', {'user_id': 'HEADER'})} names one."
         )
-    if rows.times is None:
+    if rows.times is None and "sequence" not in rows.roles:
         notes.append(
             "There are no times, so each user's rows are taken to be oldest first; "
             f"{option('columns', {'timestamp': 'HEADER'})} names a column of times."
@@ -167,17 +130,17 @@ def build_log(
         catalog = replace(catalog, attributes={name: take(a, blank) for name, a in like.catalog.attributes.items()})
     log = log_of(rows, users, offsets, with_added(catalog, added) if added else catalog, arrays(), options)
     notes += about_items.notes + id_warnings(log.users, "users") + id_warnings(catalog.ids, "items")
-    report = report_of(rows, log, notes)
+    report = report_of(rows, log, plan, notes + large_share_notes(log))
     report = replace(report, columns=report.columns | about_items.columns, unused=report.unused + about_items.unused)
     return replace(log, report=report)
 
 
-def report_of(rows: Rows, log: EventLog, more_notes: Iterable[str] = ()) -> ReadReport:
-    notes = [*rows.notes, *more_notes]
+def report_of(rows: Rows, log: EventLog, plan: Plan, more_notes: Iterable[str] = ()) -> ReadReport:
+    notes = [*plan.notes, *rows.notes, *more_notes]
     counts = tally(log.kinds, len(log.event_types))
     if returns := int(counts[[kind.stage == "return" for kind in log.event_types]].sum()) if len(log) else 0:
         counted = "1 row is a return" if returns == 1 else f"{returns:,} rows are returns"
-        notes.append(f"{counted}, by name or by a negative quantity. A return never counts as a purchase.")
+        notes.append(f"{counted}, by name, status or a negative amount. A return never counts as a purchase.")
     if log.times is not None and (outliers := int(np.count_nonzero(log.times > log.now))):
         now, last = (np.datetime64(int(time), "us").astype("datetime64[m]") for time in (log.now, log.times.max()))
         counted = "1 event is" if outliers == 1 else f"{outliers:,} events are"
@@ -196,4 +159,6 @@ def report_of(rows: Rows, log: EventLog, more_notes: Iterable[str] = ()) -> Read
         notes=notes,
         time_format=rows.time_format,
         top_rating=rows.top_rating if "rating" in rows.roles else None,
+        layout=plan.shape.layout.name or None,
+        by_values=plan.by_values,
     )

@@ -9,7 +9,8 @@ import polars as pl
 from sparrec.data import Attribute, Labels, Numbers, Texts, Vectors
 from sparrec.data.catalog import take
 from sparrec.data.ragged import offsets_of
-from sparrec.io.columns import plain
+from sparrec.io.cell_lists import parts_recur
+from sparrec.io.columns import plain, words_of
 from sparrec.io.ids import encode, fold, key_column
 from sparrec.io.numbers import try_numbers
 from sparrec.io.table import Table
@@ -17,6 +18,10 @@ from sparrec.io.table import Table
 _CATEGORY_WORDS = {
     "id", "code", "category", "categories", "brand", "genre", "genres", "tag", "tags", "class", "type", "group",
     "department", "token", "categoryid", "brandid",
+}  # fmt: skip
+_LIST_WORDS = {
+    "tags", "genre", "genres", "categories", "labels", "keywords", "topics", "authors", "actors", "cast", "colors",
+    "colours", "sizes", "collections",
 }  # fmt: skip
 _PROSE_HEADERS = {"description", "summary", "overview", "text", "url", "link"}
 _FEW_ITEMS = 20  # among so few, every category may well differ
@@ -162,7 +167,7 @@ def _vectors(table: Table, header: str, lists: pl.Series) -> Vectors | None:
 
 
 def _labels_or_texts(header: str, text: pl.Series) -> Labels | Texts:
-    labels = _labels(_split(header, text))
+    labels = _labels(_split(header, text, _list_mark(header, text)))
     if not _names_a_category(header) and not _bracketed(text):
         words = np.mean([len(name.split()) for name in labels.names] or [0])
         near_unique = text.count() > _FEW_ITEMS and len(labels.names) > _NEAR_UNIQUE * len(labels.codes)
@@ -176,22 +181,59 @@ def _bracketed(text: pl.Series) -> bool:
     return text.str.contains(r"^\[.*\]$").all()
 
 
-def _split(header: str, text: pl.Series) -> pl.Series:
+def _list_mark(header: str, text: pl.Series) -> str:
+    """What joins the labels of a cell. A comma or a semicolon may as well be part of one, as in `Acme, Inc.`."""
+    if not text.str.contains("|", literal=True).any():
+        for mark in ";,":
+            if text.str.contains(mark, literal=True).any() and (_names_a_list(header) or parts_recur(text, mark)):
+                return mark
+    return "|"
+
+
+def _names_a_list(header: str) -> bool:
+    return words_of(header).rpartition(" ")[2] in _LIST_WORDS
+
+
+def _parts(text: pl.Series, mark: str) -> pl.Series:
+    if mark == "|":
+        return text.str.split(mark)
+    # WooCommerce writes a comma within a label as `\,`.
+    parts = text.str.extract_all(rf"(?:\\{mark}|[^{mark}])+")
+    return parts.list.eval(pl.element().str.replace_all(f"\\{mark}", mark, literal=True))
+
+
+def _split(header: str, text: pl.Series, mark: str = "|") -> pl.Series:
     if header.endswith(":token_seq"):
         return text.str.split(" ")
     is_list = text.is_not_null() if _bracketed(text) else text.str.contains(_PLAINLY_A_LIST).fill_null(False)
     if not is_list.any():
-        return text.str.split("|")
+        return _parts(text, mark)
     parts = text.str.extract_all(r""""[^"]*"|'[^']*'|[^\[\],\s][^\[\],]*""")
-    return parts.list.eval(pl.element().str.strip_chars("\"'")).zip_with(is_list, text.str.split("|"))
+    return parts.list.eval(pl.element().str.strip_chars("\"'")).zip_with(is_list, _parts(text, mark))
 
 
 def _split_like(header: str, text: pl.Series, like: Labels) -> pl.Series:
     """Where items have lists of codes, `367,401` is two of them and no number."""
     if not all(name.isdecimal() for name in like.names):
-        return _split(header, text)
+        return _split_words_like(header, text, like)
     are_codes = text.str.contains(_CODES if np.diff(like.offsets).max(initial=0) > 1 else _PLAINLY_CODES)
     return text.str.extract_all(r"\d+").zip_with(are_codes.fill_null(False), _split(header, text))
+
+
+def _split_words_like(header: str, text: pl.Series, like: Labels) -> pl.Series:
+    """A comma joins labels only where the known ones show that it did."""
+    lists, known = _split(header, text), fold(pl.Series(like.names, dtype=pl.String))
+    has_several = np.diff(like.offsets).max(initial=0) > 1
+    for mark in ";,":
+        joined = (text.str.contains(mark, literal=True) & ~text.str.contains("|", literal=True)).fill_null(False)
+        with_mark = known.str.contains(mark, literal=True)
+        if joined.any() and (has_several or not with_mark.any()):
+            parts = _split(header, text, mark)
+            is_known = parts.list.eval(fold(pl.element()).is_in(known.implode()))
+            is_list = is_known.list.any() if has_several and not with_mark.any() else is_known.list.all()
+            is_list |= _names_a_list(header) and not with_mark.any()
+            lists = parts.zip_with(joined & is_list & ~fold(text).is_in(known.implode()), lists)
+    return lists
 
 
 def _labels(lists: pl.Series) -> Labels:

@@ -3,54 +3,56 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import pairwise
 
-from sparrec.data import EventLog, ReadOptions
 from sparrec.errors import InputError
-from sparrec.io.assemble import users_of, with_time
 from sparrec.io.chunks import cast_to_schema, common_schema, concat_tables
 from sparrec.io.columns import matching
 from sparrec.io.files import File
 from sparrec.io.ids import has_non_numeric, key_column
 from sparrec.io.numbers import decimal_point_votes, mark_of
-from sparrec.io.rows import GROUP_ROLES, NUMBER_ROLES, Rows, parse_rows
+from sparrec.io.options import Reading
+from sparrec.io.plan import plan_of, sample_rows
+from sparrec.io.rows import GROUP_ROLES, NUMBER_ROLES, Rows, parse_rows, users_of
 from sparrec.io.spill import SpillFile
 from sparrec.io.table import ParseHints, Table
 from sparrec.progress import showing
-from sparrec.spelling import option
 
 MAX_ROWS = 2**31 - 1  # visits and baskets are numbered in 32 bits
 
 
 class ChunkParser:
-    def __init__(self, spill: SpillFile, chunks: Iterable[tuple[File, Table]], options: ReadOptions) -> None:
-        self._spill, self._options, self._hints = spill, options, ParseHints()
+    def __init__(self, spill: SpillFile, chunks: Iterable[tuple[File, Table]], reading: Reading) -> None:
+        self._spill, self._like, self._hints = spill, reading.like, ParseHints()
         self._chunks: list[Table] = []  # without their rows, which are in the spill file
-        self._starts, templates = [0], []
+        starts, templates = [0], []
         with showing("Reading") as advance:
             for file, chunk in chunks:
                 templates.append((file, chunk.without_rows()))
                 if len(chunk):
                     spill.put(len(self), chunk.frame)
                     self._chunks.append(templates[-1][1])
-                    self._starts.append(self.rows + len(chunk))
-                if self.rows > MAX_ROWS:
-                    raise InputError(f"{chunk.name} has more than {MAX_ROWS:,} rows. Name fewer files.")
-                advance(0, f"{self.rows:,} rows")
-        self._written = common_schema(templates)
-        self.template = self._read(0).without_rows() if self.rows else with_time(self._written, options)
+                    starts.append(starts[-1] + len(chunk))
+                _check_size(chunk.name, starts[-1])
+                advance(0, f"{starts[-1]:,} rows")
+        self._template = common_schema(templates)
+        self.plan = plan_of(self._sample(starts), reading)
+        self.template = self.plan.shape.applied(self._template)
+        if not self._chunks:
+            raise InputError(f"{self.template.name} has a header but no events.")
 
     def __len__(self) -> int:
         return len(self._chunks)
 
-    @property
-    def rows(self) -> int:
-        return self._starts[-1]
+    def parsed(self) -> Iterator[Rows]:
+        roles, like, shape, done = self.plan.roles, self._like, self.plan.shape, 0
 
-    def parsed(self, roles: dict[str, str], like: EventLog | None) -> Iterator[Rows]:
         def parse(*numbers: int) -> Rows:
             table = concat_tables([self._chunk(number) for number in numbers])
-            return parse_rows(table, roles, users_of(table, roles, self._starts[numbers[0]]), self._options, like)
+            return parse_rows(table, self.plan, users_of(table, self.plan, done), like)
 
+        if shape.layout.filled:
+            self._hints.lookups = shape.lookups(map(self._written, range(len(self))))
         hints = self._hints
         self._scan_text_columns(roles)
         if "timestamp" in roles:
@@ -76,6 +78,8 @@ class ChunkParser:
                 for other in formats.values():  # formats that cannot stand in one column get their usual message
                     parse(other, number)
                 formats[rows.time_format] = number
+            done += len(rows.table) + sum(rows.left_out.values())
+            _check_size(rows.table.name, done)
             yield rows
 
     def _scan_text_columns(self, roles: dict[str, str]) -> None:
@@ -83,7 +87,7 @@ class ChunkParser:
         schema = self.template.frame.schema
         texts = {role: header for role, header in roles.items() if not schema[header].is_numeric()}
         ids = {header for role, header in texts.items() if role in ("user_id", *GROUP_ROLES)}
-        context = (header for name in self._options.context for header in matching(name, schema.names()))
+        context = (header for name in self.plan.options.context for header in matching(name, schema.names()))
         ids |= {header for header in context if not schema[header].is_numeric()}
         numbers = {header for role, header in texts.items() if role in NUMBER_ROLES}
         votes: Counter[str] = Counter()
@@ -95,15 +99,22 @@ class ChunkParser:
             votes.update({header: decimal_point_votes(chunk, header) for header in numbers})
         self._hints.decimal_marks = {header: mark for header, net in votes.items() if (mark := mark_of(net))}
 
-    def _read(self, number: int) -> Table:
+    def _sample(self, starts: list[int]) -> Table:
+        """The rows that would be the sample of the whole table."""
+        rows, parts = sample_rows(starts[-1]), []
+        for number, (first, end) in enumerate(pairwise(starts)):
+            if len(own := rows[(first <= rows) & (rows < end)]):
+                parts.append(self._written(number).take(own - first).copied())
+        return concat_tables(parts) if parts else self._template
+
+    def _written(self, number: int) -> Table:
         chunk = replace(self._chunks[number], frame=self._spill.get(number), hints=self._hints)
-        return with_time(cast_to_schema(chunk, self._written), self._options)
+        return cast_to_schema(chunk, self._template)
 
     def _chunk(self, number: int) -> Table:
-        chunk = self._read(number)
-        if chunk.frame.columns != self.template.frame.columns:
-            raise InputError(
-                f"{chunk.name}: only some rows have a clock time beside their date; see those from {chunk.place(0)} "
-                f"on. Write them all alike, or name one column with {option('columns', {'timestamp': 'HEADER'})}."
-            )
-        return chunk
+        return self.plan.shape.applied(self._written(number))
+
+
+def _check_size(name: str, rows: int) -> None:
+    if rows > MAX_ROWS:
+        raise InputError(f"{name} has more than {MAX_ROWS:,} rows. Name fewer files.")

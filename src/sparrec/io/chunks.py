@@ -19,7 +19,8 @@ from sparrec.data.memory import require_memory
 from sparrec.errors import InputError
 from sparrec.io import limits
 from sparrec.io.columns import listing, plain
-from sparrec.io.delimited import Layout, body_of, find_layout, movielens_layout, read_body
+from sparrec.io.delimited import body_of, read_body
+from sparrec.io.dialect import Dialect, Layout, find_layout, movielens_layout
 from sparrec.io.files import File, files_of
 from sparrec.io.ids import key_column
 from sparrec.io.table import Table
@@ -32,6 +33,7 @@ from sparrec.io.tables import (
     decode,
     file_errors,
     is_json,
+    is_one_document,
     parse_errors,
     read_json,
     read_table,
@@ -62,24 +64,22 @@ def estimate_rows(files: Sequence[File]) -> int:
     return rows
 
 
-def whole_table(source: Source, what: str, known: Collection[str], encoding: str | None) -> Table:
+def whole_table(source: Source, what: str, known: Collection[str], dialect: Dialect) -> Table:
     """`read_table`, which also takes a folder or a pattern."""
     if not isinstance(source, str | os.PathLike):
-        return read_table(source, what, known, encoding)
+        return read_table(source, what, known, dialect)
     name, files = os.fspath(source), _non_empty(files_of(source))
-    tables = [_of_folder(read_table(file.path, what, known, encoding), file, name) for file in files]
+    tables = [_of_folder(read_table(file.path, what, known, dialect), file, name) for file in files]
     if len(tables) == 1:
         return tables[0]
     template = common_schema(list(zip(files, tables, strict=True)))
     return concat_tables([cast_to_schema(table, template) for table in tables])
 
 
-def chunks(
-    name: str, files: Sequence[File], known: Collection[str], encoding: str | None
-) -> Iterator[tuple[File, Table]]:
+def chunks(name: str, files: Sequence[File], known: Collection[str], dialect: Dialect) -> Iterator[tuple[File, Table]]:
     """At least one for each file. None holds on to its text: to point at a line, the file is read again."""
     for file in _non_empty(files):
-        read = partial(_chunks_of, file.path, known, encoding)
+        read = partial(_chunks_of, file.path, known, dialect)
         for number, chunk in enumerate(read()):
             chunk = replace(chunk, locate=partial(_place, read, number), origins=None)
             yield file, _of_folder(chunk, file, name)
@@ -92,17 +92,19 @@ def common_schema(templates: Sequence[tuple[File, Table]]) -> Table:
     for file, template in templates:
         headers.setdefault(file, {}).update(dict.fromkeys(template.frame.columns))
     for file, own in headers.items():
-        if own != headers[first_file]:
+        if own != headers[first_file] and not (file.is_json and _mostly_alike(own, headers[first_file])):
             raise InputError(
                 f"{first.name}: {file.label} has the columns {listing(list(own))}, but {first_file.label} "
                 f"has {listing(list(headers[first_file]))}. Move one away, or name the files with a pattern: 'part-*'."
             )
     schemas = [template.frame.schema for _, template in templates]
-    for header in headers[first_file]:
+    for header in dict.fromkeys(header for own in headers.values() for header in own):
         found = list(dict.fromkeys(schema.get(header, pl.Null()) for schema in schemas))
         found = [dtype for dtype in found if dtype != pl.Null] or found
-        if len(found) == 1 or any(dtype.is_nested() for dtype in found):
+        if len(found) == 1:
             types[header] = found[0]
+        elif any(dtype.is_nested() for dtype in found):
+            types[header] = _with_all_fields(found)
         elif all(dtype.is_integer() and dtype != pl.UInt64 for dtype in found):
             types[header] = pl.Int64()
         elif all(dtype in (pl.Datetime, pl.Date) for dtype in found):
@@ -111,6 +113,24 @@ def common_schema(templates: Sequence[tuple[File, Table]]) -> Table:
             types[header] = pl.String()
     notes = list(dict.fromkeys(note for _, template in templates for note in template.notes))
     return Table(first.name, pl.DataFrame(schema=types), all(template.typed for _, template in templates), notes=notes)
+
+
+def _mostly_alike(one: Collection[str], other: Collection[str]) -> bool:
+    """JSON leaves out a field that no record of a file has."""
+    return 2 * len({*one} & {*other}) > len({*one, *other})
+
+
+def _with_all_fields(dtypes: Sequence[pl.DataType]) -> pl.DataType:
+    """A nested type that holds each of these. As in a column, a field whose type differs becomes text."""
+    dtypes = [dtype for dtype in dict.fromkeys(dtypes) if dtype != pl.Null] or [pl.Null()]
+    if lists := [dtype.inner for dtype in dtypes if isinstance(dtype, pl.List)]:
+        return pl.List(_with_all_fields(lists))  # type: ignore[arg-type]
+    if records := [dtype.to_schema() for dtype in dtypes if isinstance(dtype, pl.Struct)]:
+        names = dict.fromkeys(name for record in records for name in record)
+        return pl.Struct({name: _with_all_fields([r[name] for r in records if name in r]) for name in names})  # type: ignore[misc]
+    if all(dtype.is_numeric() for dtype in dtypes) and len({dtype.is_float() for dtype in dtypes}) == 1:
+        return dtypes[0] if len(dtypes) == 1 else pl.Float64() if dtypes[0].is_float() else pl.Int128()
+    return dtypes[0] if len(dtypes) == 1 or dtypes[0].is_nested() else pl.String()
 
 
 def cast_to_schema(table: Table, template: Table) -> Table:
@@ -165,29 +185,31 @@ def _place(read: Callable[[], Iterator[Table]], number: int, row: int) -> str:
     return next(islice(read(), number, None)).place(row)
 
 
-def _chunks_of(name: str, known: Collection[str], encoding: str | None) -> Iterator[Table]:
+def _chunks_of(name: str, known: Collection[str], dialect: Dialect) -> Iterator[Table]:
     with _unpacked(name) as (file, raw):
         head, packed = file.read(HEAD_BYTES), file is not raw
     if head.startswith(PARQUET) and not packed:
+        dialect.refuse_for(name, "Parquet")
         return _parquet_chunks(name)
     head = head if len(head) < HEAD_BYTES else head[: head.rfind(b"\n") + 1]
     # In UTF-16, or with carriage returns alone, the byte of a line feed does not end each line.
     if head.startswith((PARQUET, *WORKBOOKS)) or b"\0" in head or b"\n" not in head:
-        return _slices(name, known, encoding)
-    layout = movielens_layout(head)
-    code = encoding or ("latin-1" if layout else "utf-8")
+        return _slices(name, known, dialect)
+    layout = movielens_layout(head, dialect)
+    code = dialect.encoding or ("latin-1" if layout else "utf-8")
     if not is_json(name, text := decode(name, head, code)):
-        return _text_chunks(name, layout or find_layout(name, text, known), code)
-    if not text.lstrip().startswith("{"):
-        return _slices(name, known, encoding)
+        return _text_chunks(name, layout or find_layout(name, text, known, dialect), code)
+    dialect.refuse_for(name, "JSON")
+    if is_one_document(text):
+        return _slices(name, known, dialect)
     return (read_json(name, text, line) for line, text in _blocks(name, code) if text.strip())
 
 
-def _slices(name: str, known: Collection[str], encoding: str | None) -> Iterator[Table]:
+def _slices(name: str, known: Collection[str], dialect: Dialect) -> Iterator[Table]:
     """Of a file that can only be read whole."""
     remedy = "Save it as Parquet, or as CSV or JSON Lines in UTF-8, which are read in pieces."
     require_memory(2 * Path(name).expanduser().stat().st_size, f"Reading {name} whole", remedy)
-    table = read_table(name, "events", known, encoding)
+    table = read_table(name, "events", known, dialect)
     for first in range(0, max(1, len(table)), CHUNK_ROWS):
         rows = np.arange(first, min(first + CHUNK_ROWS, len(table)))
         origins = rows if table.origins is None else table.origins[rows]

@@ -1,8 +1,10 @@
 """Which column plays which role."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import lru_cache
 from itertools import product
 
 from sparrec.errors import InputError, unknown
@@ -58,6 +60,8 @@ EVENT_ROLES = {
     "propensity": _spellings("propensity propensityscore pscore"),
     "click": _spellings("click clicked isclick"),
     "title": _spellings("", "description title productname itemname"),
+    # These go by no name: an option, a known layout or their values give them a column.
+    **dict.fromkeys(("sequence", "line_total", "status", "cancelled", "parent_line"), _spellings("")),
 }
 ITEM_ROLES = {
     "items.item_id": _spellings(_ITEMS, f"id {_OTHER_ITEMS}"),
@@ -73,9 +77,20 @@ _ROLES = EVENT_ROLES | ITEM_ROLES | USER_ROLES
 _SHAREABLE = ("session_id", "order_id", "list_id")  # such a column may stand in for the user too
 
 
+@lru_cache(2**16)
 def plain(header: str) -> str:
     """What `User ID`, `userId` and RecBole's `user_id:token` have in common. A unit in brackets is no part of it."""
     return re.sub(r":(token|float)(_seq)?$|\(.*\)|\[.*\]|[\W_]", "", header.strip().casefold())
+
+
+def words_of(header: str) -> str:
+    """In lower case with spaces, as `order Id` for `orderID`. The dots of a path stay."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header.replace(".", " . "))
+    return " ".join(re.findall(r"[^\W_]+|\.", spaced.casefold()))
+
+
+def is_id_name(header: str) -> bool:
+    return bool(re.search(r"(\b(no|nr|num|ref|uri|url)|id|key|code|sku|number|nummer|isbn|handle)$", words_of(header)))
 
 
 def known_headers(roles: Iterable[str], given: Mapping[str, str]) -> set[str]:
@@ -98,51 +113,63 @@ def matching(header: str, headers: Sequence[str]) -> list[str]:
     return [header] if header in headers else [other for other in headers if plain(other) == plain(header) != ""]
 
 
-def assign_roles(source: str, headers: Sequence[str], roles: Iterable[str], given: Mapping[str, str]) -> dict[str, str]:
-    """The header for each role that has one. A role that is given an empty header stays unfilled."""
+def first_of(names: str, headers: Sequence[str]) -> str | None:
+    """For `a|b`, the column `a`, or else `b`."""
+    return next((found for name in names.split("|") for found in matching(name, headers)), None)
+
+
+def named_for(
+    role: str, headers: Sequence[str], names: Callable[[str], set[str]] | None = None, vague: bool = True
+) -> list[str]:
+    """Those with a usual name for the role or, failing that, a vague one. `names` gives the plain names of each."""
+    spellings, own = _ROLES[role], {header: names(header) if names else {plain(header)} for header in headers}
+    usual = [header for header in headers if own[header] & spellings.usual]
+    return usual or [header for header in headers if vague and own[header] & spellings.vague]
+
+
+def assign_roles(
+    source: str, headers: Sequence[str], roles: Iterable[str], given: Mapping[str, str], hidden: Collection[str] = ()
+) -> dict[str, str]:
+    """The header for each role that has one. One that is given "" stays unfilled. A `hidden` header must be given."""
     roles = list(roles)
     chosen = {role: _given_header(source, headers, role, given[role]) for role in roles if given.get(role)}
-    plains = {header: plain(header) for header in headers}
     for role in roles:
         if role in given:
             continue
         taken = {header for other, header in chosen.items() if not (other == "user_id" and role in _SHAREABLE)}
-        free = [header for header in headers if header not in taken]
-        usual = [header for header in free if plains[header] in _ROLES[role].usual]
-        candidates = usual or [header for header in free if plains[header] in _ROLES[role].vague]
+        candidates = named_for(role, [header for header in headers if header not in taken and header not in hidden])
         own = role.partition(".")[2]
         if own.endswith("_id") and own in candidates:  # beside `item_id`, a sku is just another attribute
             candidates = [own]
         if len(candidates) > 1 and not role.endswith(("title", "image")):  # those two are only for show
-            raise InputError(
-                f"{source}: the columns {' and '.join(map(repr, candidates))} could each be the {role}. "
-                f"Choose one, as in {option('columns', {role: candidates[0]})}."
-            )
+            raise ambiguous(source, role, candidates)
         if candidates:
             chosen[role] = candidates[0]
     return {role: chosen[role] for role in roles if role in chosen}
 
 
+def ambiguous(source: str, role: str, candidates: Sequence[str], optional: bool = False) -> InputError:
+    """The first candidate is the one that is suggested."""
+    without = f", or do without one: {option('columns', {role: ''})}" if optional else ""
+    return InputError(
+        f"{source}: the columns {' and '.join(map(repr, candidates))} could each be the {role}. "
+        f"Choose one, as in {option('columns', {role: candidates[0]})}{without}."
+    )
+
+
 def _given_header(source: str, headers: Sequence[str], role: str, header: str) -> str:
-    found = matching(header, headers)
-    if len(found) != 1:
-        raise InputError(
-            f"{source} has no column {header!r}, which {option('columns', {role: header})} names. "
-            f"Its columns are {listing(headers)}."
-        )
+    if len(found := matching(header, headers)) != 1:
+        raise no_such_column(source, headers, role, header, found)
     return found[0]
 
 
-def missing_column(source: str, headers: Sequence[str], roles: Sequence[str]) -> InputError:
-    names = " and no ".join(role.rpartition(".")[2] for role in roles)
-    if any(re.fullmatch(r"\d+([-.,/: ]\d+)*", header) for header in headers):
-        remedy = (
-            "That looks like data: if the header is missing, add a first line that names the columns. Otherwise use"
-        )
-    else:
-        remedy = "Say which to use with"
-    options = option("columns", dict.fromkeys(roles, "HEADER"))
-    return InputError(f"{source} has no {names} column. Its columns are {listing(headers)}. {remedy} {options}.")
+def no_such_column(source: str, headers: Sequence[str], role: str, header: str, meant: Sequence[str]) -> InputError:
+    near = meant or get_close_matches(header, headers, n=1)
+    return InputError(
+        f"{source} has no column {header!r}, which {option('columns', {role: header})} names. "
+        + "".join(f"Did you mean {option('columns', {role: other})}? " for other in near[:1])
+        + f"Its columns are {listing(headers)}."
+    )
 
 
 def listing(names: Sequence[str], limit: int = 20) -> str:

@@ -6,7 +6,7 @@ ORDERS = ("dmy", "mdy", "ymd")
 
 _CLOCK = re.compile(
     r"(?<![\d:])\d\d?:\d\d(?P<seconds>:\d\d(\.\d+)?)?(?P<half>\s*[ap]m\b)?"
-    r"((?P<gap>\s*(gmt|utc)?)(?P<offset>[+-]\d\d(:?\d\d)?|z)(?P<name> \(.*\))?$)?",
+    r"((?P<gap>\s*(gmt|utc)?)(?P<offset>[+-]\d\d(:?\d\d)?|z)(?P<name> \(.*\)| [a-z]{3,5}| [+-]\d\d+)?$)?",
     re.IGNORECASE,
 )
 _MONTH = r"(?i)(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"

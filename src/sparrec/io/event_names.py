@@ -10,24 +10,32 @@ import numpy as np
 from sparrec.data import EventLog, EventType, Stage
 from sparrec.data.event_types import STAGE_VALUES
 from sparrec.errors import InputError
+from sparrec.io.known_layouts import EVENT_LAYOUTS
 from sparrec.spelling import option
 
 _SYNONYMS: dict[Stage, str] = {
-    "skip": "skip skipped impression impressions shown exposure viewitemlist viewpromotion productlistviewed "
-    "removefromcart removedfromcart cartremove productremoved",
+    "skip": "skip skipped impression impressions shown exposure removedfromcart cartremove",
     "click": "click clicks clicked view views viewed pv pageview detail detailview detailpageview browse visit open "
-    "viewitem selectitem selectcontent selectpromotion viewcontent viewproduct productview itemview productviewed "
-    "productclick productclicked play watch listen read",
-    "cart": "cart carts carted addtocart addedtocart addcart cartadd atc basket addtobasket addtobag productadded "
-    "viewcart begincheckout checkout initiatecheckout checkoutstarted addshippinginfo addpaymentinfo "
-    "addtowishlist fav favorite favourite",
+    "selectcontent viewcontent viewproduct productview itemview productclick play watch listen read",
+    "cart": "cart carts carted addtocart addedtocart addcart cartadd atc basket addtobasket addtobag checkout "
+    "initiatecheckout fav favorite favourite",
     "purchase": "purchase purchases purchased buy bought transaction order orders ordered sale conversion "
-    "ordercompleted purchasecomplete ecommercepurchase",
-    "return": "return returns returned refund refunded orderrefunded",
+    "purchasecomplete ecommercepurchase",
+    "return": "return returns returned refund refunded",
+    "rating": "rate rated rating ratings review reviewed",
 }
-_STAGES = {word: stage for stage, words in _SYNONYMS.items() for word in words.split()}
+_WORDS = {
+    word.replace("_", ""): stage
+    for names in (_SYNONYMS, *(layout.events for layout in EVENT_LAYOUTS))
+    for stage, words in names.items()
+    for word in words.split()
+}
+_STAGES = {word: stage for word, stage in _WORDS.items() if stage != "rating"}
+# These are no step towards a purchase, so they have a value and no stage.
+_OPINIONS = dict.fromkeys(("like", "liked", "star", "thumbsup", "upvote"), STAGE_VALUES["cart"])
+_OPINIONS |= dict.fromkeys(("dislike", "disliked", "thumbsdown", "downvote"), STAGE_VALUES["skip"])
 
-RATING_WORDS = {"rate", "rated", "rating", "ratings", "review", "reviewed"}
+RATING_WORDS = {word for word, stage in _WORDS.items() if stage == "rating"}
 TOP, LIKED, LOW = "top rating", "liked rating", "low rating"
 UNTYPED = ""
 _RATING_VALUES = {TOP: STAGE_VALUES["purchase"], LIKED: STAGE_VALUES["click"], LOW: STAGE_VALUES["skip"]}
@@ -59,7 +67,7 @@ def _check_value(name: str, value: float | str) -> float | str:
 
 def event_type(name: str, values: Mapping[str, float | str]) -> EventType | None:
     """None for a name that is neither a known word nor among `values`."""
-    given = {word_of(other): value for other, value in values.items()}.get(word_of(name))
+    given = {word_of(other): value for other, value in values.items()}.get(word_of(name), _OPINIONS.get(word_of(name)))
     stage = _STAGES.get(given if isinstance(given, str) else word_of(name))
     if name in _RATING_VALUES and not isinstance(given, str):
         return EventType(name, "rating", _RATING_VALUES[name] if given is None else given)
@@ -68,6 +76,10 @@ def event_type(name: str, values: Mapping[str, float | str]) -> EventType | None
     if stage is None:
         return None
     return EventType("return" if stage == "return" else name, stage, STAGE_VALUES[stage])
+
+
+def is_known_event(name: str) -> bool:
+    return word_of(name) in _WORDS or word_of(name) in _OPINIONS
 
 
 def type_like(name: str, values: Mapping[str, float | str], like: EventLog) -> EventType | None:

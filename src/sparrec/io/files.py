@@ -11,6 +11,7 @@ from sparrec.errors import InputError
 ENDINGS = tuple(
     ending + packed for ending in (".parquet", ".pq", ".csv", ".tsv", ".jsonl", ".ndjson") for packed in ("", ".gz")
 )
+_JSON_ENDINGS = (".json", ".gz")  # Segment's files have no other ending
 _LAKES = {
     "_delta_log": ("a Delta Lake", "polars.read_delta(folder)"),
     "metadata/*.metadata.json": ("an Iceberg", "polars.scan_iceberg(table)"),
@@ -25,6 +26,10 @@ class File:
     label: str = ""  # its path within the folder; empty for a file that was named itself
 
     @property
+    def is_json(self) -> bool:
+        return Path(self.path.lower().removesuffix(".gz")).suffix not in (".parquet", ".pq", ".csv", ".tsv", ".txt")
+
+    @property
     def partitions(self) -> dict[str, str | None]:
         """Spark and its like keep a column in the names of folders, as in `event=click/part-0.parquet`."""
         pairs = (folder.partition("=") for folder in Path(self.label).parts[:-1] if "=" in folder[1:])
@@ -37,9 +42,14 @@ def files_of(source: str | os.PathLike[str]) -> list[File]:
     path = os.path.expanduser(name)  # noqa: PTH111 (unlike those of Path, these functions never raise)
     if os.path.isdir(path):  # noqa: PTH112
         root = Path(path)
-        found = [file for file in _below(root) if file.name.lower().endswith(ENDINGS)]
+        below = _below(root)
+        found = [file for file in below if file.name.lower().endswith(ENDINGS)]
+        # Beside other data, a .json file is a manifest or a schema.
+        found = found or [file for file in below if file.name.lower().endswith(_JSON_ENDINGS)]
         if not found:
-            raise InputError(f"{name} is a folder with no .parquet, .csv, .tsv or .jsonl file. Name a file in it.")
+            raise InputError(
+                f"{name} is a folder with no .parquet, .csv, .tsv, .jsonl or .json file. Name a file in it."
+            )
     elif glob.escape(path) != path and not os.path.lexists(path) and ":/" not in name[2:]:
         root = next(folder for folder in Path(path).parents if glob.escape(str(folder)) == str(folder))
         matches = map(Path, glob.glob(path, recursive=True))  # noqa: PTH207

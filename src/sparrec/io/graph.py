@@ -9,6 +9,7 @@ import polars as pl
 from sparrec.data import Ids
 from sparrec.errors import InputError
 from sparrec.io.columns import ITEM_ROLES, known_headers, listing, plain
+from sparrec.io.dialect import Dialect
 from sparrec.io.ids import encode, key_column
 from sparrec.io.tables import Source, read_table
 from sparrec.spelling import option
@@ -62,7 +63,7 @@ def _columns(
     source: Source, what: str, roles: Mapping[str, set[str]], encoding: str | None
 ) -> tuple[str, pl.DataFrame, int]:
     """The table's name, its different complete rows under the roles' names, and how many others it has."""
-    table = read_table(source, what, set().union(*roles.values()), encoding)
+    table = read_table(source, what, set().union(*roles.values()), Dialect(encoding))
     headers = table.frame.columns
     found = {role: [header for header in headers if plain(header) in names] for role, names in roles.items()}
     if any(len(candidates) != 1 for candidates in found.values()):

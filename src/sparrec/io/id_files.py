@@ -4,6 +4,7 @@ import polars as pl
 
 from sparrec.errors import InputError
 from sparrec.io.columns import assign_roles, known_headers, listing, plain
+from sparrec.io.dialect import Dialect
 from sparrec.io.formulas import unescape
 from sparrec.io.ids import key_column
 from sparrec.io.table import Table
@@ -12,7 +13,7 @@ from sparrec.io.tables import Source, read_table
 
 def read_ids(source: Source, role: str = "user_id", encoding: str | None = None) -> list[str]:
     """The ids in a table's `role` column, or in a list with one on each line, with or without a header."""
-    table = read_table(source, "ids", id_headers(role), encoding)
+    table = read_table(source, "ids", id_headers(role), Dialect(encoding))
     if not (keys := ids_in(table, role)):
         raise InputError(f"{table.name} has no ids in it.")
     return keys

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import Decimal
+from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -14,6 +15,7 @@ from sparrec.spelling import option
 
 NULLS = ["null", "NULL", "Null", "\\N", "#N/A", "(not set)"]
 NULLS_AMONG_NUMBERS = ["NA", "N/A", "n/a", "NaN", "nan", "None", "<NA>", "undefined", "-"]
+Text = TypeVar("Text", pl.Series, pl.Expr)
 _FEW = 32  # ids, which Python converts sooner than Polars looks them up
 _PLAIN_TYPES: dict[str, tuple[type, type[pl.DataType]]] = {"Int64": (int, pl.Int64), "String": (str, pl.String)}
 _SERIES: WeakKeyDictionary[Ids, pl.Series] = WeakKeyDictionary()
@@ -119,7 +121,7 @@ def dtype_name(table: Table, header: str, keys: pl.Series) -> str:
     return str(dtype) if key_column(back, header).equals(keys) else "String"
 
 
-def fold(text: pl.Series) -> pl.Series:
+def fold(text: Text) -> Text:
     """What spellings have in common that a reader would take for one word."""
     return text.str.normalize("NFKC").str.to_lowercase().str.strip_chars_start().str.strip_chars_end(" .")
 

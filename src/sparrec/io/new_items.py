@@ -7,14 +7,14 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from sparrec.data import Attribute, Catalog, Ids, Labels, Numbers, ReadOptions, Texts, Vectors
+from sparrec.data import Attribute, Catalog, EventLog, Ids, Labels, Numbers, ReadOptions, Texts, Vectors
 from sparrec.data.catalog import same, take, take_all
 from sparrec.errors import InputError, notify
 from sparrec.io.added_items import added_table, needed_columns
 from sparrec.io.attributes import attribute_name, is_named, read_attribute_like
 from sparrec.io.columns import listing, plain
 from sparrec.io.ids import dtype_name, encode, fold, key_column
-from sparrec.io.items import items_table
+from sparrec.io.items import ID_ROLE, items_table
 from sparrec.io.table import Table
 from sparrec.io.tables import Source
 
@@ -28,8 +28,13 @@ class ItemTable:
     records: Sequence[Mapping[str, Any]] | None  # the dicts that it was made from, if it was
 
     @classmethod
-    def read(cls, source: Source, options: ReadOptions) -> Self:
-        table, report = items_table(source, ReadOptions(columns=options.columns), strict=False)
+    def read(cls, source: Source, like: EventLog | None = None) -> Self:
+        options = ReadOptions()
+        if like is not None:
+            found = like.report.columns if like.report.by_values else {}  # perhaps by the events that it matched
+            key = {role: header for role, header in found.items() if role == ID_ROLE}
+            options = ReadOptions(columns=key | like.options.columns, separator=like.options.separator)
+        table, report = items_table(source, options, strict=False)
         roles = {role.removeprefix("items."): header for role, header in report.columns.items()}
         return cls(table, roles, source if isinstance(source, list | tuple) else None)
 
@@ -55,7 +60,7 @@ class ItemTable:
         """The rows that have this column. That is all of them, but for dicts without the key."""
         if self.records is None:
             return np.ones(len(self.table), dtype=bool)
-        spellings = {key for key in set().union(*self.records) if str(key).strip() == header}
+        spellings = {key for key in set().union(*self.records) if f"{header}.".startswith(f"{key}".strip() + ".")}
         told = np.array([not spellings.isdisjoint(record) for record in self.records])
         return told if self.table.origins is None else told[self.table.origins]
 
@@ -115,7 +120,7 @@ def with_added(catalog: Catalog, added: list[dict[str, Any]]) -> Catalog:
     added = [item for item, known in zip(added, listed, strict=True) if not known]
     if not added:
         return catalog
-    items = ItemTable.read(added_table(added, catalog, lenient=True), ReadOptions())
+    items = ItemTable.read(added_table(added, catalog, lenient=True))
     new = new_descriptions(items, catalog, 0)
     items.tell_notes()
     return joined(catalog, new)

@@ -20,10 +20,10 @@ def _number(decimal: str, thousands: str) -> str:
 _WITH_POINT, _WITH_COMMA = _number(".", ","), _number(",", ".")
 
 
-def present_text(table: Table, header: str) -> pl.Series:
+def present_text(table: Table, header: str, also_missing: str | None = None) -> pl.Series:
     """A column as text, with null for `NA` and its like."""
     text = table.text(header).str.strip_chars()
-    return blank_out(text, text.str.contains(_MISSING))
+    return blank_out(text, text.str.contains(f"{_MISSING}|{also_missing}" if also_missing else _MISSING))
 
 
 def read_numbers(table: Table, header: str, role: str) -> np.ndarray:

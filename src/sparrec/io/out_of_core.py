@@ -8,17 +8,17 @@
 DuckDB's external sort could do step 3, but needs more code, memory and disk, and leaves its files behind after a kill.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import closing
 
 import numpy as np
 import polars as pl
 
-from sparrec.data import EventLog, EventType, ReadOptions
+from sparrec.data import EventLog, EventType
 from sparrec.data.memmap import MemmapWriter
 from sparrec.data.memory import require_memory
 from sparrec.data.ragged import offsets_of, row_blocks
-from sparrec.io.assemble import EventArrays, build_log, check_rows, checked_roles, event_arrays
+from sparrec.io.assemble import EventArrays, build_log, check_rows, event_arrays
 from sparrec.io.chunk_parser import ChunkParser
 from sparrec.io.chunks import concat_tables
 from sparrec.io.context import ContextReader
@@ -26,6 +26,7 @@ from sparrec.io.event_types import Names, resolve
 from sparrec.io.files import File
 from sparrec.io.ids import IncrementalEncoder, encode, group_column
 from sparrec.io.items import count_titles
+from sparrec.io.options import Reading
 from sparrec.io.rows import GROUP_ROLES, Rows
 from sparrec.io.spill import SpillFile
 from sparrec.io.table import Table
@@ -37,21 +38,15 @@ LARGE_FROM = 2_000_000  # rows
 ID_BYTES = 200  # of memory for a user or an item, while reading
 
 
-def read_large(
-    chunks: Iterable[tuple[File, Table]],
-    items: Source | None,
-    options: ReadOptions,
-    columns_of: Callable[[Table], Mapping[str, str]],
-    like: EventLog | None,
-) -> EventLog:
+def read_large(chunks: Iterable[tuple[File, Table]], items: Source | None, reading: Reading) -> EventLog:
     with closing(SpillFile()) as partitions:
         with closing(SpillFile()) as by_chunk:
             with closing(SpillFile()) as raw:
-                parser = ChunkParser(raw, chunks, options)
-                roles = checked_roles(parser.template, columns_of(parser.template), parser.rows)
+                parser = ChunkParser(raw, chunks, reading)
+                roles, options, like = parser.plan.roles, parser.plan.options, reading.like
                 parsed = _ParsedChunks(by_chunk, ContextReader(parser.template, roles, options.context, like))
                 with showing("Parsing") as advance:
-                    for number, rows in enumerate(parser.parsed(roles, like)):
+                    for number, rows in enumerate(parser.parsed()):
                         parsed.add(rows)
                         advance(number / len(parser), f"piece {number + 1:,} of {len(parser):,}")
             check_rows(parsed.summary, int(parsed.lengths.sum()))
@@ -65,7 +60,7 @@ def read_large(
             return types, _sort_partitions(partitions, blocks, types, kinds, options.visit_gap)
 
         rows, users, event_items = parsed.summary, parsed.users.keys, parsed.items.keys
-        return build_log(rows, users, offsets, event_items, lambda: parsed.titles, items, arrays, options, like)
+        return build_log(rows, users, offsets, event_items, lambda: parsed.titles, items, arrays, parser.plan, like)
 
 
 class _ParsedChunks:
@@ -108,7 +103,7 @@ class _ParsedChunks:
         for code in np.flatnonzero(np.bincount(rows.names.codes)):
             if (name := rows.names.names[code]) not in self.names:
                 self.names[name] = len(self.names)
-                self.examples.append(rows.table.row(int(np.argmax(rows.names.codes == code))))
+                self.examples.append(rows.table.take(np.flatnonzero(rows.names.codes == code)[:1]).copied())
             numbers[code] = self.names[name]
         return numbers[rows.names.codes]
 

@@ -18,14 +18,16 @@ from sparrec.data import EventLog, Ids
 from sparrec.data.clock import SECOND
 from sparrec.data.ragged import offsets_of
 from sparrec.errors import InputError
-from sparrec.io.assemble import event_arrays, roles_of
+from sparrec.io.assemble import event_arrays
 from sparrec.io.columns import plain
 from sparrec.io.event_names import UNTYPED, type_like, word_of
 from sparrec.io.event_types import Names, complete_names
-from sparrec.io.events import options_like
 from sparrec.io.fork_safety import check_fork_safety
 from sparrec.io.ids import NULLS, NULLS_AMONG_NUMBERS
+from sparrec.io.options import Reading
+from sparrec.io.role_finder import roles_by_name
 from sparrec.io.rows import ANONYMOUS, top_rating_like
+from sparrec.io.shape import recognised
 from sparrec.io.table import Table, distinct_headers
 
 MOST_ROWS, MOST_COLUMNS = 1000, 20
@@ -37,6 +39,7 @@ _ISO_TIME = re.compile(r"[12]\d{3}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d{3}|\.\d{6})
 # Unix seconds and milliseconds from 2001, which cannot be taken for another unit or for a date such as 202403311800.
 _COUNTS = ((10**9, 4 * 10**9, SECOND), (10**12, 4 * 10**12, SECOND // 1000))
 _EPOCH, _NAIVE_EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), datetime(1970, 1, 1), timedelta(microseconds=1)
+_AFTER_ZERO, _BEFORE_END = 10**5 * SECOND, 10**11 * SECOND  # beyond these lie the dates that stand for none
 _POLARS_TYPES: set[type] = {pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32, pl.UInt64}
 _POLARS_TYPES |= {pl.Float32, pl.Float64, pl.String, pl.Boolean, pl.Datetime, pl.Null}
 _UNRATED = object()  # where there is no column of ratings, which differs from an empty cell
@@ -72,10 +75,13 @@ def _read(events: Any, like: EventLog) -> EventLog:
     users, owners = Ids([ANONYMOUS]), np.zeros(count, dtype=np.int64)
     if "user_id" in columns:
         keys, owners = _numbered(_keys(columns["user_id"]))
+        _require(set(keys).isdisjoint([*options.ignore_users, *(options.guests or ())]))
         users = Ids(keys, _id_type(events, roles["user_id"], columns["user_id"]))
     numbers = {role: _numbered(_keys(columns[role], gaps=True))[1] for role in _GROUPS if role in columns}
     numbers |= {role: _numbers(columns[role]) for role in _NUMBERS if role in columns}
     times = _times(columns["timestamp"], like) if "timestamp" in columns else None
+    _require(times is None or (times.min() > _AFTER_ZERO and times.max() < _BEFORE_END))
+    _require(not options.unrated or not np.isin(numbers.get("rating", []), options.unrated).any())
 
     descriptions = zip(
         _keys(columns["event"], gaps=True) if "event" in columns else [None] * count,
@@ -137,8 +143,12 @@ def _pandas_cells(column: Any) -> Cells:
 def _roles(like: EventLog, headers: tuple[Any, ...]) -> dict[str, str]:
     _require(distinct_headers(headers) == list(headers) and not {"date", "time"} <= set(map(plain, headers)))
     table = Table("", pl.DataFrame(schema=headers))
-    roles = roles_of(table, options_like(like, {})[1](table))
+    roles = roles_by_name(table, Reading.of(like).columns_for(table, headers))
     _require("item_id" in roles and _ROLES.issuperset(roles))
+    if like.report.by_values:  # no column may be left to judge
+        passed_over = {*map(plain, (*roles.values(), *like.report.unused, *like.options.context))}
+        _require(passed_over.issuperset(map(plain, headers)) and not recognised(dict.fromkeys(headers, ()))[0].name)
+        _require(not any("." in header for header in headers) and plain(roles.get("order_id", "")) != "ordernumber")
     return roles
 
 

@@ -106,6 +106,9 @@ def _moment(microseconds: int) -> datetime:
 def _orders(log: EventLog) -> int:
     """Baskets that hold a purchase. The log also gives every other event a basket of its own."""
     bought = np.array([kind.stage == "purchase" for kind in log.event_types], dtype=bool)[log.kinds]
+    if "status" in log.report.columns:  # an order that was refunded is still one, unlike the record of a refund
+        returned = np.array([kind.stage == "return" for kind in log.event_types], dtype=bool)[log.kinds]
+        bought |= returned if log.quantities is None else returned & (log.quantities > 0)
     return len(np.unique(log.baskets[bought])) if "order_id" in log.report.columns else 0
 
 

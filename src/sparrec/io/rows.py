@@ -11,14 +11,17 @@ from sparrec.io.columns import listing
 from sparrec.io.event_names import word_of
 from sparrec.io.event_types import Names, complete_names, written_names
 from sparrec.io.ids import encode, group_column, key_column
-from sparrec.io.numbers import read_numbers
+from sparrec.io.numbers import present_text, read_numbers
+from sparrec.io.order_status import is_cancelled, is_refunded
+from sparrec.io.placeholders import as_guests
+from sparrec.io.plan import Plan
 from sparrec.io.table import Table
 from sparrec.io.times import read_times
 from sparrec.spelling import option
 
 ANONYMOUS = "anonymous"
 GROUP_ROLES = ("session_id", "order_id", "list_id")
-NUMBER_ROLES = ("rating", "quantity", "price", "position", "propensity")
+NUMBER_ROLES = ("rating", "quantity", "price", "position", "propensity", "sequence", "line_total")
 _USUAL_TOP_RATING = 5.0
 
 
@@ -41,13 +44,15 @@ class Rows:
     rating_notes: list[str] = field(default_factory=list)
     unmatched_items: list[str] = field(default_factory=list)  # of those that are to be ignored, as are the next
     unmatched_events: list[str] = field(default_factory=list)
+    unmatched_users: list[str] = field(default_factory=list)
 
     @property
     def notes(self) -> list[str]:
-        items, events = self.unmatched_items, self.unmatched_events
+        items, events, users = self.unmatched_items, self.unmatched_events, self.unmatched_users
         return [
             *self.table.notes,
             *([f"No event is on {listing(items)}, which {option('ignore_items')} names."] if items else []),
+            *([f"No event is by {listing(users)}, which {option('ignore_users')} names."] if users else []),
             *self.time_notes,
             *self.rating_notes,
             *([f"No event is called {listing(events)}, which {option('ignore_events')} names."] if events else []),
@@ -74,14 +79,24 @@ class Rows:
             self.left_out[reason] = self.left_out.get(reason, 0) + count
         self.unmatched_items = [key for key in self.unmatched_items if key in later.unmatched_items]
         self.unmatched_events = [name for name in self.unmatched_events if name in later.unmatched_events]
+        self.unmatched_users = [key for key in self.unmatched_users if key in later.unmatched_users]
         if later.time_format and (not self.time_format or (self.time_notes and not later.time_notes)):
             self.time_format, self.time_notes = later.time_format, later.time_notes
 
 
-def parse_rows(
-    table: Table, roles: dict[str, str], users: pl.Series, options: ReadOptions, like: EventLog | None
-) -> Rows:
+def users_of(table: Table, plan: Plan, rows_before: int = 0) -> pl.Series:
+    """Without a user column, each list is a user of its own."""
+    roles, options = plan.roles, plan.options
+    if "user_id" in roles:
+        guests = [key for key in options.guests or () if key not in options.ignore_users]
+        return as_guests(table, roles, group_column(table, roles["user_id"]), guests)
+    alone = f"{ANONYMOUS}-" + pl.int_range(rows_before + 1, rows_before + len(table) + 1, eager=True).cast(pl.String)
+    return group_column(table, roles["list_id"]).fill_null(alone) if "list_id" in roles else alone
+
+
+def parse_rows(table: Table, plan: Plan, users: pl.Series, like: EventLog | None) -> Rows:
     """Rows are left out as early as can be, so that nothing in a row that is not wanted can stop the reading."""
+    roles, options = dict(plan.roles), plan.options
     items = key_column(table, roles["item_id"]) if "item_id" in roles else users.clear(len(users))
     rows = Rows(table, roles, users, items, written_names(table, roles))
     ignored = {word_of(name) for name in options.ignore_events}
@@ -92,13 +107,25 @@ def parse_rows(
         rows.leave_out("ignored item", rows.items.is_in(options.ignore_items))
         if like is None:
             rows.unmatched_items = [key for key in options.ignore_items if key not in items]
+    if options.ignore_users:
+        rows.leave_out("ignored user", rows.users.is_in(options.ignore_users))
+        if like is None:
+            rows.unmatched_users = [key for key in options.ignore_users if key not in users]
+    _leave_out_lines(rows)
     if "timestamp" in roles:
-        _parse_times(rows, options, like)
-    _parse_numbers(rows)
+        _parse_times(rows, plan, like)
+    _parse_numbers(rows, options)
     _find_top_rating(rows, options, like)
 
     ordered = rows.numbers.get("order_id", np.full(len(rows.table), -1)) >= 0
     complete_names(rows.names, rows.numbers, ordered, options.liked, rows.top_rating)
+    if "status" in roles:
+        rows.names.rename(is_refunded(key_column(rows.table, roles["status"])).to_numpy(), "return")
+    if (totals := rows.numbers.pop("line_total", None)) is not None:
+        rows.names.rename(totals < 0, "return")
+        with np.errstate(divide="ignore", invalid="ignore"):
+            prices = np.abs(totals / rows.numbers.get("quantity", 1))
+        rows.numbers.setdefault("price", np.where(np.isfinite(prices), prices, np.nan))
     rows.leave_out("ignored event", rows.names.among(ignored))
     words = {word_of(name) for name in rows.names.names}
     if like is None:
@@ -106,11 +133,20 @@ def parse_rows(
     return rows
 
 
-def _parse_times(rows: Rows, options: ReadOptions, like: EventLog | None) -> None:
+def _leave_out_lines(rows: Rows) -> None:
+    """Those of an order that never came about, and those that repeat part of another."""
+    roles = rows.roles
+    if "status" in roles:
+        rows.leave_out("a cancelled order", is_cancelled(key_column(rows.table, roles["status"])))
+    for role, reason in (("cancelled", "a cancelled order"), ("parent_line", "being part of another line")):
+        if role in roles:
+            rows.leave_out(reason, present_text(rows.table, roles[role], "^(0|false|no)$").is_not_null())
+
+
+def _parse_times(rows: Rows, plan: Plan, like: EventLog | None) -> None:
     earlier = None if like is None else like.options.time_format or like.report.time_format
-    times = read_times(
-        rows.table, rows.roles["timestamp"], options.time_format, rows.table.hints.time_format or earlier
-    )
+    earlier = rows.table.hints.time_format or earlier
+    times = read_times(rows.table, rows.roles["timestamp"], plan.options.time_format, earlier, plan.by_values)
     if not times.values.count() and not rows.table.hints.has_times:
         return
     rows.times, rows.time_format, rows.time_notes = times.values, times.format, times.notes
@@ -120,7 +156,7 @@ def _parse_times(rows: Rows, options: ReadOptions, like: EventLog | None) -> Non
     rows.leave_out("no time", rows.times.is_null())
 
 
-def _parse_numbers(rows: Rows) -> None:
+def _parse_numbers(rows: Rows, options: ReadOptions) -> None:
     for role, header in rows.roles.items():
         if role in GROUP_ROLES:
             rows.numbers[role] = encode(group_column(rows.table, header)).codes
@@ -134,6 +170,9 @@ def _parse_numbers(rows: Rows) -> None:
             if wrong.any():
                 remedy = f"Correct it, or do without the column: {option('columns', {role: ''})}"
                 raise rows.table.error(header, wrong, f"is not {expected}. {remedy}")
+    if options.unrated and "rating" in rows.numbers:
+        ratings = rows.numbers["rating"]
+        rows.numbers["rating"] = np.where(np.isin(ratings, options.unrated), np.nan, ratings)
 
 
 def top_rating_like(like: EventLog, options: ReadOptions) -> float:
@@ -151,6 +190,6 @@ def _find_top_rating(rows: Rows, options: ReadOptions, like: EventLog | None) ->
     rows.top_rating = top
     if top is not None and not options.liked <= top <= 1.5 * options.liked:
         rows.rating_notes = [
-            f"The top rating is {top:g}, and ratings count as liked from {options.liked:g}; "
+            f"The top rating is {top:g}, and ratings count as liked from {min(top, options.liked):g}; "
             f"{option('liked')} changes that."
         ]

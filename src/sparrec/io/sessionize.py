@@ -17,10 +17,16 @@ class Sessionized:
 
 
 def sessionize(
-    users: np.ndarray, times: np.ndarray | None, orders: np.ndarray, sessions: np.ndarray, visit_gap: float
+    users: np.ndarray,
+    times: np.ndarray | None,
+    orders: np.ndarray,
+    sessions: np.ndarray,
+    visit_gap: float,
+    sequence: np.ndarray | None = None,
 ) -> Sessionized:
-    """By user, then time, then row. `orders` and `sessions` are numbers, with -1 for none."""
-    rows = np.argsort(users, kind="stable") if times is None else np.lexsort((times, users))
+    """By user, then time, then sequence, then row. `orders` and `sessions` are numbers, with -1 for none."""
+    keys = [key for key in (sequence, times, users) if key is not None]
+    rows = np.lexsort(keys) if keys[1:] else np.argsort(users, kind="stable")
 
     # Every row of an order moves up to the order's first row, and takes its time and session.
     anchors = np.arange(len(rows))

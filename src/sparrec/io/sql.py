@@ -9,8 +9,8 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from sparrec.errors import InputError
 from sparrec.io.ids import key_of
+from sparrec.io.records import column_of
 from sparrec.io.table import Table, distinct_headers
-from sparrec.io.tables import column_of
 from sparrec.spelling import option
 from sparrec.store.connection import engine_for, parse_url, public_name, reason, require_file
 

@@ -27,6 +27,7 @@ class ParseHints:
     has_times: bool = False
     time_format: str | None = None
     top_rating: float | None = None
+    lookups: dict[str, pl.DataFrame] = field(default_factory=dict)  # by header: the value that each key gives it
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,13 +49,18 @@ class Table:
         origins = np.flatnonzero(keep) if self.origins is None else self.origins[keep]
         return replace(self, frame=self.frame.filter(keep), origins=origins)
 
+    def take(self, rows: np.ndarray) -> Self:
+        """These rows, which are in rising order."""
+        if len(rows) == len(self):
+            return self
+        return replace(self, frame=self.frame[rows], origins=rows if self.origins is None else self.origins[rows])
+
     def without_rows(self) -> Self:
         return replace(self, frame=pl.DataFrame(schema=self.frame.schema), origins=None)
 
-    def row(self, row: int) -> Self:
-        """That row alone, as a copy that keeps no other alive."""
-        frame = pl.DataFrame.deserialize(BytesIO(self.frame[row].serialize()))
-        return replace(self, frame=frame, origins=np.array([row if self.origins is None else self.origins[row]]))
+    def copied(self) -> Self:
+        """So that a few rows keep no others alive."""
+        return replace(self, frame=pl.DataFrame.deserialize(BytesIO(self.frame.serialize())))
 
     def place(self, row: int) -> str:
         return self.locate(row if self.origins is None else int(self.origins[row]))

@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import math
 import os
 import re
 import zlib
@@ -14,15 +13,15 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol
 
-import numpy as np
 import polars as pl
 
 from sparrec.errors import InputError
 from sparrec.io import limits
 from sparrec.io.columns import listing
-from sparrec.io.delimited import movielens_layout, read_delimited
+from sparrec.io.delimited import read_delimited
+from sparrec.io.dialect import PLAIN, Dialect, header_rows, movielens_layout
 from sparrec.io.fork_safety import check_fork_safety
-from sparrec.io.ids import key_of
+from sparrec.io.records import frame_of, frame_of_records
 from sparrec.io.table import HEAD_ROWS, Table, distinct_headers, find_header, text_table
 from sparrec.spelling import option
 
@@ -39,24 +38,29 @@ PARQUET, GZIP, WORKBOOKS = b"PAR1", b"\x1f\x8b", (b"PK\x03\x04", b"\xd0\xcf\x11\
 DAMAGED_PARQUET = "Parquet. It may be cut short or damaged"
 
 
-def read_table(source: Source, what: str, known: Collection[str], encoding: str | None = None) -> Table:
+def read_table(source: Source, what: str, known: Collection[str], dialect: Dialect = PLAIN) -> Table:
     """`what` names a table that has no path. A row with `known` names is the header, whatever stands above it."""
     check_fork_safety()
     if not isinstance(source, str | os.PathLike):
         name = f"the {what} table"
+        dialect.refuse_for(name, "no file")
         with parse_errors(name, "a table"):
-            return typed_table(name, _frame_of(source, what))
+            return typed_table(name, frame_of(source, what))
     name, content = os.fspath(source), _read_bytes(source)
     if content.startswith(PARQUET):
+        dialect.refuse_for(name, "Parquet")
         with parse_errors(name, DAMAGED_PARQUET):
             limits.check_parquet(name, BytesIO(content), len(content))
             return typed_table(name, pl.read_parquet(BytesIO(content)))
     if content.startswith(WORKBOOKS):
-        return _read_workbook(name, content, known)
-    layout = movielens_layout(content)
-    text = decode(name, content, encoding or ("latin-1" if layout else "utf-8"))
+        return _read_workbook(name, content, known, dialect)
+    layout = movielens_layout(content, dialect)
+    text = decode(name, content, dialect.encoding or ("latin-1" if layout else "utf-8"))
     del content
-    return read_json(name, text) if is_json(name, text) else read_delimited(name, text, known, layout)
+    if not is_json(name, text):
+        return read_delimited(name, text, known, dialect, layout)
+    dialect.refuse_for(name, "JSON")
+    return read_json(name, text)
 
 
 def is_json(name: str, text: str) -> bool:
@@ -149,66 +153,6 @@ def _uuids(column: pl.Series) -> pl.Series:
     return column.bin.encode("hex").str.replace("(.{8})(.{4})(.{4})(.{4})", "${1}-${2}-${3}-${4}-")
 
 
-def _frame_of(source: Any, what: str) -> pl.DataFrame:
-    if isinstance(source, pl.LazyFrame):
-        source = source.collect()
-    if isinstance(source, pl.DataFrame):
-        objects = [column_of(column.name, column.to_list()) for column in source if column.dtype == pl.Object]
-        return source.with_columns(objects) if objects else source
-    if isinstance(source, list | tuple) and all(isinstance(row, Mapping) for row in source):
-        return _frame_of_records(source)
-    if hasattr(source, "iloc") and hasattr(source, "columns"):
-        return _frame_of_pandas(source)
-    if hasattr(source, "__arrow_c_stream__"):
-        return pl.DataFrame(source)
-    raise InputError(
-        f"The {what} must be a path, a pandas, Polars or Arrow table, or a list of dicts, not {type(source).__name__}."
-    )
-
-
-def _frame_of_pandas(frame: Any) -> pl.DataFrame:
-    if any(name is not None and name not in frame.columns for name in frame.index.names):
-        frame = frame.reset_index(allow_duplicates=True)
-    columns = []
-    for header, (_, column) in zip(distinct_headers(frame.columns), frame.items(), strict=True):
-        if column.dtype == object:  # it may mix types
-            columns.append(column_of(header, column.where(column.notna(), None).tolist()))
-        else:
-            columns.append(pl.Series(header, column))
-    return pl.DataFrame(columns)
-
-
-def _frame_of_records(records: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
-    keys = dict.fromkeys(key for record in records for key in record)
-    limits.check_columns("The table", len(keys))
-    limits.check_grid("The table", len(records), len(keys), sum(map(len, records)))
-    return pl.DataFrame([column_of(str(key), [record.get(key) for record in records]) for key in keys])
-
-
-def column_of(header: str, values: list[Any]) -> pl.Series:
-    """Values of one type keep it. A mixture, such as 42 and "A7", becomes text."""
-    types = set(map(type, values)) - {type(None)}
-    if types & {tuple, set, np.ndarray} or (list in types and len(types) == 1):
-        values = [_as_list(value) if isinstance(value, list | tuple | set | np.ndarray) else value for value in values]
-        types = set(map(type, values)) - {type(None)}
-    if len(types) <= 1:
-        try:
-            column = pl.Series(header, values, strict=list not in types)
-            if column.dtype != pl.Object:
-                return column
-        except (TypeError, ValueError, OverflowError, pl.exceptions.PolarsError):
-            pass
-    return pl.Series(
-        header, [None if value is None or value != value else key_of(value) for value in values], pl.String
-    )
-
-
-def _as_list(cell: Any) -> list[Any]:
-    """pandas reads a list from Parquet as an array, and writes NaN for a missing word in it."""
-    cell = cell.tolist() if isinstance(cell, np.ndarray) else sorted(cell, key=str) if isinstance(cell, set) else cell
-    return [None if isinstance(one, float) and math.isnan(one) else one for one in cell]
-
-
 def read_json(name: str, text: str, first_line: int = 1) -> Table:
     def lines() -> Iterator[tuple[int, str]]:
         return ((number, line) for number, line in enumerate(text.split("\n"), first_line) if line.strip())
@@ -216,16 +160,29 @@ def read_json(name: str, text: str, first_line: int = 1) -> Table:
     if not text.strip():
         raise InputError(f"{name} is empty.")
     limits.check_json(name, text.encode())
-    if text.lstrip().startswith("["):
+    if first_line == 1 and is_one_document(text):
         with parse_errors(name, "JSON"):
-            return typed_table(name, _frame_of(json.loads(text), f"content of {name}"))
+            return typed_table(name, frame_of(_listed(json.loads(text)), f"content of {name}"))
     limits.check_lines(name, text, first_line)
     limits.check_json_fields(name, text)
     with parse_errors(name, "JSON Lines"):
         frame = _read_ndjson_exactly(name, text)
         if frame is None:  # Python's parser is slower, but it names the line, and takes NaN and mixed types
-            frame = _frame_of_records([_json_record(name, number, line) for number, line in lines()])
+            frame = frame_of_records([_json_record(name, number, line) for number, line in lines()])
     return replace(typed_table(name, frame), locate=lambda row: f"line {next(islice(lines(), row, None))[0]}")
+
+
+def is_one_document(text: str) -> bool:
+    """A JSON array, an object over several lines, or a lone object around a list. Anything else is JSON Lines."""
+    return bool(re.match(r'\s*(\[|\{[ \t]*\n|\{\s*"\w+"\s*:\s*\[\s*(\{[^\n]*\]\s*\}\s*$|\{?[ \t]*\n))', text))
+
+
+def _listed(document: Any) -> Any:
+    """An API's answer wraps its records, as in `{"orders": [...]}`."""
+    if not isinstance(document, dict):
+        return document
+    only = next(iter(document.values())) if len(document) == 1 else None
+    return only if isinstance(only, list) else [document]
 
 
 def _read_ndjson_exactly(name: str, text: str) -> pl.DataFrame | None:
@@ -237,7 +194,15 @@ def _read_ndjson_exactly(name: str, text: str) -> pl.DataFrame | None:
         frame = pl.read_ndjson(content, schema=schema)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
         return None
-    return None if any(column.dtype.is_float() and (column.abs() >= 2**53).any() for column in frame) else frame
+    return None if any(map(_may_be_rounded, frame)) else frame
+
+
+def _may_be_rounded(column: pl.Series) -> bool:
+    if column.dtype == pl.Struct:
+        return any(map(_may_be_rounded, column.struct.unnest()))
+    if column.dtype == pl.List:
+        return _may_be_rounded(column.explode())
+    return column.dtype.is_float() and (column.abs() >= 2**53).any()
 
 
 def _leaves(dtype: Any) -> int:
@@ -257,10 +222,11 @@ def _json_record(name: str, number: int, line: str) -> dict[str, Any]:
     return record
 
 
-def _read_workbook(name: str, content: bytes, known: Collection[str]) -> Table:
+def _read_workbook(name: str, content: bytes, known: Collection[str], dialect: Dialect) -> Table:
     """The first sheet whose header has the most known names."""
     import fastexcel
 
+    dialect.refuse_for(name, "a workbook", takes_header=True)
     with parse_errors(name, "an Excel workbook. If it is a zip archive, unpack it first"):
         if content.startswith(WORKBOOKS[0]):
             limits.check_workbook(name, BytesIO(content), len(content))
@@ -273,7 +239,17 @@ def _read_workbook(name: str, content: bytes, known: Collection[str]) -> Table:
     if not headers:
         raise InputError(f"{name} is empty.")
     sheet = max(headers, key=lambda sheet: headers[sheet][1])
-    cells, at = sheets[sheet], headers[sheet][0]
-    table = text_table(name, cells[at + 1 :], cells.row(at), lambda row: f"sheet {sheet!r}, row {at + row + 2}")
+    cells, (at, matches) = sheets[sheet], headers[sheet]
+    first, names, notes = at + 1, cells.row(at), tuple[str, ...]()
+    if dialect.header or (matches < 2 and len(dialect.earlier_header) == cells.width):
+        names = tuple(dialect.header or dialect.earlier_header)
+        if len(names) != cells.width:
+            raise InputError(
+                f"{name} has {cells.width} columns, but {option('header')} names {len(names)}. Name each, in order."
+            )
+        skipped, notes = header_rows(name, cells[at : at + HEAD_ROWS].rows(), names, matches > 1)
+        first = at + skipped
+    table = text_table(name, cells[first:], names, lambda row: f"sheet {sheet!r}, row {first + row + 1}")
     others = [other for other in headers if other != sheet]
-    return replace(table, notes=[f"Only the sheet {sheet!r} of {name} was read, not {listing(others)}."] * bool(others))
+    unread = [f"Only the sheet {sheet!r} of {name} was read, not {listing(others)}."] * bool(others)
+    return replace(table, notes=[*unread, *notes])

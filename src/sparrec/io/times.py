@@ -1,6 +1,7 @@
 """Times in any usual spelling, as microseconds since 1970 in UTC."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date
 
@@ -9,10 +10,10 @@ import polars as pl
 
 from sparrec.data.clock import SECOND
 from sparrec.errors import InputError
-from sparrec.io.columns import plain
+from sparrec.io.columns import first_of, matching
 from sparrec.io.date_formats import ORDERS, format_of, order_of
 from sparrec.io.numbers import present_text, try_numbers
-from sparrec.io.table import Table, blank_out
+from sparrec.io.table import HEAD_ROWS, Table, blank_out
 from sparrec.spelling import option
 
 UNITS = {"seconds": 1, "milliseconds": 10**3, "microseconds": 10**6, "nanoseconds": 10**9}  # in a second
@@ -22,6 +23,13 @@ _RECENT = (4e8, 4e9)  # Unix seconds from 1982 to 2096; no two units overlap the
 _COMPACT = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _YEAR_1000, _YEAR_9999 = -30_610_224_000 * SECOND, 253_370_764_800 * SECOND
 _MAX_SPELLINGS = 50
+# Excel keeps a clock time as a moment of its day zero.
+_DAY_ZERO = r"^1899-12-3. "
+CLOCK = r"^(1899-12-3. )?\d\d?:\d\d"
+# What MySQL, Go, .NET and SQL Server write for no time.
+_ZERO_DATES = r"^(000[01]-0[01]-0[01]|0?[01][./-]0?[01][./-]000[01]|0{8})"
+_ZERO_DAYS = np.array(["0001-01-01", "1753-01-01", "1899-12-30", "1900-01-01", "1970-01-01", "9999-12-31"], "M8[us]")
+_NEAR_ZERO = 86_400 * SECOND  # as one may be written in any zone
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,14 +39,48 @@ class Times:
     notes: list[str] = field(default_factory=list)
 
 
-def read_times(table: Table, header: str, given: str | None, earlier: str | None = None) -> Times:
-    """`given` is the user's format. `earlier` is that of an earlier file, and settles only what this leaves open."""
+def read_times(table: Table, header: str, given: str | None, earlier: str | None = None, zeros: bool = False) -> Times:
+    """`given` is the user's format. `earlier` is that of an earlier file, and settles only what this leaves open.
+
+    With `zeros`, a date such as 1970-01-01 among recent ones is none.
+    """
+    times = _read_times(table, header, given, earlier)
+    first, last = (times.values.drop_nulls().to_numpy().min(initial=_YEAR_9999), times.values.max() or 0)
+    if not zeros or (first > _NEAR_ZERO and last < _YEAR_9999):  # type: ignore[operator]
+        return times
+    is_zero = pl.any_horizontal((times.values - day).abs() <= _NEAR_ZERO for day in _ZERO_DAYS.astype(int).tolist())
+    values = blank_out(times.values, pl.select(is_zero).to_series())
+    return replace(times, values=values) if (values >= _RECENT[0] * SECOND).any() or table.hints.time_format else times
+
+
+def possible_times(table: Table, header: str, given: str | None, is_named: bool = True) -> list[pl.Series]:
+    """A column's recent times, once for each order of day and month that fits. None if it holds anything else."""
+    column = table.frame[header]
+    if not (column.dtype.is_numeric() or column.dtype in (pl.String, pl.Datetime, pl.Date)) or not column.count():
+        return []
+    if column.dtype == pl.String and not column.drop_nulls().head(HEAD_ROWS).str.contains(r"\d{4}|\d\W\d+\W\d").any():
+        return []
+    found = []
+    for earlier in (None, "%d/%m/%Y", "%m/%d/%Y"):
+        with suppress(InputError):
+            times = read_times(table, header, given, earlier, zeros=True)
+            is_sure = given or not times.notes or (is_named and times.format == EXCEL)
+            found += [times.values] if is_sure and (times.values > _NEAR_ZERO).any() else []
+            if earlier is None:
+                break
+    return found
+
+
+def _read_times(table: Table, header: str, given: str | None, earlier: str | None) -> Times:
     column = table.frame[header]
     if column.dtype in (pl.Datetime, pl.Date):
         return Times(column.dt.epoch("us"))
     if column.dtype.is_float():
         column = column.fill_nan(None)
-    text = column.cast(pl.String).str.strip_suffix(".0") if column.dtype.is_numeric() else present_text(table, header)
+    if column.dtype.is_numeric():
+        text = column.cast(pl.String).str.strip_suffix(".0")
+    else:
+        text = present_text(table, header, _ZERO_DATES)
     if text.null_count() == len(text):
         return Times(text.cast(pl.Int64))
     given = _SHORT_NAMES.get(given or "", given)
@@ -73,16 +115,26 @@ def read_moment(time: date | str | float, earlier: str | None = None) -> int:
     return int(moment)
 
 
-def join_date_and_time(table: Table) -> Table:
+def date_and_time(table: Table, wanted: str) -> tuple[str, str] | None:
+    """The columns that `wanted` names as `date time`, or else those of that name, if the second holds clock times."""
+    headers = table.frame.columns
+    if matching(wanted, headers):
+        return None
+    halves = [(wanted[:at], wanted[at + 1 :]) for at, mark in enumerate(wanted) if mark == " "]
+    for pair in (*halves, ("date", "time")):
+        days, clocks = (first_of(half, headers) for half in pair)
+        is_pair = days and clocks and f"{days} {clocks}" not in headers and not table.frame[clocks].dtype.is_nested()
+        if days and clocks and is_pair and table.text(clocks).str.contains(CLOCK).all():
+            return days, clocks
+    return None
+
+
+def join_date_and_time(table: Table, date: str, time: str) -> Table:
     """Makes one column `date time` of a column of dates and a column of clock times."""
-    headers = {plain(header): header for header in table.frame.columns}
-    date, time = headers.get("date"), headers.get("time")
-    if date is None or time is None or f"{date} {time}" in table.frame.columns:
-        return table
-    # Excel keeps a clock time as a moment of its day zero.
-    dates, clocks = table.text(date).str.strip_suffix(" 00:00:00"), table.text(time).str.replace(r"^1899-12-3. ", "")
-    if not clocks.str.contains(r"^\d\d?:\d\d").all():
-        return table
+    if (wrong := ~table.text(time).str.contains(CLOCK)).any():
+        remedy = f"Write them all alike, or name one column with {option('columns', {'timestamp': date})}"
+        raise table.error(time, wrong, f"is no clock time: only some rows have one beside their date. {remedy}.")
+    dates, clocks = table.text(date).str.strip_suffix(" 00:00:00"), table.text(time).str.replace(_DAY_ZERO, "")
     joined = (dates + " " + clocks).fill_null(dates).alias(f"{date} {time}")
     return replace(table, frame=table.frame.drop(date, time).with_columns(joined))
 

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import polars as pl
@@ -11,9 +11,13 @@ import polars as pl
 from sparrec.arguments import several_ids
 from sparrec.data import Ids
 from sparrec.errors import InputError, notify
-from sparrec.io.columns import assign_roles, known_headers, listing
+from sparrec.io.columns import assign_roles, known_headers, listing, named_for
+from sparrec.io.dialect import Dialect
+from sparrec.io.id_columns import check_single_ids
 from sparrec.io.id_files import id_headers, ids_in
+from sparrec.io.id_tables import without_total
 from sparrec.io.ids import group_column, key_column, keys_of
+from sparrec.io.nested import leaf_names, lifted, paths
 from sparrec.io.table import Table
 from sparrec.io.tables import Source, read_table
 
@@ -45,9 +49,11 @@ class UserItems:
 
     @classmethod
     def read(cls, source: Source, name: str, encoding: str | None = None) -> Self:
-        table = read_table(source, name, known_headers(ROLES, {}) | id_headers("item_id"), encoding)
-        if not (headers := table.frame.columns):
+        table = read_table(source, name, known_headers(ROLES, {}) | id_headers("item_id"), Dialect(encoding))
+        if not table.frame.width:
             return cls()
+        table = _unnested(table)
+        headers = table.frame.columns
         roles = assign_roles(table.name, headers, ROLES, {})
         if "user_id" not in roles and len(headers) == 1:
             return cls(list(dict.fromkeys(ids_in(table, "item_id"))))
@@ -60,6 +66,10 @@ class UserItems:
 
     @classmethod
     def _of_columns(cls, table: Table, user: str, item: str) -> Self:
+        table = without_total(table, user)
+        check_single_ids(table, item)
+        for note in table.notes:
+            notify(note)
         lines = pl.DataFrame({"user_id": group_column(table, user), "item_id": key_column(table, item)})
         nobody = lines["user_id"].is_null()
         if len(lines) and nobody.all():  # as in a guest's list
@@ -93,6 +103,18 @@ def role_headers(name: str, headers: Sequence[str]) -> tuple[str, str]:
             "Name two of them user_id and item_id, or keep only a column of items that hold for everyone."
         )
     return roles["user_id"], roles["item_id"]
+
+
+def _unnested(table: Table) -> Table:
+    """With a row for each item, where they come in a list or a record, as in `{"user_id": 7, "items": [1, 2]}`."""
+    fields, found = paths(table.frame.schema), {}
+    for role in ROLES:
+        outer = named_for(role, [header for header in table.frame.columns if fields.get(header) == ()])
+        named = [] if outer else named_for(role, list(fields), leaf_names)
+        if len(named) == 1 and (fields[named[0]] or named[0] not in table.frame.columns):
+            found[named[0]] = role
+    table = lifted(table, found)
+    return replace(table, frame=table.frame.rename(found))
 
 
 def _is_table(given: Any) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
 
 from sparrec.data import Attribute, Catalog, EventLog, Ids, Labels, Numbers
 from sparrec.data.reading import fingerprint
@@ -11,8 +12,8 @@ from sparrec.errors import InputError
 from sparrec.io.added_items import Row, added_table
 from sparrec.io.attributes import attribute_name, is_near_unique, read_attribute, read_attribute_like
 from sparrec.io.columns import USER_ROLES, listing, matching
+from sparrec.io.id_tables import KnownIds, TableReport, table_of_ids
 from sparrec.io.ids import key_column
-from sparrec.io.items import ItemsReport, table_of_ids
 from sparrec.io.merge import merged_users
 from sparrec.io.table import Table
 from sparrec.io.tables import Source
@@ -25,7 +26,7 @@ def with_user_table(log: EventLog, source: Source | None, stored: Sequence[Row],
     """With the users of `source`, and over them those that are `stored` beside the events."""
     if source is None and not stored:
         return log
-    earlier, users, report = like.user_table if like else None, None, ItemsReport()
+    earlier, users, report = like.user_table if like else None, None, TableReport()
     if source is not None:
         users, report = _read_users(source, log, earlier, strict=like is None)
         users = users.without(lambda key: fingerprint(key) in log.erased) if log.erased else users
@@ -43,8 +44,9 @@ def with_user_table(log: EventLog, source: Source | None, stored: Sequence[Row],
     return replace(log, user_table=users, report=whole)
 
 
-def _read_users(source: Source, log: EventLog, earlier: Catalog | None, strict: bool) -> tuple[Catalog, ItemsReport]:
-    table, report = table_of_ids(source, "user", USER_ROLES, log.options, strict)
+def _read_users(source: Source, log: EventLog, earlier: Catalog | None, strict: bool) -> tuple[Catalog, TableReport]:
+    ids = KnownIds(pl.Series(log.users.keys, dtype=pl.String), log.report.columns.get("user_id", ""))
+    table, report = table_of_ids(source, "user", USER_ROLES, log.options, strict, ids)
     users = _users_of(table, report.columns[ID_ROLE], earlier, report)
     if not users.attributes:
         raise InputError(
@@ -66,7 +68,7 @@ def _read_users(source: Source, log: EventLog, earlier: Catalog | None, strict: 
     return users, report
 
 
-def _users_of(table: Table, id_header: str, earlier: Catalog | None, report: ItemsReport) -> Catalog:
+def _users_of(table: Table, id_header: str, earlier: Catalog | None, report: TableReport) -> Catalog:
     """A column that the `earlier` users have keeps its kind. One that says nothing, such as an address, is not kept."""
     known, attributes, unused = earlier.attributes if earlier else {}, {}, []
     for header in table.frame.columns:

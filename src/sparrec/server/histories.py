@@ -41,7 +41,7 @@ class Histories:
     def __init__(self, log: EventLog) -> None:
         self.log, self.attributes = log, UserAttributes(log.user_table)
         self._ignored_events = {word_of(name) for name in log.options.ignore_events}
-        self._ignored_items = set(log.options.ignore_items)
+        self._ignored_items, self._ignored_users = set(log.options.ignore_items), set(log.options.ignore_users)
         self._type_of = lru_cache(1024)(partial(_find_type, log, self._ignored_events))
 
     def understands(self, name: str | None) -> bool:
@@ -49,7 +49,7 @@ class Histories:
 
     def type_of(self, event: Event) -> EventType | None:
         """None for an event that the model ignores, or whose name it does not know."""
-        return self._type_of(event.event, event.rating, event.order_id is not None, (event.quantity or 0) < 0)
+        return self._type_of(event.event, self._rating(event), event.order_id is not None, (event.quantity or 0) < 0)
 
     def past(self, user: str | None, stored: Sequence[Event] = (), given: Sequence[Event] = ()) -> UserHistory:
         """`user` is None where the model's own events are not to be used."""
@@ -117,14 +117,18 @@ class Histories:
         numbers = {
             "order_id": _numbered(event.order_id for event in new),
             "session_id": _numbered(event.session_id for event in new),
-            "rating": np.array([event.rating for event in new], np.float32),
+            "rating": np.array([self._rating(event) for event in new], np.float32),
         }
         if log.served is not None:
             numbers["served"] = np.zeros(len(new), bool)
         return event_arrays(users, items, types, rows, times, numbers, log.options.visit_gap), types
 
+    def _rating(self, event: Event) -> float | None:
+        return None if event.rating in (self.log.options.unrated or ()) else event.rating
+
     def _usable(self, events: Iterable[Event]) -> list[Event]:
-        return [event for event in events if event.item_id not in self._ignored_items and self.type_of(event)]
+        wanted = (e for e in events if e.item_id not in self._ignored_items and e.user_id not in self._ignored_users)
+        return [event for event in wanted if self.type_of(event)]
 
     def _not_held(self, row: int, events: list[Event]) -> list[Event]:
         """A retrained model holds an event if it has that item in that second. An order has its first row's time."""
