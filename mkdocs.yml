@@ -20,6 +20,8 @@ nav:
       - placements.md
   - How to prepare data:
       - your-data.md
+      - known-layouts.md
+      - column-values.md
       - users-and-context.md
       - pictures-and-text.md
       - datasets.md

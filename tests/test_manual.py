@@ -13,6 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
 
+import exports
 import numpy as np
 import polars as pl
 import pytest
@@ -32,6 +33,15 @@ from sparrec.training.loop import Trainer
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"(<!-- Not run: [^\n]+ -->\n+)?^```(python|sh|console)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 SECTION = re.compile(r'<h[2-4] id="[^"]*">(.*?)<a class="headerlink".*?</h\d>(.*?)(?=<h\d|<footer)', re.DOTALL)
+EXPORTS = {
+    "orders_export.csv": exports.SHOPIFY,
+    "products_export.csv": exports.SHOPIFY_PRODUCTS,
+    "woo_orders.csv": exports.WOO,
+    "woo_products.csv": exports.WOO_PRODUCTS,
+    "ga4/0.json": exports.lines(*exports.GA4),
+    "segment/0.json": exports.lines(*exports.SEGMENT),
+    "magento.csv": exports.MAGENTO,
+}
 INDEXES = ("index", "benchmarks")
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if BLOCK.search(page.read_text())]
 
@@ -67,6 +77,9 @@ def files(tmp_path_factory):
     } | dict.fromkeys(("new", "new_items", "tomorrow"), new)
     for name, table in tables.items():
         table.write_csv(folder / f"{name}.csv")
+    for name, text in EXPORTS.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(text)
     (folder / "new_posters").mkdir()
     with zipfile.ZipFile(folder / "posters.zip", "w") as posters:
         for seed, item in enumerate(("P001", "P002", "NP001")):

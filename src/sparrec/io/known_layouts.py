@@ -1,4 +1,4 @@
-"""The exports that are known by their columns, as a table of data. docs/exports.md has a recipe for each."""
+"""The exports that are known by their columns, as a table of data. docs/known-layouts.md has a recipe for each."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -61,7 +61,7 @@ def plan_of(written: Table, reading: Reading, needs_users: bool = True) -> Plan:
     finder = RoleFinder(sample, written, reading, shape)
     if reading.by_values and len(sample):
         finder.by_values()
-    roles, sample = finder.roles(), finder.sample
+    roles = finder.roles()
     needed = ["user_id", "item_id"] if needs_users and not is_impressions(roles) else ["item_id"]
     if (missing := [role for role in needed if role not in roles]) and (needs_users or len(sample)):
         raise id_columns.missing_ids(sample, roles, missing)

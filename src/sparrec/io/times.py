@@ -75,6 +75,8 @@ def _read_times(table: Table, header: str, given: str | None, earlier: str | Non
     column = table.frame[header]
     if column.dtype in (pl.Datetime, pl.Date):
         return Times(column.dt.epoch("us"))
+    if not given and "%" not in (earlier or "") and (counts := _unix_times(column)) is not None:
+        return _read_counts(table, header, counts, None, earlier)
     if column.dtype.is_float():
         column = column.fill_nan(None)
     if column.dtype.is_numeric():
@@ -101,6 +103,16 @@ def _read_times(table: Table, header: str, given: str | None, earlier: str | Non
     if re.fullmatch(r"-?[\d.,' ]+([eE]\+?\d+)?", first) and not re.fullmatch(r"\d+\.\d\d?\.\d*", first):
         return _read_counts(table, header, text, None, earlier)
     return _read_dates(table, header, text, earlier)
+
+
+def _unix_times(column: pl.Series) -> pl.Series | None:
+    """Whole numbers, the first as long as a Unix time. Most large logs have these, and they need no tidying."""
+    if not (column.dtype.is_integer() or column.dtype == pl.String) or not len(column):
+        return None
+    if not re.fullmatch(r"[1-9]\d{9}(\d{3})*", str(column[0])):
+        return None
+    counts = column.cast(pl.Int64, strict=False)
+    return counts if counts.null_count() == column.null_count() else None
 
 
 def read_moment(time: date | str | float, earlier: str | None = None) -> int:
