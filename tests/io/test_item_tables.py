@@ -27,6 +27,14 @@ def test_the_key_is_the_column_that_matches_the_events(columns, key, file):
     assert log.report.columns["items.item_id"] == key
 
 
+@pytest.mark.parametrize("units", ["", "-,EUR\n"])
+def test_a_key_that_pandas_wrote_as_a_float_still_matches(units, file):
+    catalog = sparrec.read(EVENTS, file(f"book_id,price\n{units}1.0,4\n2.0,5\n,6\n", "items.csv")).catalog
+    assert (catalog.ids.keys, catalog.listed.tolist()) == (["1", "2", "3"], [True, True, False])
+    carts = UserItems.of(file("user_id,item_id\nann,2.0\nbo,\n"), "cart", catalog.ids)
+    assert carts.table.rows() == [("ann", "2"), ("bo", None)]
+
+
 def test_two_keys_that_match_alike_need_a_choice():
     with pytest.raises(InputError, match="'sku' and 'product_id' could each be"):
         sparrec.read(EVENTS, pl.DataFrame({"sku": [1, 2, 3], "product_id": [3, 2, 1]}))

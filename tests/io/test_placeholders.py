@@ -30,7 +30,7 @@ def orders(*customers, header="customer_id"):
 
 @pytest.mark.parametrize(("none", "top"), [(0, 10), (-1, 10), (0, 5)])
 def test_a_rating_below_the_scale_is_none(none, top, read_export):
-    log = read_export(rated(none, none, 2, 4, top))
+    log = read_export(rated(none, none, 2, 4, top) + "Total,,21\n")
     assert names(log) == ["click", "click", "low", "liked", "top"]
     assert f"A rating of {none} is taken to mean unrated" in log.report.notes[0]
     assert names(read_export(rated(none, top), unrated="none")) == ["low", "top"]

@@ -1,8 +1,9 @@
 """A table with one row for each item or user: which column is its key, and which rows count."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+import numpy as np
 import polars as pl
 
 from sparrec.data import ReadOptions
@@ -11,7 +12,7 @@ from sparrec.io.attributes import is_named
 from sparrec.io.chunks import whole_table
 from sparrec.io.columns import assign_roles, is_id_name, known_headers, listing, matching, named_for, plain
 from sparrec.io.dialect import Dialect
-from sparrec.io.ids import key_column
+from sparrec.io.ids import key_column, spelled_like
 from sparrec.io.nested import leaf_names, lifted, paths
 from sparrec.io.table import Table
 from sparrec.io.tables import Source
@@ -48,6 +49,7 @@ def table_of_ids(
     given = {role: header for role, header in options.columns.items() if role in roles}
     table = _with_fields(table, id_role, given)
     table, chosen = with_variants(table) if noun == "item" else (table, {})
+    table = table if ids is None or table.typed else _spelled_as_in_events(table, id_role, given, ids)
     headers = table.frame.columns
     # A column that is named for the events serves here too, if it is here.
     shared = {f"{noun}s.{role}": header for role, header in options.columns.items() if matching(header, headers)}
@@ -68,7 +70,7 @@ def without_total(table: Table, header: str) -> Table:
     if plain(last or "") not in ("total", "totals", "grandtotal"):
         return table
     table.notes.append(f"The last row of {table.name}, {last!r}, is taken for a sum and left out.")
-    return table.select(pl.int_range(len(table), eager=True).to_numpy() < len(table) - 1)
+    return table.select(np.arange(len(table)) < len(table) - 1)
 
 
 def _with_fields(table: Table, id_role: str, given: Mapping[str, str]) -> Table:
@@ -78,6 +80,13 @@ def _with_fields(table: Table, id_role: str, given: Mapping[str, str]) -> Table:
     if id_role not in given and not named_for(id_role, table.frame.columns):
         wanted += named_for(id_role, nested, leaf_names, vague=False)[:1]
     return lifted(table, wanted) if wanted else table
+
+
+def _spelled_as_in_events(table: Table, role: str, given: Mapping[str, str], ids: KnownIds) -> Table:
+    headers = table.frame.columns
+    named = matching(given.get(role) or ids.header, headers) or named_for(role, headers)
+    columns = [spelled_like(table.frame[header], lambda keys: keys.is_in(ids.keys.implode())) for header in named]
+    return replace(table, frame=table.frame.with_columns(columns))
 
 
 def _key(table: Table, role: str, preferred: str | None, ids: KnownIds | None, strict: bool) -> str | None:
@@ -124,6 +133,8 @@ def _no_key(table: Table, role: str) -> InputError:
 
 
 def _wanted(table: Table, header: str, noun: str, ignored: Collection[str]) -> Table:
+    if len(table) > 1 and not table.typed and table.frame[header][0] == "-":  # a row of units below the header
+        table = table.select(np.arange(len(table)) > 0)
     keys = key_column(table, header)
     if not keys.count():
         raise InputError(f"{table.name} has a header but no {noun}s.")

@@ -1,6 +1,6 @@
 """Ids of any type as keys, the text by which they are matched; keys as integer codes; and the way back."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import TypeVar
@@ -59,6 +59,14 @@ def group_column(table: Table, header: str) -> pl.Series:
     if table.frame[header].dtype.is_numeric() or not (unsure := keys.is_in(NULLS_AMONG_NUMBERS)).any():
         return keys
     return keys if header in table.hints.non_numeric or has_non_numeric(keys) else blank_out(keys, unsure)
+
+
+def spelled_like(keys: pl.Series, is_known: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    """pandas writes 11 as `11.0` in a column with a gap. Such an id takes the spelling in which it is known."""
+    other = pl.select(pl.when(keys.str.ends_with(".0")).then(keys.str.strip_suffix(".0")).otherwise(keys + ".0"))
+    other = other.to_series().alias(keys.name)
+    is_other = keys.str.contains(r"^\d+(\.0)?$") & ~is_known(keys) & is_known(other)
+    return other.zip_with(is_other.fill_null(False), keys)
 
 
 def has_non_numeric(keys: pl.Series) -> bool:

@@ -72,7 +72,7 @@ def plan_of(written: Table, reading: Reading, needs_users: bool = True) -> Plan:
         options = replace(options, guests=list(layout.guests))
     if reading.like is None:
         id_columns.check_items(sample, roles)
-        options, found = _with_placeholders(sample, roles, options, reading.options)
+        options, found = _with_placeholders(finder.sample, roles, options, reading.options)
         notes += found
     shape = replace(shape, date_and_time=finder.date_and_time or shape.date_and_time)
     return Plan(shape, roles, options, reading.by_values, notes + finder.notes)

@@ -100,7 +100,7 @@ def _read_times(table: Table, header: str, given: str | None, earlier: str | Non
     for format in (earlier, compact):
         if format and "%" in format and (times := _read_format(text, format)).values.count() == text.count():
             return times
-    if re.fullmatch(r"-?[\d.,' ]+([eE]\+?\d+)?", first) and not re.fullmatch(r"\d+\.\d\d?\.\d*", first):
+    if re.fullmatch(r"-?[\d.,'\s]+([eE]\+?\d+)?", first) and not re.fullmatch(r"\d+\.\d\d?\.\d*", first):
         return _read_counts(table, header, text, None, earlier)
     return _read_dates(table, header, text, earlier)
 

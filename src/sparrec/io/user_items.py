@@ -16,7 +16,7 @@ from sparrec.io.dialect import Dialect
 from sparrec.io.id_columns import check_single_ids
 from sparrec.io.id_files import id_headers, ids_in
 from sparrec.io.id_tables import without_total
-from sparrec.io.ids import group_column, key_column, keys_of
+from sparrec.io.ids import group_column, key_column, keys_of, spelled_like
 from sparrec.io.nested import leaf_names, lifted, paths
 from sparrec.io.table import Table
 from sparrec.io.tables import Source, read_table
@@ -34,9 +34,9 @@ class UserItems:
     def of(cls, given: Any, name: str, known: Ids) -> "UserItems":
         """From the argument `name`: some ids, a table or a file. Text is an id, unless it can only be a file's name."""
         if isinstance(given, UserItems):
-            return given
+            return given.spelled_like(known)
         if _is_table(given) or (isinstance(given, str) and _FILE_NAME.fullmatch(given) and known.find([given])[0] < 0):
-            return cls.read(given, name)
+            return cls.read(given, name).spelled_like(known)
         keys = keys_of(several_ids(given, name))
         are_files = all(map(_FILE_NAME.fullmatch, keys))
         if keys and (are_files or isinstance(given, Mapping)) and name != "candidates" and (known.find(keys) < 0).all():
@@ -77,6 +77,12 @@ class UserItems:
         if (wrong := nobody & lines["item_id"].is_not_null()).any():
             raise table.error(item, wrong, "has no user beside it. Fill that in, or remove the row.")
         return cls([], lines.filter(~nobody).unique(maintain_order=True))
+
+    def spelled_like(self, known: Ids) -> "UserItems":
+        if self.table is None or not self.table["item_id"].str.ends_with(".0").any():
+            return self
+        items = spelled_like(self.table["item_id"], lambda keys: pl.Series(known.find(keys.fill_null("")) >= 0))
+        return replace(self, table=self.table.with_columns(items).unique(maintain_order=True))
 
     def __add__(self, other: "UserItems") -> "UserItems":
         tables = [own.table for own in (self, other) if own.table is not None]
