@@ -35,6 +35,8 @@ TIMES = {
     "start and end": {"ended": CLOCKS[::-1], "started": CLOCKS},
     "beside a birthday": {"birth_date": ["1990-05-06"] * 3, "Zeitpunkt": CLOCKS},
     "beside a rare time": {"returned": [CLOCKS[0], None, None], "bought": CLOCKS},
+    "twitter": {"date_added": [f"Thu Jan 01 05:00:0{second} -0700 2026" for second in (2, 1, 0)]},
+    "apache": {"logged": [f"01/Jan/2026:13:00:0{second} +0100" for second in (2, 1, 0)]},
     "go": {
         "time_stamp": ["2026-01-01 13:00:02 +0100 CET", "2026-01-01 12:00:01.5 +0000 UTC", f"{CLOCKS[2]} +0000 UTC"]
     },
@@ -54,6 +56,7 @@ def test_the_time_is_found(name, read_export):
         {"release_date": CLOCKS},
         {"phone": [3_012_345_678, 1_512_345_678, 412_345_678]},
         {"store_code": SECONDS},
+        {"_fivetran_synced": CLOCKS},
         {"version": ["10.2.14", "10.2.13", "10.2.12"]},
         {"offline_timestamp": [0, 0, 0]},
         {"played_ms": [300, 200, 100]},
@@ -74,6 +77,16 @@ def test_a_date_of_the_user_or_the_item_is_not_the_time(owner):
 def test_a_time_on_other_days_does_not_replace_the_date(read_export):
     log = read_export(backwards(date=["2025-03-03", "2025-03-02", "2025-03-01"], checked=CLOCKS[::-1]))
     assert (order(log), log.report.columns["timestamp"]) == ("abc", "date")
+
+
+def test_a_length_is_not_joined_to_the_date(read_export):
+    log = read_export(backwards(date=["2026-01-01"] * 3, prep_time=["00:45:00", "00:30:00", "00:10:00"]))
+    assert (order(log), log.report.unused) == ("cba", ["prep_time"])
+
+
+def test_a_word_among_the_times_is_pointed_at(read_export):
+    with pytest.raises(InputError, match="line 11: 'pending' in column 'added_on'"):
+        read_export("user_id,item_id,added_on\n" + f"1,a,{CLOCKS[0]}\n" * 9 + "1,b,pending\n")
 
 
 def test_the_time_is_found_across_files(tmp_path):
@@ -109,7 +122,24 @@ def test_event_names_are_looked_for_past_a_type_of_something_else(read_export):
     assert log.values.tolist() == [1, 5, 1]
 
 
-@pytest.mark.parametrize("columns", [{"page_type": ["detail", "cart", "checkout"]}, {"via": ["browse", "mail", "ad"]}])
+def test_thumbs_are_events(read_export):
+    assert read_export(backwards(vote=["up", "down", "up"])).values.tolist() == [3, 0, 3]
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"page_type": ["detail", "cart", "checkout"]},
+        {"context.page.type": ["detail", "cart", "checkout"]},
+        {"via": ["browse", "mail", "ad"]},
+        {"scroll": ["up", "down", "up"]},
+        {"price_type": ["regular", "sale", "sale"]},
+        {"utm_action": ["click", "open", "click"]},
+        {"order_id": [1, 2, 3], "credit_type": ["click", "view", "view"]},
+        {"rating": [1, 5, 4], "feedback_type": ["verified", "organic", "organic"]},
+    ],
+    ids=lambda columns: list(columns)[-1],
+)
 def test_other_words_are_no_event_names(columns, read_export):
     assert "event" not in read_export(backwards(**columns)).report.columns
 
@@ -132,13 +162,10 @@ def test_other_negative_numbers_are_no_returns(columns, read_export):
     assert read_export(backwards(order_id=[1, 2, 3], **columns)).values.tolist() == [5, 5, 5]
 
 
-def test_an_orders_status_undoes_it(read_export, told):
-    log = read_export(backwards(order_id=[1, 2, 3], order_status=["Delivered", "canceled", "Refunded"]))
-    assert [event[1:] for event in told(log)] == [("c", "purchase"), ("a", "return")]
-    assert (
-        "status"
-        not in read_export(backwards(order_id=[1, 2, 3], status=["single", "married", "single"])).report.columns
-    )
+@pytest.mark.parametrize("columns", [{"rating": [5, 4, 5], "cool": [3, -1, 2]}, {"score": [3, -2, 5]}])
+def test_a_negative_count_of_votes_is_not_asked_about(columns, read_export):
+    log = read_export(pl.DataFrame({"user_id": 1, "item_id": "a"} | columns).write_csv())
+    assert log.report.unused == list(columns)[-1:]
 
 
 def test_a_column_that_differs_in_every_row_is_no_item(read_export):
@@ -162,11 +189,24 @@ def test_the_best_candidate_is_never_cut_from_the_list():
 
 
 @pytest.mark.parametrize(
-    "cells", [["N1 N2", "N2"], ["N3-1 N4-0", "N3-0 N5-1"], ["hat|sock", "sock"], ["[1, 2]", "[2]"]]
+    "cells",
+    [
+        ["N1 N2", "N2"],
+        ["N3-1 N4-0", "N3-0 N5-1"],
+        ["hat|sock", "sock"],
+        ["[1, 2]", "[2]"],
+        ["104,105", "105"],
+        ["1001", "1002,1003", "1004,1005,1006"],
+    ],
 )
 def test_a_cell_of_several_ids_is_no_item(cells):
     with pytest.raises(InputError, match="holds several ids"):
-        sparrec.read(pl.DataFrame({"user_id": [1, 2], "History": cells}), columns={"item_id": "History"})
+        sparrec.read(pl.DataFrame({"user_id": 1, "History": cells}), columns={"item_id": "History"})
+
+
+def test_json_within_text_is_no_item():
+    with pytest.raises(InputError, match="is JSON within text"):
+        sparrec.read([{"user_id": 1, "item_id": '[{"id": 5}]'}])
 
 
 @pytest.mark.parametrize(

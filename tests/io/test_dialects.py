@@ -36,6 +36,20 @@ def test_header_replaces_a_files_own(own, read_export, told):
     assert "replaces the header" in log.report.notes[0]
 
 
+@pytest.mark.parametrize("top", ["% bip unweighted\n% 3 2 2\n", "# Directed graph\n# From To\n"])
+def test_header_passes_over_comments(top, read_export, told):
+    assert told(read_export(top + BODY.replace(",", " "), header=NAMES)) == EVENTS
+
+
+def test_a_line_below_the_header_is_no_row(read_export, told):
+    assert told(read_export(f"{NAMES}\n-------,-------\n{BODY}")) == EVENTS
+
+
+def test_a_later_file_keeps_a_header_of_its_own(file):
+    like = sparrec.read(file(BODY), header=NAMES)
+    assert read_like(file("sku,seen_at\n11,2026-01-01\n"), like).items.tolist() == [1]
+
+
 def test_header_holds_for_a_workbook_and_each_file_of_a_folder(file, tmp_path, told):
     with xlsxwriter.Workbook(buffer := io.BytesIO()) as book:
         sheet = book.add_worksheet()
@@ -73,6 +87,8 @@ def test_the_dialect_holds_for_later_files_and_items_only_where_it_fits(file, to
         (BODY, {"columns": {"user_id": "1", "item_id": "10"}}, "header is missing"),
         ("ann,hat\nann,sock\n", {"columns": {"user_id": "ann", "item_id": "hat"}}, "header is missing"),
         ("u1,i1\nu2,i2\n", {}, "header is missing"),
+        ("1 5 25\n2 5\n3 5 7 9\n", {}, "one row for each user and item"),
+        ("% edges\n1 5\n", {}, "begins with a comment"),
     ],
 )
 def test_a_mistake_is_named(content, options, message, read_export):
@@ -113,6 +129,18 @@ def test_text_with_tabs_may_still_quote_several_lines(file):
     log = sparrec.read(file('user_id\titem_id\ttitle\n1\t1\t"two\nlines"\n1\t2\t"a\tb\nc"\n'))
     assert log.catalog.titles == ["two\nlines", "a\tb\nc"]
     assert "line 4" in log.report.notes[0]
+
+
+@pytest.mark.parametrize(("inner", "is_noted"), [("1,2,b", True), ("well, so", False)])
+def test_a_quoted_value_that_looks_like_rows_gets_a_note(inner, is_noted, file):
+    log = sparrec.read(file(f'user_id,item_id,title\n1,1,"Weird\n{inner}\n1,3,Mix 12"\n'))
+    assert ("line 2" in log.report.notes[0]) == is_noted
+
+
+def test_an_unclosed_quotation_mark_does_not_hide_the_tabs(file):
+    rows = "".join(f"{row}\t{title}\tAction,Drama\n" for row, title in enumerate(['"Open', *"abcd"]))
+    events = pl.DataFrame({"user_id": 1, "item_id": range(5)})
+    assert sparrec.read(events, file(f"tconst\tlabel\tkinds\n{rows}")).catalog.listed.all()
 
 
 def test_a_backslash_may_escape_a_quotation_mark(file):

@@ -20,6 +20,8 @@ EVENTS = pl.DataFrame({"user_id": ["ann", "ann", "bo"], "book_id": [1, 2, 3]})
         ({"sku": ["a", "b", "c"], "product_id": [1, 2, 3]}, "product_id"),
         ({"Nummer": [1, 2, 3], "year": [1990, 1991, 1992]}, "Nummer"),
         ({"": [1, 2, 3], "stars": [1, 2, 3], "item_id": [3, 8, 9]}, "item_id"),
+        ({"item_id": [3, 8, 9], "legacy_id": [1, 2, 3]}, "item_id"),
+        ({"item_id": [7, 8, 9], "brand_id": [1, 2, 3]}, "item_id"),
     ],
 )
 def test_the_key_is_the_column_that_matches_the_events(columns, key, file):
@@ -33,6 +35,34 @@ def test_a_key_that_pandas_wrote_as_a_float_still_matches(units, file):
     assert (catalog.ids.keys, catalog.listed.tolist()) == (["1", "2", "3"], [True, True, False])
     carts = UserItems.of(file("user_id,item_id\nann,2.0\nbo,\n"), "cart", catalog.ids)
     assert carts.table.rows() == [("ann", "2"), ("bo", None)]
+
+
+def test_a_table_without_a_header_does_not_lose_its_first_row(file):
+    with pytest.raises(InputError, match="add a first line"):
+        sparrec.read(EVENTS, file("1,Emma\n2,Dune\n3,Kim\n"))
+
+
+@pytest.mark.parametrize("columns", [{}, {"items.item_id": "Handle"}])
+def test_shopifys_products_may_be_known_by_their_handles(columns, file):
+    products = file("Handle,Title,Variant SKU\nmug,Mug,MUG-S\nmug,,MUG-L\ntea,Tea,TEA\n")
+    assert sparrec.read([{"user_id": 1, "item_id": "mug"}], products, columns=columns).catalog.titles == ["Mug", "Tea"]
+
+
+@pytest.mark.parametrize(
+    "columns", [{"volume": ["0,5 l", "5 l", "1,5 l"]}, {"location": ["Albany, New York", "New York, New York", "Oslo"]}]
+)
+def test_a_comma_in_a_measure_or_a_place_makes_no_list(columns):
+    ((header, cells),) = columns.items()
+    assert read_items(pl.DataFrame({"sku": [1, 2, 3]} | columns)).attributes[header].names == cells
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [("item_id,user_id,sku\n901,1,3\n", "Keep only one of them"), ("user_id^item_id\n1^3\n", "Put commas between")],
+)
+def test_a_table_of_carts_gets_a_remedy_that_needs_no_option(content, message, file):
+    with pytest.raises(InputError, match=message):
+        UserItems.read(file(content), "cart")
 
 
 def test_two_keys_that_match_alike_need_a_choice():

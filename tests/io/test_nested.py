@@ -118,3 +118,16 @@ def test_variants_in_a_list_have_their_products_columns(columns):
 def test_a_cart_may_be_a_list(cart, file):
     carts = UserItems.read(file(lines({"user_id": 1} | cart), "carts.jsonl"), "carts")
     assert carts.table.rows() == [("1", "5"), ("1", "6")]
+
+
+def test_the_files_of_a_folder_may_differ_in_fields_and_types(tmp_path, told):
+    files = [
+        {"user_id": 1, "product": {"id": "a", "tag": "x", "size": 1}},
+        {"user_id": 1, "product": {"id": "b", "tag": ["x", "y"], "size": {"eu": 1}}, "page": "/", "title": "B"},
+        {"user_id": 1, "product": None, "traits": {"age": 3}, "source": "app"},
+        [],
+        {"orders": []},
+    ]
+    for number, content in enumerate(files):
+        (tmp_path / f"{number}.json").write_text(json.dumps(content))
+    assert told(sparrec.read(tmp_path)) == [("1", "a", "click"), ("1", "b", "click")]

@@ -127,3 +127,40 @@ def test_a_released_model_reads_a_history_as_it_did():
     assert ([like.catalog.ids.keys[item] for item in log.items], log.users.keys) == (["3", "2", "1"], ["0"])
     assert Counter(names(log)) == {"low": 2, "top": 1}
     assert read_like([{"item_id": 1, "timestamp": NOON}, {"item_id": 2, "timestamp": 0}], like).times[0] == 0
+
+
+@pytest.mark.parametrize("none", [0, -1])
+def test_an_order_that_many_moments_share_is_none(none, read_export):
+    events = pl.DataFrame(
+        {"user_id": 1, "sku": list("abc"), "order_id": [none, 7, none], "ts": [NOON, NOON + 1, NOON + 2]}
+    )
+    log = read_export(events.write_csv())
+    assert (log.values.tolist(), read_like(events[:2], log).values.tolist()) == ([1, 5, 1], [1, 5])
+    assert read_plain(events[:2], log) is None
+    assert f"The order_id '{none}' is taken to mean none" in log.report.notes[0]
+
+
+def test_orders_and_sessions_may_be_counted_from_0(read_export):
+    rows = "".join(f"{user},a,{number},{number}\n" for user in range(4) for number in range(2))
+    assert read_export(f"user_id,sku,order_id,session_id\n{rows}").report.no_groups == {}
+
+
+def test_a_session_that_all_share_is_none(read_export):
+    log = read_export(f"user_id,sku,session_id,ts\n1,a,-1,{NOON}\n1,b,-1,{NOON + 10**5}\n2,a,-1,{NOON}\n")
+    assert log.visits.tolist() == [0, 1, 2]
+
+
+def test_the_first_of_counted_items_gets_no_note(read_export):
+    assert not any("no item" in note for note in read_export("user_id,sku\n" + "1,0\n" * 5 + "1,1\n").report.notes)
+
+
+@pytest.mark.parametrize(
+    ("options", "note"),
+    [
+        ({"guests": ["00"]}, "No event is by '00'"),
+        ({"unrated": 0}, "no column of ratings"),
+        ({"columns": {"session_id": "blank"}}, "'blank' seems empty"),
+    ],
+)
+def test_an_option_that_changes_nothing_gets_a_note(options, note, read_export):
+    assert note in " ".join(read_export("user_id,sku,blank\n0,a,\n1,a,\n", **options).report.notes)

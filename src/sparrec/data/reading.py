@@ -34,6 +34,7 @@ class ReadReport:
     top_rating: float | None = None
     layout: str | None = None  # the name of the known layout that the events have
     by_values: bool = False  # whether columns were judged by their values; format 1 went by names alone
+    no_groups: dict[str, str] = field(default_factory=dict)  # role → the id that stands for no order or no session
 
 
 def fingerprint(user: object) -> str:

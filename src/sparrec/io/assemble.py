@@ -17,7 +17,7 @@ from sparrec.io.from_store import StoreTable
 from sparrec.io.ids import dtype_name, id_warnings
 from sparrec.io.items import build_catalog
 from sparrec.io.new_items import with_added
-from sparrec.io.placeholders import large_share_notes
+from sparrec.io.placeholders import large_share_notes, no_item_notes
 from sparrec.io.plan import Plan
 from sparrec.io.rows import Rows
 from sparrec.io.sessionize import number_lists, sessionize
@@ -130,7 +130,7 @@ def build_log(
         catalog = replace(catalog, attributes={name: take(a, blank) for name, a in like.catalog.attributes.items()})
     log = log_of(rows, users, offsets, with_added(catalog, added) if added else catalog, arrays(), options)
     notes += about_items.notes + id_warnings(log.users, "users") + id_warnings(catalog.ids, "items")
-    report = report_of(rows, log, plan, notes + large_share_notes(log))
+    report = report_of(rows, log, plan, notes + large_share_notes(log) + no_item_notes(log))
     report = replace(report, columns=report.columns | about_items.columns, unused=report.unused + about_items.unused)
     return replace(log, report=report)
 
@@ -161,4 +161,5 @@ def report_of(rows: Rows, log: EventLog, plan: Plan, more_notes: Iterable[str] =
         top_rating=rows.top_rating if "rating" in rows.roles else None,
         layout=plan.shape.layout.name or None,
         by_values=plan.by_values,
+        no_groups=plan.no_groups,
     )

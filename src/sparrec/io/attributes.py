@@ -184,7 +184,7 @@ def _bracketed(text: pl.Series) -> bool:
 def _list_mark(header: str, text: pl.Series) -> str:
     """What joins the labels of a cell. A comma or a semicolon may as well be part of one, as in `Acme, Inc.`."""
     if not text.str.contains("|", literal=True).any():
-        for mark in ";,":
+        for mark in ";" if re.search("(location|address|city|place)$", plain(header)) else ";,":
             if text.str.contains(mark, literal=True).any() and (_names_a_list(header) or parts_recur(text, mark)):
                 return mark
     return "|"

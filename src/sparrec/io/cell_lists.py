@@ -3,6 +3,7 @@
 import polars as pl
 
 _GROUPED_DIGITS = r"^\d{1,3}([, ]\d{3})+$"
+_MEASURE = r"^\d+,\d+ ?\pL+$"  # such as 0,5 l
 _RECURRING = 0.3
 
 
@@ -10,7 +11,8 @@ def parts_recur(text: pl.Series, separator: str) -> bool:
     """In lists, what follows the separator in one cell leads another. A firm's `Inc.` or a town's state never does."""
     cells = text.drop_nulls().unique()
     joined = cells.filter(cells.str.contains(separator, literal=True))
-    if joined.str.contains(_GROUPED_DIGITS).all():
+    are_grouped = joined.str.contains(_GROUPED_DIGITS).all() and joined.str.contains(r"^\d\d?\D").any()
+    if are_grouped or joined.str.contains(_MEASURE).all():
         return False
     leading = cells.str.split(separator).list.first().str.strip_chars()
     following = joined.str.split(separator).list.slice(1).explode().str.strip_chars()
@@ -28,7 +30,8 @@ def several_ids(keys: pl.Series) -> pl.Series:
         shapes = parts.str.replace_all(r"\d+", "0")
         are_alike = shapes.n_unique() == 1 and shapes.str.contains("0").all()
         are_codes = are_alike and shapes.str.contains(r"\pL").all()
-        lengths_differ = bare.drop_nulls().str.count_matches(separator, literal=True).n_unique() > 1  # unlike `12|3`
-        if are_codes or (lengths_differ and (are_alike or separator != " ") and parts_recur(bare, separator)):
+        lengths = bare.drop_nulls().str.count_matches(separator, literal=True).n_unique()  # one, in ids such as `12|3`
+        are_runs = are_alike and lengths > 2 and not bare.filter(joined).str.contains(_GROUPED_DIGITS).all()
+        if are_codes or are_runs or (lengths > 1 and (are_alike or separator != " ") and parts_recur(bare, separator)):
             return joined
     return pl.repeat(False, len(keys), eager=True)

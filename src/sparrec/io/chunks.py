@@ -23,6 +23,7 @@ from sparrec.io.delimited import body_of, read_body
 from sparrec.io.dialect import Dialect, Layout, find_layout, movielens_layout
 from sparrec.io.files import File, files_of
 from sparrec.io.ids import key_column
+from sparrec.io.nested import conformed, with_all_fields
 from sparrec.io.table import Table
 from sparrec.io.tables import (
     DAMAGED_PARQUET,
@@ -91,6 +92,8 @@ def common_schema(templates: Sequence[tuple[File, Table]]) -> Table:
     headers: dict[File, dict[str, None]] = {}  # a chunk of JSON Lines may lack a field that its file has
     for file, template in templates:
         headers.setdefault(file, {}).update(dict.fromkeys(template.frame.columns))
+    if headers := {file: own for file, own in headers.items() if own}:  # an API's last page may be empty
+        first_file = next(iter(headers))
     for file, own in headers.items():
         if own != headers[first_file] and not (file.is_json and _mostly_alike(own, headers[first_file])):
             raise InputError(
@@ -104,7 +107,7 @@ def common_schema(templates: Sequence[tuple[File, Table]]) -> Table:
         if len(found) == 1:
             types[header] = found[0]
         elif any(dtype.is_nested() for dtype in found):
-            types[header] = _with_all_fields(found)
+            types[header] = with_all_fields(found)
         elif all(dtype.is_integer() and dtype != pl.UInt64 for dtype in found):
             types[header] = pl.Int64()
         elif all(dtype in (pl.Datetime, pl.Date) for dtype in found):
@@ -117,20 +120,7 @@ def common_schema(templates: Sequence[tuple[File, Table]]) -> Table:
 
 def _mostly_alike(one: Collection[str], other: Collection[str]) -> bool:
     """JSON leaves out a field that no record of a file has."""
-    return 2 * len({*one} & {*other}) > len({*one, *other})
-
-
-def _with_all_fields(dtypes: Sequence[pl.DataType]) -> pl.DataType:
-    """A nested type that holds each of these. As in a column, a field whose type differs becomes text."""
-    dtypes = [dtype for dtype in dict.fromkeys(dtypes) if dtype != pl.Null] or [pl.Null()]
-    if lists := [dtype.inner for dtype in dtypes if isinstance(dtype, pl.List)]:
-        return pl.List(_with_all_fields(lists))  # type: ignore[arg-type]
-    if records := [dtype.to_schema() for dtype in dtypes if isinstance(dtype, pl.Struct)]:
-        names = dict.fromkeys(name for record in records for name in record)
-        return pl.Struct({name: _with_all_fields([r[name] for r in records if name in r]) for name in names})  # type: ignore[misc]
-    if all(dtype.is_numeric() for dtype in dtypes) and len({dtype.is_float() for dtype in dtypes}) == 1:
-        return dtypes[0] if len(dtypes) == 1 else pl.Float64() if dtypes[0].is_float() else pl.Int128()
-    return dtypes[0] if len(dtypes) == 1 or dtypes[0].is_nested() else pl.String()
+    return 2 * len({*one} & {*other}) > min(len(one), len(other))
 
 
 def cast_to_schema(table: Table, template: Table) -> Table:
@@ -142,6 +132,8 @@ def cast_to_schema(table: Table, template: Table) -> Table:
             return key_column(table, header)
         if dtype == pl.String and table.typed and not template.typed:
             return table.text(header)
+        if dtype.is_nested() and own.dtype != dtype:
+            return own.to_frame().select(conformed(pl.first(), own.dtype, dtype).alias(header)).to_series()
         return own.cast(dtype, strict=False)
 
     with parse_errors(table.name, "one table"):

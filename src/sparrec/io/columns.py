@@ -61,7 +61,7 @@ EVENT_ROLES = {
     "click": _spellings("click clicked isclick"),
     "title": _spellings("", "description title productname itemname"),
     # These go by no name: an option, a known layout or their values give them a column.
-    **dict.fromkeys(("sequence", "line_total", "status", "cancelled", "parent_line"), _spellings("")),
+    **dict.fromkeys(("sequence", "line_total", "status", "returned", "cancelled", "parent_line"), _spellings("")),
 }
 ITEM_ROLES = {
     "items.item_id": _spellings(_ITEMS, f"id {_OTHER_ITEMS}"),
@@ -91,6 +91,10 @@ def words_of(header: str) -> str:
 
 def is_id_name(header: str) -> bool:
     return bool(re.search(r"(\b(no|nr|num|ref|uri|url)|id|key|code|sku|number|nummer|isbn|handle)$", words_of(header)))
+
+
+def is_quantity_name(header: str) -> bool:
+    return bool(re.search(r"qty|quantit|menge|anzahl|cantidad|aantal|\bunits\b", words_of(header)))
 
 
 def known_headers(roles: Iterable[str], given: Mapping[str, str]) -> set[str]:

@@ -5,8 +5,10 @@ import re
 ORDERS = ("dmy", "mdy", "ymd")
 
 _CLOCK = re.compile(
-    r"(?<![\d:])\d\d?:\d\d(?P<seconds>:\d\d(\.\d+)?)?(?P<half>\s*[ap]m\b)?"
-    r"((?P<gap>\s*(gmt|utc)?)(?P<offset>[+-]\d\d(:?\d\d)?|z)(?P<name> \(.*\)| [a-z]{3,5}| [+-]\d\d+)?$)?",
+    r"((?<![\d:])|(?<=/\d{4}:))"  # Apache has a colon between the year and the hour
+    r"\d\d?:\d\d(?P<seconds>:\d\d(\.\d+)?)?(?P<half>\s*[ap]m\b)?"
+    r"((?P<gap>\s*(gmt|utc)?)(?P<offset>[+-]\d\d(:?\d\d)?|z)(?P<name> \(.*\)| [a-z]{3,5}| [+-]\d\d+)?"
+    r"(?=( \d{4})?$))?",
     re.IGNORECASE,
 )
 _MONTH = r"(?i)(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"

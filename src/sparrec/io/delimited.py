@@ -43,10 +43,10 @@ def read_body(name: str, body: str, layout: Layout) -> Table:
     table = text_table(name, cells, layout.headers, locate)
     frame = table.frame.select(unescape(pl.all()))
     table = replace(table, frame=_join_genres(frame) if layout is U_ITEM else frame, notes=list(layout.notes))
-    if _may_hold_rows(body, quoting):
-        for column in (column for column in table.frame if _holds_rows(column).any()):
-            problem = "runs over several lines. If those are rows, remove the quotation mark that it begins with."
-            table.notes.append(str(table.error(column.name, _holds_rows(column), problem)))
+    if '"' in body and body.count("\n") > len(cells):
+        problem = "runs over several lines. If those are rows, remove the quotation mark that it begins with."
+        for column in (column for column in table.frame if _holds_rows(column, layout).any()):
+            table.notes.append(str(table.error(column.name, _holds_rows(column, layout), problem)))
     return table
 
 
@@ -79,7 +79,7 @@ def _cells(name: str, body: str, layout: Layout) -> tuple[pl.DataFrame, Layout]:
             if layout.separator == "\t" or not any((column.str.count_matches('"') % 2 > 0).any() for column in cells):
                 return _unquoted(cells), quoting
             continue
-        if not (_may_hold_rows(body, quoting) and any(_holds_rows(column).any() for column in cells)):
+        if not (_may_hold_rows(body, quoting) and any(_holds_rows(column, layout).any() for column in cells)):
             return cells, quoting
         joined = joined or (cells, quoting)
     if joined:
@@ -104,8 +104,12 @@ def _may_hold_rows(body: str, layout: Layout) -> bool:
     return layout.separator == "\t" and bool(layout.quote) and '"' in body
 
 
-def _holds_rows(column: pl.Series) -> pl.Series:
-    """Two stray quotation marks make one value of all the rows between them."""
+def _holds_rows(column: pl.Series, layout: Layout) -> pl.Series:
+    """Two stray quotation marks make one value of all the rows between them. Prose has commas, but seldom tabs."""
+    if layout.separator != "\t":
+        mark = pl.escape_regex(layout.separator[-1])
+        row = rf"\n([^\n{mark}]*{mark}){{{min(len(layout.headers), 99) - 1}}}[^\n{mark}]*"
+        return column.str.contains(rf"^[^\n]*({row})+\n[^\n]*$").fill_null(False) & (len(layout.headers) > 1)
     return (column.str.contains("\n", literal=True) & column.str.contains("\t", literal=True)).fill_null(False)
 
 

@@ -7,13 +7,19 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from sparrec.errors import InputError
+from sparrec.io.columns import plain
+from sparrec.io.ids import NULLS, NULLS_AMONG_NUMBERS
 from sparrec.io.limits import LINE_BYTES
 from sparrec.io.table import HEAD_ROWS, find_header
 from sparrec.spelling import option
 
 SEPARATORS = (",", ";", "\t", "|")
 SPACE = " "
+_HIVE = "\x01"
 UNIT_SEPARATOR = "\x1f"  # one character that no text contains
+
+_COMMENTS = re.compile(r"([#%]( .*)?\n)+")  # as above the edges of a graph
+_NONE = {*NULLS, *NULLS_AMONG_NUMBERS}
 
 Head = list[tuple[int, list[str]]]  # the first rows, each after the number of its line
 
@@ -77,14 +83,20 @@ def find_layout(name: str, text: str, known: Collection[str], dialect: Dialect) 
     scores = dict(_scored(separator, head, known) for separator, head in heads.items())
     best = max(scores, key=scores.__getitem__)
     has_names = scores[best][0] > 0
+    if not has_names and dialect.header and (comments := _COMMENTS.match(text)):
+        return find_layout(name, "\n" * comments[0].count("\n") + text[comments.end() :], known, dialect)
+    is_data = _is_data([cells for line, cells in heads[best.separator] if line >= best.skipped_lines])
+    has_a_name = not is_data and any(plain(cell) in known for cell in best.headers)
+    if dialect.header or dialect.earlier_header:  # `click` and `product` may be values
+        has_names &= not is_data
     if len(best.headers) == 1 and not has_names and not dialect.separator:
-        heads |= {separator: _head(name, text, separator) for separator in ("::", SPACE)}
+        heads |= {separator: _head(name, text, separator) for separator in ("::", _HIVE, SPACE)}
         spaced, score = _scored(SPACE, heads[SPACE], known)
         if score[0] > 2 and all(len(cells) == len(spaced.headers) for _, cells in heads[SPACE][-2:]):
             best, has_names = spaced, True
     if dialect.header and has_names:
         return _renamed(name, best, dialect.header)
-    if header := dialect.header or (not has_names and dialect.earlier_header):
+    if header := dialect.header or (not has_names and not has_a_name and dialect.earlier_header):
         separator = max(heads, key=lambda mark: sum(_fits(cells, header) for _, cells in heads[mark]))
         if _fits(heads[separator][0][1], header) and len(best.headers) <= len(heads[separator][0][1]):
             return _named(name, separator, heads[separator], header)
@@ -98,11 +110,20 @@ def header_rows(
     name: str, rows: Sequence[Sequence[str | None]], header: Sequence[str], has_names: bool = False
 ) -> tuple[int, tuple[str, ...]]:
     """Where `header` names the columns: 1 and a note if the first row is a header too, as words above numbers are."""
-    columns = [[_is_number(cell) for cell in column] for column in zip(*rows, strict=False)]
-    above_numbers = not any(first for first, *_ in columns) and any(rest and all(rest) for _, *rest in columns)
-    if has_names or above_numbers:
+    columns = [(first, rest) for first, *rest in zip(*rows, strict=False) if rest and first and first not in _NONE]
+    if (has_names or any(all(map(_is_number, rest)) for _, rest in columns)) and not _is_data(rows):
         return 1, _replaced(name, [cell or "" for cell in rows[0]], header)
     return 0, ()
+
+
+def _is_data(rows: Sequence[Sequence[str | None]]) -> bool:
+    """Whether a cell of the first row is a number, or comes again below it."""
+    if not rows:
+        return False
+    below = (row for row in rows[1:] if row != rows[0])  # joined files repeat their header
+    repeats = any(cell and cell == other for row in below for cell, other in zip(rows[0], row, strict=False))
+    is_counted = list(rows[0]) == [str(number) for number in range(max(3, len(rows[0])))]  # as pandas names columns
+    return not is_counted and (repeats or any(map(_is_number, rows[0])))
 
 
 def _is_number(cell: str | None) -> bool:
@@ -110,9 +131,15 @@ def _is_number(cell: str | None) -> bool:
 
 
 def _head(name: str, text: str, separator: str) -> Head:
-    rows = ((line, cells) for line, cells in records(name, text, Layout(separator, ())) if "".join(cells).strip())
-    if not (head := list(islice(rows, HEAD_ROWS))):
+    def rows(quote: str) -> Head:
+        every = records(name, text, Layout(separator, (), quote=quote))
+        return list(islice(((line, cells) for line, cells in every if "".join(cells).strip()), HEAD_ROWS))
+
+    if not (head := rows('"')):
         raise InputError(f"{name} is empty.")
+    joined = [line for line, cells in head[1:] if separator == "\t" and any("\n" in c and "\t" in c for c in cells)]
+    if joined:  # a stray quotation mark would hide how regular the rows are
+        return [row for row in head if row[0] < joined[0]] + [row for row in rows("") if row[0] >= joined[0]]
     return head
 
 

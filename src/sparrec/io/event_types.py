@@ -12,7 +12,7 @@ from sparrec.io.numbers import present_text
 from sparrec.io.table import Table
 from sparrec.spelling import option
 
-_YES, _NO = ["1", "1.0", "true", "yes", "t", "y"], ["0", "0.0", "false", "no", "f", "n"]
+YES, NO = ["1", "1.0", "true", "yes", "t", "y"], ["0", "0.0", "false", "no", "f", "n"]
 
 
 @dataclass(eq=False)
@@ -40,13 +40,13 @@ def written_names(table: Table, roles: dict[str, str]) -> Names:
     if "click" not in roles:
         return Names([UNTYPED], np.zeros(len(table), dtype=np.int32))
     flags = present_text(table, roles["click"]).str.to_lowercase().fill_null("0")
-    if (wrong := ~flags.is_in(_YES + _NO)).any():
+    if (wrong := ~flags.is_in(YES + NO)).any():
         raise table.error(
             roles["click"],
             wrong,
             f"is not 0 or 1. Correct it, or do without the column: {option('columns', {'click': ''})}",
         )
-    return Names(["skip", "click"], flags.is_in(_YES).to_numpy().astype(np.int32))
+    return Names(["skip", "click"], flags.is_in(YES).to_numpy().astype(np.int32))
 
 
 def complete_names(

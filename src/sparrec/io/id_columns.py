@@ -8,26 +8,25 @@ import polars as pl
 from sparrec.errors import InputError
 from sparrec.io.cell_lists import several_ids
 from sparrec.io.columns import ambiguous, is_id_name, listing, named_for, words_of
-from sparrec.io.event_names import is_known_event
-from sparrec.io.ids import key_column
+from sparrec.io.missing_header import guessed_header, has_names, headless, is_value
 from sparrec.io.nested import paths
-from sparrec.io.table import HEAD_ROWS, Table
-from sparrec.io.times import possible_times
+from sparrec.io.table import Table
 from sparrec.spelling import option
 
-_NOUNS = {
+NOUNS = {
     "user_id": re.compile(
         r"user|customer|client|visitor|member|account|profile|buyer|shopper|household|listener|reviewer|subscriber|"
         r"e ?mail|distinct|anonymous|kunde|usuario|utilisateur|\bcust\b"
     ),
     "item_id": re.compile(
         r"item|produ[ckiot]|article|artikel|artículo|variant|title|track|song|artist|album|movie|film|book\b|video|"
-        r"anime|game|course|recipe|content|isbn|barcode|gtin|\b(sku|ean|upc|aid|page|show)\b"
+        r"anime|game|course|recipe|content|isbn|barcode|gtin|\b(sku|ean|upc|aid|page|show|catalog)\b"
     ),
 }
 _NO_IDS = re.compile(r"type|count|price|quantit|qty|categor|date|time|status|total|brand|rating|agent|menge|preis")
+_ORDERS = re.compile(r"\b(orders? (\. )?(id|no|nr|number)|id order|bestell(nummer| ?nr))$")
+_NO_ORDERS = re.compile("parent|original|last|first|previous|sort|display")
 _MANY_ROWS = 20  # among fewer, every item may well differ
-_DATA = re.compile(r"\d+([-.,/: T]\d+)*Z?( \(\d+\))?")
 
 
 def user_column(sample: Table, named: Sequence[str]) -> str:
@@ -47,7 +46,9 @@ def item_column(sample: Table, named: Sequence[str], unused: Sequence[str]) -> s
         if len(repeating) == 1:
             return repeating[0]
         # Of a product's id and a variant's, the one with fewer values gives each item more events.
-        ranked = sorted(repeating, key=lambda h: (-sample.frame[h].count(), sample.frame[h].n_unique()))
+        ranked = sorted(
+            repeating, key=lambda h: (-sample.frame[h].count(), not is_id_name(h), sample.frame[h].n_unique())
+        )
         raise ambiguous(sample.name, "item_id", ranked)
     if len(filled) > 1:
         raise ambiguous(sample.name, "item_id", filled)
@@ -68,6 +69,37 @@ def sole_item_column(sample: Table, unused: Sequence[str]) -> str | None:
     return ids[0] if is_plain and not (len(sample) > _MANY_ROWS and _is_row_key(sample, ids[0])) else None
 
 
+def order_column(sample: Table, named: Sequence[str]) -> str:
+    """Of several with a usual name, the only one that is not the row's key."""
+    repeating = [header for header in named if not _is_row_key(sample, header)]
+    if len(repeating) != 1:
+        raise ambiguous(sample.name, "order_id", repeating or named)
+    return repeating[0]
+
+
+def other_order_column(sample: Table, unused: Sequence[str], lists: Sequence[str]) -> str | None:
+    """Such as `amazon-order-id` or `orders.id`, or the `id` of a record that has order lines."""
+    named = [header for header in unused if _ORDERS.search(words_of(header)) and not _NO_ORDERS.search(header.lower())]
+    if lists and re.search(r"(line|order) ?items|lines$", " ".join(map(words_of, lists))):
+        named += [header for header in unused if header == "id"]
+    filled = [h for h in named if sample.frame[h].count() and sample.frame[h].dtype not in (pl.List, pl.Boolean)]
+    return max(filled, key=lambda header: sample.frame[header].count(), default=None)
+
+
+def user_doubts(sample: Table, unused: Sequence[str], roles: Mapping[str, str]) -> list[str]:
+    """A note if the users' column is mostly empty, or new with each order, and another is not."""
+    users = sample.frame[roles["user_id"]]
+    is_sparse = 2 * users.count() < len(users)
+    is_per_order = "order_id" in roles and users.n_unique() == sample.frame[roles["order_id"]].n_unique() > 5
+    for header in filter(is_id_name, _suggestions(sample, "user_id", unused) if is_sparse or is_per_order else ()):
+        other, remedy = sample.frame[header], option("columns", {"user_id": header})
+        if is_sparse and other.count() > 2 * users.count():
+            return [f"{users.name!r} is empty in most rows, which are left out. {remedy} keeps them."]
+        if is_per_order and other.count() >= users.count() and other.n_unique() < users.n_unique():
+            return [f"{users.name!r} is new with each order, so nobody comes back. {remedy} may name the people."]
+    return []
+
+
 def check_items(sample: Table, roles: Mapping[str, str]) -> None:
     """Refuses a column whose values would become items, though they are none."""
     header = roles["item_id"]
@@ -77,27 +109,23 @@ def check_items(sample: Table, roles: Mapping[str, str]) -> None:
 
 
 def check_single_ids(table: Table, header: str) -> None:
-    if table.frame[header].dtype == pl.String and (wrong := several_ids(table.frame[header])).any():
-        raise table.error(header, wrong, "holds several ids. Give each item a row of its own, beside its user.")
-
-
-def check_header(sample: Table, chosen: Mapping[str, str]) -> None:
-    """Naming a column by its first value would lose the first row."""
-    headers = sample.frame.columns
-    if sample.typed or headers == [str(number) for number in range(len(headers))]:  # as pandas names columns
+    if table.frame[header].dtype != pl.String:
         return
-    ids = [header for role, header in chosen.items() if role in _NOUNS and header in headers]
-    if any(_is_value(sample, header) for header in ids) and not _has_names(sample):
-        raise _headless(sample)
+    if (wrong := table.frame[header].str.contains(r'^\[?\{\s*"').fill_null(False)).any():
+        raise table.error(header, wrong, "is JSON within text. Export the table as JSON Lines or Parquet instead.")
+    if (wrong := several_ids(table.frame[header])).any():
+        raise table.error(header, wrong, "holds several ids. Give each item a row of its own, beside its user.")
 
 
 def missing_ids(sample: Table, roles: Mapping[str, str], missing: Sequence[str]) -> InputError:
     """The error for events without users or items, with the likeliest columns."""
     headers, lacks = sample.frame.columns, f"{sample.name} has no {' and no '.join(missing)} column."
-    if not sample.typed and not _has_names(sample) and any(_is_value(sample, header) for header in headers):
-        return _headless(sample)
+    if not sample.typed and not has_names(sample) and any(is_value(sample, header) for header in headers):
+        return headless(sample)
     if missing == ["item_id"] and _is_wide(sample, roles.get("user_id")):
         return _wide(sample)
+    if not sample.typed and re.match("[#%] ", headers[0]):
+        return InputError(f"{lacks} It begins with a comment. Name its columns in order, with {option('header')}.")
     if len(headers) == 1 and not sample.typed and (mark := re.search(r"[^\w.()-]+", headers[0])):
         return InputError(
             f"{lacks} Its only column is {listing(headers)}. If that is several, say what separates them, as in "
@@ -106,12 +134,13 @@ def missing_ids(sample: Table, roles: Mapping[str, str], missing: Sequence[str])
     free = [path for path in paths(sample.frame.schema) if path not in roles.values() or path == roles.get("title")]
     best: dict[str, str] = {}
     for role in missing:
-        best[role] = next((h for h in _suggestions(sample, role, free) if h not in best.values()), "HEADER")
+        likely = _suggestions(sample, role, free) + _other_ids(sample, free) * (role == "item_id")
+        best[role] = next((header for header in likely if header not in best.values()), "HEADER")
     remedy = f"Say which to use, as in {option('columns', best)}."
     if best.get("user_id") == "HEADER" and (stand_in := roles.get("session_id") or roles.get("order_id")):
         remedy = f"If users are not known, {option('columns', best | {'user_id': stand_in})} will do."
-    elif not sample.typed and not _has_names(sample) and "HEADER" in best.values():
-        remedy += f" If that line is no header, name the columns with {option('header', _guessed_header(sample))}."
+    elif not sample.typed and not has_names(sample) and "HEADER" in best.values():
+        remedy += f" If that line is no header, name the columns with {option('header', guessed_header(sample))}."
     shown = [*dict.fromkeys([*(header for header in best.values() if header in free), *paths(sample.frame.schema)])]
     return InputError(f"{lacks} Its columns are {listing(shown)}. {remedy}")
 
@@ -125,46 +154,23 @@ def _suggestions(sample: Table, role: str, headers: Sequence[str]) -> list[str]:
         column = sample.frame[header]
         return 0 if column.dtype == pl.Boolean or column.dtype.is_temporal() else column.count()
 
-    nouns = _NOUNS[role]
-    named = [h for h in headers if nouns.search(words_of(h)) and not _NO_IDS.search(words_of(h)) and filled(h)]
-    return sorted(named, key=lambda header: (not is_id_name(header), -filled(header)))
+    nouns = NOUNS[role]
+    named = [h for h in headers if nouns.search(words_of(h)) and not _NO_IDS.search(words_of(h))]
+
+    def rank(header: str) -> tuple[bool, bool, int]:
+        return not is_id_name(header), not nouns.search(words_of(header).rpartition(".")[2]), -filled(header)
+
+    return sorted(filter(filled, named), key=rank)
+
+
+def _other_ids(sample: Table, headers: Sequence[str]) -> list[str]:
+    """Such as `joke_id`: ids that recur, and are not those of people."""
+    ids = [h for h in headers if is_id_name(h) and h in sample.frame and not NOUNS["user_id"].search(words_of(h))]
+    return [header for header in ids if not _is_row_key(sample, header)]
 
 
 def _is_row_key(sample: Table, header: str) -> bool:
     return sample.frame[header].drop_nulls().is_unique().all()
-
-
-def _has_names(sample: Table) -> bool:
-    return any(named_for(role, sample.frame.columns, vague=False) for role in ("user_id", "item_id", "timestamp"))
-
-
-def _is_value(sample: Table, header: str) -> bool:
-    """Whether a header is like the cells below it."""
-    cells, shape = sample.frame[header].head(HEAD_ROWS).drop_nulls(), re.sub(r"\d+", "0", header)
-    is_alike = "0" in shape and len(cells) > 0 and (cells.str.replace_all(r"\d+", "0") == shape).all()
-    return bool(is_alike or all(map(_DATA.fullmatch, header.split())) or (cells == header).any())
-
-
-def _headless(sample: Table) -> InputError:
-    return InputError(
-        f"{sample.name} begins with {listing(sample.frame.columns)}, which looks like data: its header is missing. "
-        f"Name its columns in order, as in {option('header', _guessed_header(sample))}."
-    )
-
-
-def _guessed_header(sample: Table) -> str:
-    """The user first and then the item, as nearly all logs have them, around any times and event names."""
-    headers, names = sample.frame.columns, list[str]()
-    for header in headers:
-        if len(headers) == 1:
-            names += [""] * len(header.split())
-        elif "timestamp" not in names and possible_times(sample, header, None) and len(headers) > 2:
-            names.append("timestamp")
-        else:
-            cells = key_column(sample, header).drop_nulls().unique().head(HEAD_ROWS)
-            names.append("event" if "event" not in names and len(cells) and all(map(is_known_event, cells)) else "")
-    ids = iter(_NOUNS)
-    return ",".join(name or next(ids, f"column{at}") for at, name in enumerate(names, 1))
 
 
 def _is_wide(sample: Table, user: str | None, item: str | None = None) -> bool:

@@ -1,5 +1,6 @@
 """A table with one row for each item or user: which column is its key, and which rows count."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -10,15 +11,18 @@ from sparrec.data import ReadOptions
 from sparrec.errors import InputError
 from sparrec.io.attributes import is_named
 from sparrec.io.chunks import whole_table
-from sparrec.io.columns import assign_roles, is_id_name, known_headers, listing, matching, named_for, plain
+from sparrec.io.columns import assign_roles, is_id_name, known_headers, listing, matching, named_for, plain, words_of
 from sparrec.io.dialect import Dialect
+from sparrec.io.id_columns import NOUNS
 from sparrec.io.ids import key_column, spelled_like
+from sparrec.io.missing_header import is_value
 from sparrec.io.nested import leaf_names, lifted, paths
 from sparrec.io.table import Table
 from sparrec.io.tables import Source
 from sparrec.io.variants import with_variants
 from sparrec.spelling import option
 
+_FOREIGN = re.compile(r"parent|refer|invit|relat|similar|brand|categor|supplier|vendor|seller|image|author|group")
 _MOST_KEYS = 200  # columns that are compared with the events' ids
 
 
@@ -48,7 +52,8 @@ def table_of_ids(
         raise InputError(f"{table.name} is empty.")
     given = {role: header for role, header in options.columns.items() if role in roles}
     table = _with_fields(table, id_role, given)
-    table, chosen = with_variants(table) if noun == "item" else (table, {})
+    keys = None if ids is None else ids.keys
+    table, chosen = with_variants(table, given.get(id_role), keys) if noun == "item" else (table, {})
     table = table if ids is None or table.typed else _spelled_as_in_events(table, id_role, given, ids)
     headers = table.frame.columns
     # A column that is named for the events serves here too, if it is here.
@@ -105,10 +110,15 @@ def _key(table: Table, role: str, preferred: str | None, ids: KnownIds | None, s
         return sorted(dict.fromkeys(candidates), key=lambda header: (-found[header], header not in as_in_events))
 
     likeliest = ranked(named + as_in_events)
-    others = ranked(header for header, column in keys.items() if _may_be_key(column, bool(named)))
+    # Counted ids of any other thing match by chance, so one that matches at all yields only to ids of the same thing.
+    matches, noun = any(found[header] for header in likeliest), NOUNS[own]
+    rivals = [h for h in keys if not _FOREIGN.search(words_of(h)) and (not matches or noun.search(words_of(h)))]
+    others = ranked(h for h in rivals if _may_be_key(keys[h], bool(named)) and (table.typed or not is_value(table, h)))
     for best in others[:1]:
         is_far_better = found[best] > 2 * max((found[header] for header in likeliest), default=0)
         if is_far_better and 2 * found[best] >= min(len(ids.keys), len(keys[best])):
+            if named:
+                table.notes.append(f"The key of {table.name} is {best!r}, as the events match {named[0]!r} far less.")
             return best
     is_tied = len(likeliest) > 1 and found[likeliest[0]] == found[likeliest[1]] and likeliest[0] not in as_in_events
     return None if is_tied or not likeliest else likeliest[0]
@@ -126,7 +136,7 @@ def _no_key(table: Table, role: str) -> InputError:
     headers = list(paths(table.frame.schema))
     best = [header for header in headers if is_id_name(header)][:1]
     remedy = f"Say which to use, as in {option('columns', {role: (best or ['HEADER'])[0]})}."
-    if not table.typed and any(header[0].isdigit() for header in headers):
+    if not table.typed and any(header[0].isdigit() or is_value(table, header) for header in headers):
         remedy = "That looks like data: add a first line that names the columns."
     shown = listing([*dict.fromkeys(best + headers)])
     return InputError(f"{table.name} has no {role.partition('.')[2]} column. Its columns are {shown}. {remedy}")

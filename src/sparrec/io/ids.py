@@ -63,8 +63,7 @@ def group_column(table: Table, header: str) -> pl.Series:
 
 def spelled_like(keys: pl.Series, is_known: Callable[[pl.Series], pl.Series]) -> pl.Series:
     """pandas writes 11 as `11.0` in a column with a gap. Such an id takes the spelling in which it is known."""
-    other = pl.select(pl.when(keys.str.ends_with(".0")).then(keys.str.strip_suffix(".0")).otherwise(keys + ".0"))
-    other = other.to_series().alias(keys.name)
+    other = keys.str.strip_suffix(".0").zip_with(keys.str.ends_with(".0").fill_null(False), keys + ".0")
     is_other = keys.str.contains(r"^\d+(\.0)?$") & ~is_known(keys) & is_known(other)
     return other.zip_with(is_other.fill_null(False), keys)
 

@@ -71,7 +71,7 @@ EVENT_LAYOUTS = (
             "status": "financial_status",
             "cancelled": "cancelled_at",
         },
-        merged={"line_items.sku": "line_items.sku|line_items.name"},
+        merged={"line_items.sku": "line_items.sku|line_items.name", "email": "email|customer.id"},
         note=f"{_SHOPIFY_STATUS} An item without a SKU goes by its name.",
     ),
     KnownLayout(
@@ -156,7 +156,7 @@ EVENT_LAYOUTS = (
     ),
     KnownLayout(
         "WooCommerce's order lines",
-        marks=("order_id", "product_qty"),
+        marks=("order_id", "product_qty", "date_created|product_net_revenue|order_item_id"),
         columns={
             "item_id": "product_id",
             "timestamp": "date_created_gmt|date_created",
@@ -186,6 +186,8 @@ EVENT_LAYOUTS = (
             "timestamp": "created_at",
             "quantity": "qty_ordered",
             "title": "name",
+            "returned": "qty_refunded",
+            "cancelled": "qty_canceled",
             "parent_line": "parent_item_id",
         },
     ),

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -89,3 +90,34 @@ def keyed_value(table: Table, path: str) -> pl.Series | None:
 
 def _as_list(column: pl.Series) -> pl.Series:
     return column.arr.to_list() if isinstance(column.dtype, pl.Array) else column
+
+
+def with_all_fields(dtypes: Sequence[pl.DataType]) -> pl.DataType:
+    """A nested type that holds each of these. As in a column, a field whose type differs becomes text."""
+    dtypes = [dtype for dtype in dict.fromkeys(dtypes) if dtype != pl.Null] or [pl.Null()]
+    if lists := [dtype.inner for dtype in dtypes if isinstance(dtype, pl.List)]:
+        return pl.List(with_all_fields(lists))  # type: ignore[arg-type]
+    if records := [dtype.to_schema() for dtype in dtypes if isinstance(dtype, pl.Struct)]:
+        names = dict.fromkeys(name for record in records for name in record)
+        return pl.Struct({name: with_all_fields([r[name] for r in records if name in r]) for name in names})  # type: ignore[misc]
+    if all(dtype.is_numeric() for dtype in dtypes) and len({dtype.is_float() for dtype in dtypes}) == 1:
+        return dtypes[0] if len(dtypes) == 1 else pl.Float64() if dtypes[0].is_float() else pl.Int128()
+    return dtypes[0] if len(dtypes) == 1 or dtypes[0].is_nested() else pl.String()
+
+
+def conformed(cells: pl.Expr, own: Any, dtype: Any) -> pl.Expr:
+    """Field by field. A single value becomes a list of one, and what fits in no way becomes null."""
+    if isinstance(own, pl.Struct) and isinstance(dtype, pl.Struct) and own.fields:
+        types = own.to_schema()
+        fields = (
+            (conformed(cells.struct[n], types[n], t) if n in types else pl.lit(None, t)).alias(n)
+            for n, t in dtype.to_schema().items()
+        )
+        return pl.when(cells.is_not_null()).then(pl.struct(fields))
+    if isinstance(own, pl.List) and isinstance(dtype, pl.List):
+        return cells.list.eval(conformed(pl.element(), own.inner, dtype.inner))
+    if isinstance(dtype, pl.List) and own != pl.Null:
+        return pl.when(cells.is_not_null()).then(pl.concat_list(conformed(cells, own, dtype.inner)))
+    if dtype.is_nested() and own != dtype:
+        return pl.when(cells.is_null()).then(pl.lit(None, dtype))  # as long as the column
+    return cells.cast(dtype, strict=False)

@@ -18,7 +18,7 @@ from sparrec.io.ids import keys_of
 from sparrec.io.table import Table
 from sparrec.spelling import option
 
-_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "\\x01": "\x01"}
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,7 +24,7 @@ from sparrec.io.chunks import concat_tables
 from sparrec.io.context import ContextReader
 from sparrec.io.event_types import Names, resolve
 from sparrec.io.files import File
-from sparrec.io.ids import IncrementalEncoder, encode, group_column
+from sparrec.io.ids import IncrementalEncoder, encode
 from sparrec.io.items import count_titles
 from sparrec.io.options import Reading
 from sparrec.io.rows import GROUP_ROLES, Rows
@@ -87,7 +87,7 @@ class _ParsedChunks:
         columns: dict[str, np.ndarray | pl.Series] = {"user": users, "item": items, "name": self._name_codes(rows)}
         columns |= rows.numbers | self.context.read(rows.table)
         # The numbers of sessions, orders and lists hold within a chunk only.
-        columns |= {role: group_column(rows.table, rows.roles[role]) for role in GROUP_ROLES if role in rows.roles}
+        columns |= {role: rows.groups(role) for role in GROUP_ROLES if role in rows.roles}
         self.spill.put(self._chunks, pl.DataFrame(columns | ({} if rows.times is None else {"time": rows.times})))
         header = rows.roles.get("title")
         if header and not rows.table.frame[header].dtype.is_nested():

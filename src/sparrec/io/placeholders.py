@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from sparrec.data import EventLog
+from sparrec.data.ragged import tally
 from sparrec.io.columns import plain
 from sparrec.io.ids import group_column
 from sparrec.io.numbers import try_numbers
@@ -48,6 +49,25 @@ def guest_note(guest: str) -> str:
     )
 
 
+def no_groups(sample: Table, roles: Mapping[str, str]) -> dict[str, str]:
+    """An order or session such as 0 that, unlike the real ones, is spread over many users or, an order, over times."""
+    found = {}
+    for role, others in (("order_id", ("user_id", "timestamp")), ("session_id", ("user_id",))):
+        if role not in roles or not (keys := group_column(sample, roles[role])).is_in(_NOBODY).any():
+            continue
+        columns = {role: keys} | {other: sample.frame[roles[other]] for other in others if other in roles}
+        counts = pl.DataFrame(columns).drop_nulls().unique()[role].value_counts(sort=True)
+        most = counts["count"][1:].to_numpy().max(initial=1)
+        factor = 3 if "1" in counts[role] else 2  # such ids may be counted from 0
+        if len(counts) and counts[role][0] in _NOBODY and counts["count"][0] >= factor * most:
+            found[role] = counts[role][0]
+    return found
+
+
+def no_group_note(role: str, key: str) -> str:
+    return f"The {role} {key!r} is taken to mean none, as rows that do not belong together have it."
+
+
 def unrated_values(sample: Table, header: str) -> list[float]:
     """0 or -1 below a scale of stars or points. Beside 1 alone, or other negative ratings, it is a dislike."""
     numbers = try_numbers(sample, header)[0]
@@ -77,4 +97,18 @@ def large_share_notes(log: EventLog) -> list[str]:
     return [
         f"The user {key!r} has {lengths[first]:,} of the {len(log):,} events. If that id stands for all guests, or is "
         f"no person, drop it with {option('ignore_users', [key])}."
+    ]
+
+
+def no_item_notes(log: EventLog) -> list[str]:
+    """For an id that may stand for no item, as on a page that shows none. 0 may also be the first of them."""
+    ids, counts = log.catalog.ids, tally(log.items, len(log.catalog))
+    words = [*_NOBODY, "None", "(none)", "nan", "NaN", "-"]
+    found = {key: counts[row] for key, row in zip(words, ids.find(words), strict=True) if row >= 0 and counts[row]}
+    is_first = ids.find(["1"])[0] >= 0
+    return [
+        f"The item {key!r} has {count:,} of the {len(log):,} events. If that id stands for no item, drop it with "
+        f"{option('ignore_items', [key])}."
+        for key, count in found.items()
+        if key not in _ZEROS or (not is_first and count >= _FEW_EVENTS and count == counts.max())
     ]

@@ -77,6 +77,7 @@ def _read(events: Any, like: EventLog) -> EventLog:
         keys, owners = _numbered(_keys(columns["user_id"]))
         _require(set(keys).isdisjoint([*options.ignore_users, *(options.guests or ())]))
         users = Ids(keys, _id_type(events, roles["user_id"], columns["user_id"]))
+    _require(like.report.no_groups.keys().isdisjoint(columns))
     numbers = {role: _numbered(_keys(columns[role], gaps=True))[1] for role in _GROUPS if role in columns}
     numbers |= {role: _numbers(columns[role]) for role in _NUMBERS if role in columns}
     times = _times(columns["timestamp"], like) if "timestamp" in columns else None

@@ -7,6 +7,7 @@ are read as the earlier ones were, so a column that went unused then is not judg
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import starmap
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from sparrec.io.columns import (
     no_such_column,
 )
 from sparrec.io.known_layouts import KnownLayout
+from sparrec.io.missing_header import check_header
 from sparrec.io.nested import Paths, leaf_names, paths
 from sparrec.io.options import Reading
 from sparrec.io.role_finder import LINE_ROLES, RoleFinder, layout_columns
@@ -39,6 +41,8 @@ class Plan:
     options: ReadOptions  # with the placeholders that were found
     by_values: bool
     notes: list[str]
+    no_groups: dict[str, str]  # role → the id that stands for no order or no session
+    given_guests: list[str]
 
 
 def sample_rows(count: int) -> np.ndarray:
@@ -56,7 +60,7 @@ def plan_of(written: Table, reading: Reading, needs_users: bool = True) -> Plan:
     shape = _shape(written, fields, layout, reading)
     sample = shape.applied(written)
     _check_paths(sample, fields, reading)
-    id_columns.check_header(sample, reading.given.get("columns", {}))
+    check_header(sample, reading.given.get("columns", {}))
 
     finder = RoleFinder(sample, written, reading, shape)
     if reading.by_values and len(sample):
@@ -73,9 +77,13 @@ def plan_of(written: Table, reading: Reading, needs_users: bool = True) -> Plan:
     if reading.like is None:
         id_columns.check_items(sample, roles)
         options, found = _with_placeholders(finder.sample, roles, options, reading.options)
-        notes += found
+        no_groups = placeholders.no_groups(finder.sample, roles)
+        notes += [*found, *starmap(placeholders.no_group_note, no_groups.items()), *_idle(sample, roles, reading)]
+        guests = reading.options.guests or []
+    else:
+        no_groups, guests = reading.like.report.no_groups, []
     shape = replace(shape, date_and_time=finder.date_and_time or shape.date_and_time)
-    return Plan(shape, roles, options, reading.by_values, notes + finder.notes)
+    return Plan(shape, roles, options, reading.by_values, notes + finder.notes, no_groups, guests)
 
 
 def is_impressions(roles: Mapping[str, str]) -> bool:
@@ -114,6 +122,15 @@ def _check_paths(sample: Table, fields: Paths, reading: Reading) -> None:
         if role in EVENT_ROLES and header and not matching(header, columns) and any(fields.values()):
             within = named_for(role, [path for path in fields if path.startswith(f"{header}.")], leaf_names)
             raise no_such_column(sample.name, list(fields), role, header, within)
+
+
+def _idle(sample: Table, roles: Mapping[str, str], reading: Reading) -> list[str]:
+    """Notes on options that change nothing."""
+    given = (role for role in reading.options.columns if role in roles and len(sample))
+    notes = [f"The column {roles[role]!r} seems empty." for role in given if not sample.frame[roles[role]].count()]
+    if reading.options.unrated and "rating" not in roles:
+        notes.append(f"There is no column of ratings for {option('unrated')} to apply to.")
+    return notes
 
 
 def _fields_named_for(role: str, fields: Paths, reading: Reading) -> list[str]:

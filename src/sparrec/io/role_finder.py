@@ -1,9 +1,10 @@
 """Which column of the events plays which role, where neither the user nor a known layout says."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from sparrec.data import ReadOptions
-from sparrec.io import id_columns, outcome_columns
+from sparrec.io import id_columns, order_status, outcome_columns
 from sparrec.io.columns import (
     EVENT_ROLES,
     assign_roles,
@@ -44,6 +45,7 @@ class RoleFinder:
         given = reading.columns_for(written, headers)
         taken = {found for role, header in given.items() if role != "user_id" for found in matching(header, headers)}
         self.chosen = {role: h for role, h in layout_columns(shape.layout, headers).items() if h not in taken} | given
+        self.is_user_chosen = "user_id" in self.chosen
         self.lists = [header for lists in shape.lists for header in lists]
         # Fields of records take no role by their names where a column could, so they make no name ambiguous.
         self.nested = [h for h in headers if "." in h and h not in written.frame.columns]
@@ -59,6 +61,7 @@ class RoleFinder:
         if item and self.sample.frame[item].count():  # rows without one are no events, and say nothing of them
             self.sample = self.sample.select(self.sample.frame[item].is_not_null().to_numpy())
         self._fields_beside_the_item()
+        self._order()
         self._time()
         roles = self.roles()
         if "item_id" not in roles:
@@ -67,18 +70,33 @@ class RoleFinder:
             self._fill("event", lambda free: outcome_columns.event_column(self.sample, free, roles, self._options))
         if "quantity" not in roles:
             self._fill("quantity", lambda free: outcome_columns.quantity_column(self.sample, free))
-        if "order_id" in roles or "quantity" in roles:
-            self._fill("status", lambda free: outcome_columns.status_column(self.sample, free))
+        self._status(self.roles())
         self._fill("sequence", lambda free: sequence_column(self.sample, free, roles))
-        self._check_signs(self.roles())
+        if self.reading.like is None:  # only the reader of a first log can answer
+            self._ask(self.roles())
 
-    def _check_signs(self, roles: Mapping[str, str]) -> None:
-        """Only in a first log, whose reader can answer, and only where nothing else says what a row is."""
+    def _order(self) -> None:
+        if "order_id" not in self.chosen and len(named := self._named("order_id", ())) > 1:
+            self.chosen["order_id"] = id_columns.order_column(self.sample, named)
+        elif "order_id" not in self.roles("timestamp"):
+            self._fill("order_id", lambda free: id_columns.other_order_column(self.sample, free, self.lists))
+
+    def _status(self, roles: Mapping[str, str]) -> None:
+        has_orders, quantity = bool({"order_id", "quantity"} & {*roles}), roles.get("quantity")
+        self._fill("status", lambda free: next(iter(order_status.status_columns(self.sample, free, has_orders)), None))
+        for role in ("returned", "cancelled") if has_orders and self.chosen.get("status") != "" else ():
+            self._fill(role, partial(order_status.mark_column, self.sample, role=role, quantity=quantity))
+
+    def _ask(self, roles: Mapping[str, str]) -> None:
+        """About what a row is, only where nothing else says so."""
+        if "user_id" in roles and not self.is_user_chosen:
+            self.notes += id_columns.user_doubts(self.sample, self._unused(roles), roles)
         is_told = {"event", "click", "line_total"} & set(roles) or "" in map(
             self.chosen.get, ("quantity", "line_total")
         )
-        if self.reading.like is None and not is_told:
+        if not is_told:
             outcome_columns.check_signs(self.sample, self._unused(roles), roles)
+            self.notes += outcome_columns.doubts(self.sample, self._unused(roles), roles)
 
     @property
     def _options(self) -> ReadOptions:
@@ -90,13 +108,13 @@ class RoleFinder:
         return outcome_columns.holds_no_events(self.sample, roles["event"], self._options)
 
     def _fill(self, role: str, find: Callable[[Sequence[str]], str | None]) -> None:
-        if role not in self.chosen and (header := find(self._unused(self.roles()))):
+        if role not in self.chosen and (header := find(self._unused(self.roles("timestamp")))):
             self._take(role, header)
 
     def _take(self, role: str, header: str) -> None:
         self.chosen[role] = header
         self.notes.append(
-            f"The column {header!r} is taken for the {role}, by its values; "
+            f"The column {header!r} takes the role {role}, by its values; "
             f"{option('columns', {role: ''})} does without it."
         )
 
@@ -150,7 +168,7 @@ class RoleFinder:
         if len(found) == 2:
             self.date_and_time = found[0], found[1]
             self.sample = join_date_and_time(self.sample, *found)
-        if found and found[0] not in named:
+        if any(header not in named for header in found):
             self._take("timestamp", " ".join(found))
         elif found:
             self.chosen["timestamp"] = " ".join(found)

@@ -8,14 +8,14 @@ import polars as pl
 from sparrec.data import EventLog, ReadOptions
 from sparrec.data.context import ContextColumn
 from sparrec.io.columns import listing
-from sparrec.io.event_names import word_of
+from sparrec.io.event_names import PURCHASE_WORDS, word_of
 from sparrec.io.event_types import Names, complete_names, written_names
 from sparrec.io.ids import encode, group_column, key_column
 from sparrec.io.numbers import present_text, read_numbers
-from sparrec.io.order_status import is_cancelled, is_refunded
+from sparrec.io.order_status import has_status, undone
 from sparrec.io.placeholders import as_guests
 from sparrec.io.plan import Plan
-from sparrec.io.table import Table
+from sparrec.io.table import Table, blank_out
 from sparrec.io.times import read_times
 from sparrec.spelling import option
 
@@ -34,6 +34,7 @@ class Rows:
     users: pl.Series
     items: pl.Series
     names: Names
+    no_groups: dict[str, str]
     numbers: dict[str, np.ndarray] = field(default_factory=dict)  # by role; ids of groups are numbered, -1 for none
     times: pl.Series | None = None
     time_format: str | None = None
@@ -45,18 +46,28 @@ class Rows:
     unmatched_items: list[str] = field(default_factory=list)  # of those that are to be ignored, as are the next
     unmatched_events: list[str] = field(default_factory=list)
     unmatched_users: list[str] = field(default_factory=list)
+    unmatched_guests: list[str] = field(default_factory=list)
+    lost_purchases: int = 0  # those without an item
 
     @property
     def notes(self) -> list[str]:
         items, events, users = self.unmatched_items, self.unmatched_events, self.unmatched_users
+        guests, lost = self.unmatched_guests, self.lost_purchases
         return [
             *self.table.notes,
+            *([f"Purchases left out, as {self.roles.get('item_id')!r} is empty in them: {lost:,}."] if lost else []),
+            *([f"No event is by {listing(guests)}, which {option('guests')} names."] if guests else []),
             *([f"No event is on {listing(items)}, which {option('ignore_items')} names."] if items else []),
             *([f"No event is by {listing(users)}, which {option('ignore_users')} names."] if users else []),
             *self.time_notes,
             *self.rating_notes,
             *([f"No event is called {listing(events)}, which {option('ignore_events')} names."] if events else []),
         ]
+
+    def groups(self, role: str) -> pl.Series:
+        """Each row's session, order or list."""
+        keys = group_column(self.table, self.roles[role])
+        return blank_out(keys, keys == self.no_groups[role]) if role in self.no_groups else keys
 
     def leave_out(self, reason: str, marked: pl.Series | np.ndarray) -> None:
         keep = ~np.asarray(marked)
@@ -80,6 +91,8 @@ class Rows:
         self.unmatched_items = [key for key in self.unmatched_items if key in later.unmatched_items]
         self.unmatched_events = [name for name in self.unmatched_events if name in later.unmatched_events]
         self.unmatched_users = [key for key in self.unmatched_users if key in later.unmatched_users]
+        self.unmatched_guests = [key for key in self.unmatched_guests if key in later.unmatched_guests]
+        self.lost_purchases += later.lost_purchases
         if later.time_format and (not self.time_format or (self.time_notes and not later.time_notes)):
             self.time_format, self.time_notes = later.time_format, later.time_notes
 
@@ -98,10 +111,12 @@ def parse_rows(table: Table, plan: Plan, users: pl.Series, like: EventLog | None
     """Rows are left out as early as can be, so that nothing in a row that is not wanted can stop the reading."""
     roles, options = dict(plan.roles), plan.options
     items = key_column(table, roles["item_id"]) if "item_id" in roles else users.clear(len(users))
-    rows = Rows(table, roles, users, items, written_names(table, roles))
+    rows = Rows(table, roles, users, items, written_names(table, roles), plan.no_groups)
     ignored = {word_of(name) for name in options.ignore_events}
     rows.leave_out("ignored event", rows.names.among(ignored))
     rows.leave_out("no user", rows.users.is_null())
+    if rows.items.has_nulls():
+        rows.lost_purchases = int(np.sum(rows.names.among(PURCHASE_WORDS) & rows.items.is_null().to_numpy()))
     rows.leave_out("no item", rows.items.is_null())
     if options.ignore_items:
         rows.leave_out("ignored item", rows.items.is_in(options.ignore_items))
@@ -111,16 +126,24 @@ def parse_rows(table: Table, plan: Plan, users: pl.Series, like: EventLog | None
         rows.leave_out("ignored user", rows.users.is_in(options.ignore_users))
         if like is None:
             rows.unmatched_users = [key for key in options.ignore_users if key not in users]
-    _leave_out_lines(rows)
+    if plan.given_guests and "user_id" in roles:
+        written = key_column(table, roles["user_id"])
+        rows.unmatched_guests = [key for key in plan.given_guests if key not in written]
+    rows.leave_out("a cancelled order", _undone(rows, "cancelled"))
+    if "parent_line" in roles:
+        parents = present_text(rows.table, roles["parent_line"], r"^0(\.0)?$")
+        rows.leave_out("being part of another line", parents.is_not_null())
     if "timestamp" in roles:
         _parse_times(rows, plan, like)
     _parse_numbers(rows, options)
     _find_top_rating(rows, options, like)
 
     ordered = rows.numbers.get("order_id", np.full(len(rows.table), -1)) >= 0
+    if "status" in roles and "order_id" not in roles:
+        ordered = key_column(rows.table, roles["status"]).is_not_null().to_numpy()
     complete_names(rows.names, rows.numbers, ordered, options.liked, rows.top_rating)
-    if "status" in roles:
-        rows.names.rename(is_refunded(key_column(rows.table, roles["status"])).to_numpy(), "return")
+    if (returned := _undone(rows, "returned")).any():
+        rows.names.rename(returned, "return")
     if (totals := rows.numbers.pop("line_total", None)) is not None:
         rows.names.rename(totals < 0, "return")
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -133,14 +156,12 @@ def parse_rows(table: Table, plan: Plan, users: pl.Series, like: EventLog | None
     return rows
 
 
-def _leave_out_lines(rows: Rows) -> None:
-    """Those of an order that never came about, and those that repeat part of another."""
-    roles = rows.roles
+def _undone(rows: Rows, role: str) -> np.ndarray:
+    """Marks the rows that are "returned" or "cancelled", by that column or by their order's status."""
+    roles, marks = rows.roles, np.zeros(len(rows.table), dtype=bool)
     if "status" in roles:
-        rows.leave_out("a cancelled order", is_cancelled(key_column(rows.table, roles["status"])))
-    for role, reason in (("cancelled", "a cancelled order"), ("parent_line", "being part of another line")):
-        if role in roles:
-            rows.leave_out(reason, present_text(rows.table, roles[role], "^(0|false|no)$").is_not_null())
+        marks |= has_status(key_column(rows.table, roles["status"]), role).to_numpy()
+    return marks | undone(rows.table, role, roles[role], roles.get("quantity")) if role in roles else marks
 
 
 def _parse_times(rows: Rows, plan: Plan, like: EventLog | None) -> None:
@@ -159,7 +180,7 @@ def _parse_times(rows: Rows, plan: Plan, like: EventLog | None) -> None:
 def _parse_numbers(rows: Rows, options: ReadOptions) -> None:
     for role, header in rows.roles.items():
         if role in GROUP_ROLES:
-            rows.numbers[role] = encode(group_column(rows.table, header)).codes
+            rows.numbers[role] = encode(rows.groups(role)).codes
         elif role in NUMBER_ROLES:
             numbers = rows.numbers[role] = read_numbers(rows.table, header, role)
             wrong, expected = np.abs(numbers) > np.finfo(np.float32).max, f"a possible {role}"

@@ -126,6 +126,7 @@ def text_table(name: str, cells: pl.DataFrame, headers: Iterable[object], locate
     empty = pl.all_horizontal(pl.all().is_null())
     named = [(pl.nth(at) == header) for at, header in enumerate(frame.columns) if plain(header)]
     repeated = pl.all_horizontal(named).fill_null(False) if len(named) > 1 else pl.lit(False)
-    return Table(name, frame, typed=False, locate=locate).select(
-        frame.select(~(empty | repeated)).to_series().to_numpy()
-    )
+    keep = frame.select(~(empty | repeated)).to_series().to_numpy(writable=True)
+    if len(frame) and all(re.fullmatch(":?--+:?", cell or "--") for cell in frame.row(0)):
+        keep[0] = False  # a database's client rules a line below the header
+    return Table(name, frame, typed=False, locate=locate).select(keep)

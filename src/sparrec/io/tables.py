@@ -174,7 +174,7 @@ def read_json(name: str, text: str, first_line: int = 1) -> Table:
 
 def is_one_document(text: str) -> bool:
     """A JSON array, an object over several lines, or a lone object around a list. Anything else is JSON Lines."""
-    return bool(re.match(r'\s*(\[|\{[ \t]*\n|\{\s*"\w+"\s*:\s*\[\s*(\{[^\n]*\]\s*\}\s*$|\{?[ \t]*\n))', text))
+    return bool(re.match(r'\s*(\[|\{[ \t]*\n|\{\s*"\w+"\s*:\s*\[\s*((\{[^\n]*)?\]\s*\}\s*$|\{?[ \t]*\n))', text))
 
 
 def _listed(document: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -9,15 +10,19 @@ import polars as pl
 from sparrec.data.clock import SECOND
 from sparrec.io.columns import ambiguous, is_id_name, plain, words_of
 from sparrec.io.numbers import present_text
-from sparrec.io.table import Table
+from sparrec.io.table import Table, blank_out
 from sparrec.io.times import CLOCK, possible_times
 
 _HOUR, _DAY = 3600 * SECOND, 86_400 * SECOND
 _MOSTLY = 0.8
 _TIME_WORDS = re.compile(r"time|date|stamp|zeit|datum|fecha|hora|heure|created|epoch|unix|\b(ts|dt|t|at|on|when|day)\b")
-_FACTS = re.compile(r"birth|\bdob\b|born|release|publish|launch|sign ?up|regist|join|since|expir|export|first|valid")
+_FACTS = re.compile(
+    r"birth|\bdob\b|born|release|publish|launch|sign ?up|regist|join|since|expir|first|valid|last (login|active)|"
+    r"export|import|extract|ingest|synced|emitted|\betl\b"  # these say when the row was copied
+)
 _SIDE_TIMES = re.compile(r"\bend|stop|finish|updat|modif|ship|deliver|paid|fulfil|receiv|sent|load|cancel|approv|local")
-_CLOCK_WORDS, _LENGTHS = re.compile("time|zeit|hora|heure|clock"), re.compile("duration|spent|watch|play|dwell|on page")
+_CLOCK_WORDS = re.compile("timeofday|time|uhrzeit|zeit|hora|heure|clock")
+_MOMENTS = re.compile("|event|order|purchase|trans(action)?|txn|sale|invoice|start|created?|log|utc|gmt")
 _SEQUENCES = re.compile(r"(order|basket|event|visit)?(seq|sequence|step)(no|num|number|id)?|order(number|num|rank)")
 
 
@@ -43,8 +48,8 @@ def time_columns(
     pool.sort(key=lambda header: (-times[header][0].count(), -times[header][0].n_unique()))
     if any(not times[header][0].equals(times[pool[0]][0]) for header in pool):
         raise ambiguous(sample.name, "timestamp", pool, optional=not named)
-    clocks = [header for header in (*named, *unused) if _are_days(times[pool[0]][0]) and _are_clocks(sample, header)]
-    return pool[:1] + clocks[:1]
+    clocks = [header for header in (*named, *unused) if _are_clocks(sample, header, pool[0])]
+    return pool[:1] + clocks[:1] * _are_days(times[pool[0]][0])
 
 
 def sequence_column(sample: Table, unused: Sequence[str], roles: Mapping[str, str]) -> str | None:
@@ -60,6 +65,9 @@ def sequence_column(sample: Table, unused: Sequence[str], roles: Mapping[str, st
 def _event_times(sample: Table, header: str, roles: Mapping[str, str], format: str | None) -> list[pl.Series]:
     """Its possible times, unless they are a fact of the user or the item, or its numbers only look like times."""
     words = words_of(header)
+    if _TIME_WORDS.search(words) and sample.frame[header].dtype == pl.String:  # a word in it is pointed at later
+        cells = sample.frame[header]
+        sample = replace(sample, frame=sample.frame.with_columns(blank_out(cells, ~cells.str.contains(r"\d"))))
     readings = [] if _FACTS.search(words) else possible_times(sample, header, format, bool(_TIME_WORDS.search(words)))
     filled = 0.5 if _TIME_WORDS.search(words) and not _is_side_time(header) else _MOSTLY  # the rest are left out
     if not readings or readings[0].count() < filled * len(sample):
@@ -107,12 +115,13 @@ def _agree(days: Sequence[pl.Series], times: Sequence[pl.Series]) -> bool:
     return any(len(rows) and rows.sum() >= 0.95 * len(rows) for rows in near)
 
 
-def _are_clocks(sample: Table, header: str) -> bool:
-    words = words_of(header)
-    if sample.frame[header].dtype.is_nested() or not _CLOCK_WORDS.search(words) or _LENGTHS.search(words):
+def _are_clocks(sample: Table, header: str, days: str) -> bool:
+    """Those of the same thing as `days`. A `prep_time` is written alike, but is a length."""
+    of, count = _CLOCK_WORDS.subn("", plain(header))
+    if sample.frame[header].dtype.is_nested() or not count or not (of in plain(days) or _MOMENTS.fullmatch(of)):
         return False
     text = present_text(sample, header)
-    return not _is_side_time(header) and text.count() > 0 and text.str.contains(CLOCK).all()
+    return text.count() > 0 and text.str.contains(CLOCK).all()
 
 
 def _are_lengths(sample: Table, header: str) -> bool:

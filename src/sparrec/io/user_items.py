@@ -14,7 +14,7 @@ from sparrec.errors import InputError, notify
 from sparrec.io.columns import assign_roles, known_headers, listing, named_for
 from sparrec.io.dialect import Dialect
 from sparrec.io.id_columns import check_single_ids
-from sparrec.io.id_files import id_headers, ids_in
+from sparrec.io.id_files import id_headers, id_roles, ids_in
 from sparrec.io.id_tables import without_total
 from sparrec.io.ids import group_column, key_column, keys_of, spelled_like
 from sparrec.io.nested import leaf_names, lifted, paths
@@ -54,7 +54,7 @@ class UserItems:
             return cls()
         table = _unnested(table)
         headers = table.frame.columns
-        roles = assign_roles(table.name, headers, ROLES, {})
+        roles = id_roles(table.name, headers, ROLES)
         if "user_id" not in roles and len(headers) == 1:
             return cls(list(dict.fromkeys(ids_in(table, "item_id"))))
         if list(roles) == ["item_id"] and isinstance(source, str | os.PathLike):
@@ -102,7 +102,7 @@ class UserItems:
 
 def role_headers(name: str, headers: Sequence[str]) -> tuple[str, str]:
     """Those of the users and of the items."""
-    roles = assign_roles(name, headers, ROLES, {})
+    roles = id_roles(name, headers, ROLES)
     if missing := [role for role in ROLES if role not in roles]:
         raise InputError(
             f"{name} has no {' and no '.join(missing)} column. Its columns are {listing(headers)}. "

@@ -11,16 +11,28 @@ from sparrec.io.known_layouts import CATALOG_LAYOUTS, KnownCatalog
 from sparrec.io.table import Table
 
 
-def with_variants(table: Table) -> tuple[Table, dict[str, str]]:
+def with_variants(table: Table, key: str | None, ids: pl.Series | None) -> tuple[Table, dict[str, str]]:
     """The table and the headers of its roles, if its layout is known. Otherwise the table as it is."""
     headers = table.frame.columns
     for layout in CATALOG_LAYOUTS:
         if all(first_of(mark, headers) for mark in layout.marks):
             roles = {role: header for role, names in layout.columns.items() if (header := first_of(names, headers))}
+            parent = first_of(layout.parent, headers) or ""
+            if layout.parent in layout.parent_keys and _names_products(table, parent, key, ids):
+                table.notes.append(f"{table.name} is read as {layout.name}, by the first row of each {parent!r}.")
+                firsts = table.frame[parent].is_first_distinct().to_numpy()
+                return table.select(firsts), roles | {"items.item_id": parent}
             table = _inherited(table, layout)
             table.notes.append(f"{table.name} is read as {layout.name}. A variant has the columns of its product.")
             return _named_by_options(table, layout, roles.get("items.item_id")), roles
     return table, {}
+
+
+def _names_products(table: Table, parent: str, key: str | None, ids: pl.Series | None) -> bool:
+    """Whether the chosen `key` or else the events' `ids` are those of whole products, and not of variants."""
+    if key is not None or ids is None:
+        return plain(key or "") == plain(parent)
+    return 2 * ids.is_in(key_column(table, parent).implode()).sum() > len(ids)
 
 
 def _inherited(table: Table, layout: KnownCatalog) -> Table:

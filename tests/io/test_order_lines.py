@@ -1,0 +1,71 @@
+"""Which rows are lines of orders, and which of those were refunded or cancelled."""
+
+import polars as pl
+import pytest
+from exports import NOON, lines
+
+DAY = "2026-01-01"
+UNDONE = [("kept", "purchase"), ("back", "return")]
+
+
+def order_lines(**columns):
+    return pl.DataFrame(
+        {"user_id": 1, "ts": NOON, "order_id": [1, 2, 3], "sku": ["kept", "off", "back"]} | columns
+    ).write_csv()
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"order_status": ["Delivered", "canceled", "Refunded"]},
+        {"Status": ["Awaiting pickup", "Cancelled by customer", "Shipped - Returned to Seller"]},
+        {"state": ["partially_refunded", "wc-failed", "order_refunded"]},
+        {"state": ["Return rejected", "void", "refunded"]},
+        {"fulfillment_status": ["shipped", "cancelled", "shipped"], "payment_status": ["paid", "paid", "refunded"]},
+        {"cancelled_at": ["0000-00-00 00:00:00", DAY, None], "return_date": [None, None, DAY]},
+        {"cancelled": ["N", "Y", "N"], "is_returned": [False, False, True]},
+        {"qty": [2, 2, 2], "is_cancelled": [0, 1, 0], "qty_refunded": [1, 0, 2]},
+    ],
+)
+def test_a_line_is_undone(columns, read_export, told):
+    assert [event[1:] for event in told(read_export(order_lines(**columns)))] == UNDONE
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"status": ["single", "married", "single"]},
+        {"subscription_status": ["active", "cancelled", "expired"]},
+        {"product.status": ["approved", "draft", "unavailable"]},
+        {"cancellation_date": [DAY] * 3},
+        {"refund_amount": [0.0, 0.0, 1.5]},
+    ],
+)
+def test_the_state_of_something_else_undoes_nothing(columns, read_export):
+    log = read_export(order_lines(**columns))
+    assert (log.values.tolist(), log.report.unused) == ([5, 5, 5], list(columns))
+
+
+def test_a_status_of_payment_makes_purchases_without_orders(read_export, told):
+    assert [event[1:] for event in told(read_export("user_id,sku,status\n1,kept,paid\n1,back,refunded\n"))] == UNDONE
+    assert read_export("user_id,book_id,status\n1,a,completed\n1,b,returned\n").values.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("content", "header"),
+    [
+        ("user_id,sku,merchant-order-id,amazon-order-id\n1,a,,7\n1,b,,7\n", "amazon-order-id"),
+        ("user_id,sku,id_order_detail,id_order\n1,a,1,7\n1,b,2,7\n", "id_order"),
+        ("user_id,sku,Transaction ID,Order ID\n1,a,1,7\n1,b,2,7\n", "Order ID"),
+        (lines({"user_id": 1, "orders": [{"id": 7, "items": [{"sku": "a"}, {"sku": "b"}]}]}), "orders.id"),
+        (lines({"id": 7, "customer_id": 1, "line_items": [{"sku": "a"}, {"sku": "b"}]}), "id"),
+    ],
+)
+def test_the_order_is_found(content, header, read_export):
+    log = read_export(content, "orders.jsonl" if content[0] == "{" else "orders.csv")
+    assert (log.report.columns["order_id"], log.values.tolist(), log.baskets.tolist()) == (header, [5, 5], [0, 0])
+
+
+def test_purchases_without_an_item_get_a_note(read_export):
+    log = read_export(f"user_id,sku,event,ts\n1,a,view,{NOON}\n1,,view,{NOON}\n" + f"1,,purchase,{NOON}\n" * 2)
+    assert "Purchases left out, as 'sku' is empty in them: 2." in log.report.notes
