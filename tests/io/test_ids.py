@@ -9,7 +9,7 @@ import pytest
 from sparrec.errors import InputError
 from sparrec.io.events import read
 from sparrec.io.id_files import read_ids
-from sparrec.io.ids import as_series, keys_of
+from sparrec.io.ids import IncrementalEncoder, as_series, keys_of
 
 
 def handed_back(ids):
@@ -96,3 +96,10 @@ def test_the_first_line_of_a_bare_list_is_an_id_as_typed(first, file):
 def test_a_file_without_ids_is_refused(content, message, file):
     with pytest.raises(InputError, match=message):
         read_ids(file(content))
+
+
+def test_an_id_has_one_code_in_chunks_of_numbers_and_of_text():
+    encoder, chunks = IncrementalEncoder(), [["7", "0", "7"], ["a", "7", "5"], ["5", "9", "0"], ["07", "7"], []]
+    codes = [encoder.encode(pl.Series(chunk, dtype=pl.String)).tolist() for chunk in chunks]
+    assert codes == [[0, 1, 0], [2, 0, 3], [3, 4, 1], [5, 0], []]
+    assert encoder.keys.to_list() == ["7", "0", "a", "5", "9", "07"]

@@ -17,6 +17,7 @@ NULLS = ["null", "NULL", "Null", "\\N", "#N/A", "(not set)"]
 NULLS_AMONG_NUMBERS = ["NA", "N/A", "n/a", "NaN", "nan", "None", "<NA>", "undefined", "-"]
 Text = TypeVar("Text", pl.Series, pl.Expr)
 _FEW = 32  # ids, which Python converts sooner than Polars looks them up
+_SMALL = 2**23  # ids that index an array, which is far faster than hashing their text
 _PLAIN_TYPES: dict[str, tuple[type, type[pl.DataType]]] = {"Int64": (int, pl.Int64), "String": (str, pl.String)}
 _SERIES: WeakKeyDictionary[Ids, pl.Series] = WeakKeyDictionary()
 
@@ -86,6 +87,7 @@ class IncrementalEncoder:
         self._type = pl.Categorical(pl.Categories.random())
         self._seen = pl.Series(dtype=self._type)  # Polars keeps its table of ids for as long as this lives
         self._codes = np.zeros(0, dtype=np.int32)  # by Polars' own, which follow no order
+        self._counted = np.zeros(0, dtype=np.int32)  # by the id itself, where it is a small number
 
     def __len__(self) -> int:
         return len(self._seen)
@@ -95,14 +97,28 @@ class IncrementalEncoder:
         return self._seen.cast(pl.String).rechunk()
 
     def encode(self, keys: pl.Series) -> np.ndarray:
+        numbers = keys.cast(pl.UInt32, strict=False)
+        if numbers.has_nulls() or (numbers >= _SMALL).any() or not numbers.cast(pl.String).equals(keys):
+            return self._hashed(keys)
+        own = numbers.to_numpy()
+        self._counted = _covering(self._counted, own)
+        is_new = self._counted[own] < 0
+        self._counted[own[is_new]] = self._hashed(keys.filter(is_new))
+        return self._counted[own]
+
+    def _hashed(self, keys: pl.Series) -> np.ndarray:
         coded = keys.cast(self._type)
         own = coded.to_physical().to_numpy()
-        if (needed := int(own.max(initial=0)) + 1) > len(self._codes):
-            self._codes = np.pad(self._codes, (0, 2 * needed - len(self._codes)), constant_values=-1)
+        self._codes = _covering(self._codes, own)
         new = coded.filter(self._codes[own] < 0).unique(maintain_order=True)
         self._codes[new.to_physical().to_numpy()] = len(self) + np.arange(len(new))
         self._seen = pl.concat([self._seen, new.alias("")])
         return self._codes[own]
+
+
+def _covering(codes: np.ndarray, places: np.ndarray) -> np.ndarray:
+    needed = int(places.max(initial=0)) + 1
+    return np.pad(codes, (0, 2 * needed - len(codes)), constant_values=-1) if needed > len(codes) else codes
 
 
 def as_series(name: str, ids: Ids, rows: np.ndarray) -> pl.Series:
