@@ -122,8 +122,11 @@ def test_event_names_are_looked_for_past_a_type_of_something_else(read_export):
     assert log.values.tolist() == [1, 5, 1]
 
 
-def test_thumbs_are_events(read_export):
-    assert read_export(backwards(vote=["up", "down", "up"])).values.tolist() == [3, 0, 3]
+@pytest.mark.parametrize(
+    "columns", [{"vote": ["up", "down", "up"]}, {"feedback": ["positive", "negative", "positive"]}]
+)
+def test_opinions_are_events(columns, read_export):
+    assert read_export(backwards(**columns)).values.tolist() == [3, 0, 3]
 
 
 @pytest.mark.parametrize(
@@ -132,6 +135,7 @@ def test_thumbs_are_events(read_export):
         {"page_type": ["detail", "cart", "checkout"]},
         {"context.page.type": ["detail", "cart", "checkout"]},
         {"via": ["browse", "mail", "ad"]},
+        {"thumbnail_name": ["a.jpg", "b.jpg", "c.jpg"]},
         {"scroll": ["up", "down", "up"]},
         {"price_type": ["regular", "sale", "sale"]},
         {"utm_action": ["click", "open", "click"]},
@@ -199,9 +203,12 @@ def test_the_best_candidate_is_never_cut_from_the_list():
         ["1001", "1002,1003", "1004,1005,1006"],
     ],
 )
-def test_a_cell_of_several_ids_is_no_item(cells):
+@pytest.mark.parametrize("dtype", [pl.String, pl.Categorical])
+def test_a_cell_of_several_ids_is_no_item(cells, dtype):
     with pytest.raises(InputError, match="holds several ids"):
-        sparrec.read(pl.DataFrame({"user_id": 1, "History": cells}), columns={"item_id": "History"})
+        sparrec.read(
+            pl.DataFrame({"user_id": 1, "History": pl.Series(cells, dtype=dtype)}), columns={"item_id": "History"}
+        )
 
 
 def test_json_within_text_is_no_item():
@@ -210,10 +217,18 @@ def test_json_within_text_is_no_item():
 
 
 @pytest.mark.parametrize(
-    "cells", [["AB 12", "AB 13"], ["1|2", "2|1"], ["1,234", "234"], ["Birds, The", "Thing, The"], ["Up", "Blow Up"]]
+    "cells",
+    [
+        ["AB 12", "AB 13"],
+        ["1|2", "2|1"],
+        ["1,234", "234"],
+        ["Birds, The", "Thing, The"],
+        ["Up", "Blow Up"],
+        ["978 0 306 40615 7", "0 306 40615 2", "9780306406157"],
+    ],
 )
 def test_an_id_may_have_a_space_or_a_comma(cells):
-    assert sparrec.read(pl.DataFrame({"user_id": [1, 2], "item_id": cells})).catalog.ids.keys == cells
+    assert sparrec.read(pl.DataFrame({"user_id": 1, "item_id": cells})).catalog.ids.keys == cells
 
 
 @pytest.mark.parametrize("columns", [{}, {"item_id": "hat"}])
@@ -222,6 +237,12 @@ def test_an_id_may_have_a_space_or_a_comma(cells):
 def test_a_column_for_each_item_is_refused(columns, rows, last, read_export):
     with pytest.raises(InputError, match="one row for each user and item"):
         read_export(f"user_id,hat,sock,{last}\n{rows}", columns=columns)
+
+
+@pytest.mark.parametrize("columns", [{}, {"item_id": "item_hat"}])
+def test_a_column_for_each_item_is_refused_with_a_row_for_each_order(columns, read_export):
+    with pytest.raises(InputError, match="one row for each user and item"):
+        read_export("user_id,order_id,item_hat,item_sock,item_belt\n1,1,1,0,1\n1,2,0,1,1\n", columns=columns)
 
 
 def test_a_long_log_is_judged_by_the_same_rows_whole_and_in_chunks(file, monkeypatch):

@@ -20,6 +20,7 @@ EVENTS = pl.DataFrame({"user_id": ["ann", "ann", "bo"], "book_id": [1, 2, 3]})
         ({"sku": ["a", "b", "c"], "product_id": [1, 2, 3]}, "product_id"),
         ({"Nummer": [1, 2, 3], "year": [1990, 1991, 1992]}, "Nummer"),
         ({"": [1, 2, 3], "stars": [1, 2, 3], "item_id": [3, 8, 9]}, "item_id"),
+        ({"isbn": ["9X", "8X", "7X"], "id": [1, 2, 3], "book_id": [9001, 9002, 3]}, "id"),
         ({"item_id": [3, 8, 9], "legacy_id": [1, 2, 3]}, "item_id"),
         ({"item_id": [7, 8, 9], "brand_id": [1, 2, 3]}, "item_id"),
     ],
@@ -35,6 +36,13 @@ def test_a_key_that_pandas_wrote_as_a_float_still_matches(units, file):
     assert (catalog.ids.keys, catalog.listed.tolist()) == (["1", "2", "3"], [True, True, False])
     carts = UserItems.of(file("user_id,item_id\nann,2.0\nbo,\n"), "cart", catalog.ids)
     assert carts.table.rows() == [("ann", "2"), ("bo", None)]
+
+
+@pytest.mark.parametrize(("header", "key"), [("reference", None), ("seller-sku", None), ("related_sku", "id")])
+def test_a_column_of_the_events_codes_is_the_key_unless_it_links_to_others(header, key):
+    items = pl.DataFrame({"id": [1, 2], header: ["a1", "a2"]})
+    log = sparrec.read(pl.DataFrame({"user_id": 1, "item_id": ["a1", "a2"]}), items)
+    assert log.report.columns["items.item_id"] == (key or header)
 
 
 def test_a_table_without_a_header_does_not_lose_its_first_row(file):

@@ -87,6 +87,11 @@ def test_shopify_orders_from_its_api(indent, read_export, told):
     assert log.prices.tolist() == [8, 8]
 
 
+def test_a_shopify_customer_without_an_address_goes_by_the_id():
+    first, second = SHOPIFY_JSON["orders"]
+    assert sparrec.read([first, second | {"email": "", "customer": {"id": 7}}]).users.keys == [ANN, "7"]
+
+
 @pytest.mark.parametrize("form", FORMS)
 def test_shopify_customer_events(form, read_export, told):
     log = read_export(FORMS[form](PIXELS), f"events.{form}")
@@ -180,6 +185,12 @@ def test_a_woocommerce_variation_has_its_products_columns(file):
     log = sparrec.read(file(WOO), file(WOO_PRODUCTS, "products.csv"))
     assert passing(log, Categories="Ties, belts") == {20, 22}
     assert passing(log, Categories="Clothes > Socks") == {21, 23}
+
+
+def test_a_magento_line_that_was_wholly_refunded_is_a_return(read_export):
+    rows = "1,a,7,closed,2.0000,2.0000,0.0000\n1,b,7,closed,2.0000,0.0000,2.0000\n"
+    log = read_export(f"order_id,sku,customer_id,status,qty_ordered,qty_refunded,qty_canceled\n{rows}")
+    assert (log.values.tolist(), log.report.left_out) == ([0], {"a cancelled order": 1})
 
 
 def test_magento_counts_a_configurable_product_once(read_export, told):

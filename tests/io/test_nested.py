@@ -125,6 +125,7 @@ def test_the_files_of_a_folder_may_differ_in_fields_and_types(tmp_path, told):
         {"user_id": 1, "product": {"id": "a", "tag": "x", "size": 1}},
         {"user_id": 1, "product": {"id": "b", "tag": ["x", "y"], "size": {"eu": 1}}, "page": "/", "title": "B"},
         {"user_id": 1, "product": None, "traits": {"age": 3}, "source": "app"},
+        {"user_id": 1, "product": [], "traits": [{"age": [3]}]},
         [],
         {"orders": []},
     ]

@@ -38,6 +38,7 @@ NOTED = {
     "item 0": "user_id,item_id\n" + "1,0\n" * 5 + "1,7\n",
     "negative price": "user_id,item_id,order_id,price\n1,1,1,9\n1,1,2,-9\n",
     "not recommended": "user_id,item_id,is_recommended\n1,1,true\n1,2,false\n",
+    "scores": "user_id,item_id,my_score\n1,1,3\n1,2,9\n",
     "few logins": "user_id,distinct_id,item_id\n,a,1\n,a,2\n7,b,1\n",
     "a customer for each order": "order_id,customer_id,customer_unique_id,sku\n"
     + "".join(f"{order},c{order},{order % 2},a\n" for order in range(1, 7)),
@@ -78,6 +79,7 @@ def test_a_notes_remedies_change_the_reading(name, file, capsys):
     ("content", "suggested"),
     [
         (f"u1,b1,4.0,{NOON}\nu1,b2,5.0,{NOON}\n", "user_id,item_id,rating,timestamp"),
+        (f"u1 b1 4.0 {NOON}\nu1 b2 5.0 {NOON}\n", "user_id,item_id,rating,timestamp"),
         (f"1,{CLOCK},30.23,-97.79,22\n1,{LATER},30.21,-97.1,23\n", "user_id,timestamp,column3,column4,item_id"),
         ("user_id,Item #,SKU\n1,1,a\n2,1,a\n3,1,b\n", "item_id=SKU"),
         (lines({"user_id": 1, "line_items": [{"uid": "x", "catalog_id": "a"}]}), "item_id=line_items.catalog_id"),

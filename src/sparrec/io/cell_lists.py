@@ -32,6 +32,10 @@ def several_ids(keys: pl.Series) -> pl.Series:
         are_codes = are_alike and shapes.str.contains(r"\pL").all()
         lengths = bare.drop_nulls().str.count_matches(separator, literal=True).n_unique()  # one, in ids such as `12|3`
         are_runs = are_alike and lengths > 2 and not bare.filter(joined).str.contains(_GROUPED_DIGITS).all()
-        if are_codes or are_runs or (lengths > 1 and (are_alike or separator != " ") and parts_recur(bare, separator)):
+        if (
+            are_codes
+            or (are_runs and separator != " ")
+            or (lengths > 1 and (are_alike or separator != " ") and parts_recur(bare, separator))
+        ):
             return joined
     return pl.repeat(False, len(keys), eager=True)

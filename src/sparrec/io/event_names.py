@@ -32,8 +32,8 @@ _WORDS = {
 }
 _STAGES = {word: stage for word, stage in _WORDS.items() if stage != "rating"}
 # These are no step towards a purchase, so they have a value and no stage.
-_OPINIONS = dict.fromkeys(("like", "liked", "star", "thumbsup", "upvote", "up"), STAGE_VALUES["cart"])
-_OPINIONS |= dict.fromkeys(("dislike", "disliked", "thumbsdown", "downvote", "down"), STAGE_VALUES["skip"])
+_OPINIONS = dict.fromkeys(("like", "liked", "star", "thumbsup", "upvote", "up", "positive"), STAGE_VALUES["cart"])
+_OPINIONS |= dict.fromkeys(("dislike", "disliked", "thumbsdown", "downvote", "down", "negative"), STAGE_VALUES["skip"])
 
 RATING_WORDS = {word for word, stage in _WORDS.items() if stage == "rating"}
 PURCHASE_WORDS = {word for word, stage in _WORDS.items() if stage == "purchase"}

@@ -24,8 +24,8 @@ NOUNS = {
     ),
 }
 _NO_IDS = re.compile(r"type|count|price|quantit|qty|categor|date|time|status|total|brand|rating|agent|menge|preis")
-_ORDERS = re.compile(r"\b(orders? (\. )?(id|no|nr|number)|id order|bestell(nummer| ?nr))$")
-_NO_ORDERS = re.compile("parent|original|last|first|previous|sort|display")
+_ORDERS = re.compile(r"\b(orders? (\. )?(id|no|nr|number)|id order|increment id|bestell(nummer| ?nr))$")
+_NO_ORDERS = re.compile("parent|original|last|first|previous|next|sort|display|click|page|play")
 _MANY_ROWS = 20  # among fewer, every item may well differ
 
 
@@ -103,17 +103,17 @@ def user_doubts(sample: Table, unused: Sequence[str], roles: Mapping[str, str]) 
 def check_items(sample: Table, roles: Mapping[str, str]) -> None:
     """Refuses a column whose values would become items, though they are none."""
     header = roles["item_id"]
-    if not named_for("item_id", [header], vague=False) and _is_wide(sample, roles.get("user_id"), header):
+    if not named_for("item_id", [header], vague=False) and _is_wide(sample, roles):
         raise _wide(sample)
     check_single_ids(sample, header)
 
 
 def check_single_ids(table: Table, header: str) -> None:
-    if table.frame[header].dtype != pl.String:
+    if table.frame[header].dtype not in (pl.String, pl.Categorical, pl.Enum):
         return
-    if (wrong := table.frame[header].str.contains(r'^\[?\{\s*"').fill_null(False)).any():
+    if (wrong := table.text(header).str.contains(r'^\[?\{\s*"').fill_null(False)).any():
         raise table.error(header, wrong, "is JSON within text. Export the table as JSON Lines or Parquet instead.")
-    if (wrong := several_ids(table.frame[header])).any():
+    if (wrong := several_ids(table.text(header))).any():
         raise table.error(header, wrong, "holds several ids. Give each item a row of its own, beside its user.")
 
 
@@ -122,7 +122,7 @@ def missing_ids(sample: Table, roles: Mapping[str, str], missing: Sequence[str])
     headers, lacks = sample.frame.columns, f"{sample.name} has no {' and no '.join(missing)} column."
     if not sample.typed and not has_names(sample) and any(is_value(sample, header) for header in headers):
         return headless(sample)
-    if missing == ["item_id"] and _is_wide(sample, roles.get("user_id")):
+    if missing == ["item_id"] and _is_wide(sample, roles):
         return _wide(sample)
     if not sample.typed and re.match("[#%] ", headers[0]):
         return InputError(f"{lacks} It begins with a comment. Name its columns in order, with {option('header')}.")
@@ -173,14 +173,17 @@ def _is_row_key(sample: Table, header: str) -> bool:
     return sample.frame[header].drop_nulls().is_unique().all()
 
 
-def _is_wide(sample: Table, user: str | None, item: str | None = None) -> bool:
-    """Whether each user has one row, with a count or a rating under each item's name."""
-    if user is None or len(sample) < 2 or not _is_row_key(sample, user):
+def _is_wide(sample: Table, roles: Mapping[str, str]) -> bool:
+    """Whether each user, order or moment has one row, with a count or a rating under each item's name."""
+    keys, item = [roles[role] for role in ("user_id", "order_id", "timestamp") if role in roles], roles.get("item_id")
+    if "user_id" not in roles or len(sample) < 2 or not sample.frame.select({*keys}).is_unique().all():
         return False
-    others = [column for column in sample.frame if column.name != user and not column.dtype.is_nested()]
+    spoken_for = keys if _is_row_key(sample, keys[0]) else {*roles.values()} - {item}
+    others = [column for column in sample.frame if column.name not in spoken_for and not column.dtype.is_nested()]
     small = r"(?i)^(\d(\.[05])?|10|true|false|x)$"
     marks = {c.name for c in others if not is_id_name(c.name) and sample.text(c.name).str.contains(small).all()}
-    return len(marks) >= max(2, 0.75 * len(others)) and (item is None or item in marks)
+    least = max(2, 0.75 * len(others)) if spoken_for is keys else max(3, len(others))
+    return len(marks) >= least and (item is None or item in marks)
 
 
 def _wide(sample: Table) -> InputError:

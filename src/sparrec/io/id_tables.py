@@ -22,7 +22,8 @@ from sparrec.io.tables import Source
 from sparrec.io.variants import with_variants
 from sparrec.spelling import option
 
-_FOREIGN = re.compile(r"parent|refer|invit|relat|similar|brand|categor|supplier|vendor|seller|image|author|group")
+_LINKS = re.compile("referr|invit|relat|similar")  # to other rows of the table
+_OTHER_THINGS = re.compile("parent|brand|categor|supplier|vendor|seller|image|author|group")
 _MOST_KEYS = 200  # columns that are compared with the events' ids
 
 
@@ -110,18 +111,26 @@ def _key(table: Table, role: str, preferred: str | None, ids: KnownIds | None, s
         return sorted(dict.fromkeys(candidates), key=lambda header: (-found[header], header not in as_in_events))
 
     likeliest = ranked(named + as_in_events)
-    # Counted ids of any other thing match by chance, so one that matches at all yields only to ids of the same thing.
-    matches, noun = any(found[header] for header in likeliest), NOUNS[own]
-    rivals = [h for h in keys if not _FOREIGN.search(words_of(h)) and (not matches or noun.search(words_of(h)))]
+    matches = any(found[header] for header in likeliest)
+    rivals = [header for header, column in keys.items() if _is_rival(column, own, matches)]
     others = ranked(h for h in rivals if _may_be_key(keys[h], bool(named)) and (table.typed or not is_value(table, h)))
     for best in others[:1]:
         is_far_better = found[best] > 2 * max((found[header] for header in likeliest), default=0)
         if is_far_better and 2 * found[best] >= min(len(ids.keys), len(keys[best])):
-            if named:
-                table.notes.append(f"The key of {table.name} is {best!r}, as the events match {named[0]!r} far less.")
+            for other in likeliest[:1]:
+                table.notes.append(f"The key of {table.name} is {best!r}, as the events match {other!r} far less.")
             return best
     is_tied = len(likeliest) > 1 and found[likeliest[0]] == found[likeliest[1]] and likeliest[0] not in as_in_events
     return None if is_tied or not likeliest else likeliest[0]
+
+
+def _is_rival(keys: pl.Series, role: str, named_matches: bool) -> bool:
+    """Counted ids of other things match by chance, so a named column that matches yields only to ids of its kind."""
+    words = words_of(keys.name)
+    if _LINKS.search(words) or not keys.str.contains(r"^\d+$").all():
+        return not _LINKS.search(words)
+    is_own = NOUNS[role].search(words) or words in ("id", "entity id", "key", "no", "nr")
+    return not _OTHER_THINGS.search(words) and (not named_matches or bool(is_own))
 
 
 def _may_be_key(keys: pl.Series, has_rival: bool) -> bool:

@@ -2,6 +2,9 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
+
+import polars as pl
 
 from sparrec.errors import InputError
 from sparrec.io.columns import listing, named_for
@@ -52,12 +55,13 @@ def headless(sample: Table) -> InputError:
 
 def guessed_header(sample: Table) -> str:
     """The user first and then the item, as nearly all logs have them, around any times, events and ratings."""
+    if sample.frame.width == 1:
+        rows = [re.split(r"\s+|::|\x01", line) for line in (*sample.frame.columns, *sample.frame[:HEAD_ROWS, 0])]
+        sample = replace(sample, frame=pl.DataFrame([row for row in rows if len(row) == len(rows[0])], orient="row"))
     headers, names = sample.frame.columns, list[str]()
     for at, header in enumerate(headers, 1):
         cells = key_column(sample, header).drop_nulls().unique().head(HEAD_ROWS)
-        if len(headers) == 1:
-            names += [""] * len(re.split(r"\s+|::|\x01", header))
-        elif "timestamp" not in names and possible_times(sample, header, None) and len(headers) > 2:
+        if "timestamp" not in names and possible_times(sample, header, None) and len(headers) > 2:
             names.append("timestamp")
         elif names.count("") == 2 and "rating" not in names and cells.str.contains(r"^[0-5]\.[05]$").all():
             names.append("rating")

@@ -95,8 +95,10 @@ def _as_list(column: pl.Series) -> pl.Series:
 def with_all_fields(dtypes: Sequence[pl.DataType]) -> pl.DataType:
     """A nested type that holds each of these. As in a column, a field whose type differs becomes text."""
     dtypes = [dtype for dtype in dict.fromkeys(dtypes) if dtype != pl.Null] or [pl.Null()]
-    if lists := [dtype.inner for dtype in dtypes if isinstance(dtype, pl.List)]:
-        return pl.List(with_all_fields(lists))  # type: ignore[arg-type]
+    dtypes = [dtype for dtype in dtypes if dtype != pl.List(pl.Null) or pl.Struct not in dtypes]  # PHP's empty map
+    if any(isinstance(dtype, pl.List) for dtype in dtypes):
+        inner = [dtype.inner if isinstance(dtype, pl.List) else dtype for dtype in dtypes]
+        return pl.List(with_all_fields(inner))  # type: ignore[arg-type]
     if records := [dtype.to_schema() for dtype in dtypes if isinstance(dtype, pl.Struct)]:
         names = dict.fromkeys(name for record in records for name in record)
         return pl.Struct({name: with_all_fields([r[name] for r in records if name in r]) for name in names})  # type: ignore[misc]

@@ -9,7 +9,7 @@ import polars as pl
 from sparrec.data import ReadOptions
 from sparrec.data.event_types import STAGE_VALUES
 from sparrec.errors import InputError
-from sparrec.io.columns import ambiguous, is_id_name, is_quantity_name, words_of
+from sparrec.io.columns import ambiguous, is_id_name, is_quantity_name, plain, words_of
 from sparrec.io.event_names import event_type, is_known_event, word_of
 from sparrec.io.event_types import NO, YES
 from sparrec.io.ids import key_column
@@ -19,7 +19,7 @@ from sparrec.spelling import option
 
 _MOST_NAMES = 50
 _EVENT_WORDS = re.compile(
-    r"\b(event|action|behaviou?r|feedback|interaction|activity|reaction|verb|vote|thumb|aktion|ereignis)"
+    r"\b(event|action|behaviou?r|feedback|interaction|activity|reaction|verb|(vote|thumb)s?\b|aktion|ereignis)"
 )
 _OTHER_EVENTS = re.compile(r"\b(promo|utm|campaign|attribution|first|last|previous|next)")
 _KIND_WORDS = re.compile(r"\b(type|kind|name|typ)$")
@@ -121,6 +121,11 @@ def doubts(sample: Table, unused: Sequence[str], roles: Mapping[str, str]) -> li
             if len(flags) == 2 and flags.is_in(YES + NO).all():
                 remedy = option("columns", {"click": header})
                 notes.append(f"The column {header!r} is unused. If a no in it is a dislike, use {remedy}.")
+        elif re.fullmatch("(my|user|review)?score", plain(header)):
+            scores = _numbers(sample, header)
+            if len(scores) and np.isin(scores[~np.isnan(scores)], np.arange(-1, 11)).all():
+                remedy = option("columns", {"rating": header})
+                notes.append(f"The column {header!r} is unused. If it holds ratings, use {remedy}.")
     return notes
 
 

@@ -8,7 +8,7 @@ import polars as pl
 from sparrec.data import EventLog, ReadOptions
 from sparrec.data.context import ContextColumn
 from sparrec.io.columns import listing
-from sparrec.io.event_names import PURCHASE_WORDS, word_of
+from sparrec.io.event_names import PURCHASE_WORDS, event_type, word_of
 from sparrec.io.event_types import Names, complete_names, written_names
 from sparrec.io.ids import encode, group_column, key_column
 from sparrec.io.numbers import present_text, read_numbers
@@ -129,7 +129,7 @@ def parse_rows(table: Table, plan: Plan, users: pl.Series, like: EventLog | None
     if plan.given_guests and "user_id" in roles:
         written = key_column(table, roles["user_id"])
         rows.unmatched_guests = [key for key in plan.given_guests if key not in written]
-    rows.leave_out("a cancelled order", _undone(rows, "cancelled"))
+    rows.leave_out("a cancelled order", _undone(rows, "cancelled", options))
     if "parent_line" in roles:
         parents = present_text(rows.table, roles["parent_line"], r"^0(\.0)?$")
         rows.leave_out("being part of another line", parents.is_not_null())
@@ -142,7 +142,7 @@ def parse_rows(table: Table, plan: Plan, users: pl.Series, like: EventLog | None
     if "status" in roles and "order_id" not in roles:
         ordered = key_column(rows.table, roles["status"]).is_not_null().to_numpy()
     complete_names(rows.names, rows.numbers, ordered, options.liked, rows.top_rating)
-    if (returned := _undone(rows, "returned")).any():
+    if (returned := _undone(rows, "returned", options)).any():
         rows.names.rename(returned, "return")
     if (totals := rows.numbers.pop("line_total", None)) is not None:
         rows.names.rename(totals < 0, "return")
@@ -156,12 +156,17 @@ def parse_rows(table: Table, plan: Plan, users: pl.Series, like: EventLog | None
     return rows
 
 
-def _undone(rows: Rows, role: str) -> np.ndarray:
-    """Marks the rows that are "returned" or "cancelled", by that column or by their order's status."""
+def _undone(rows: Rows, role: str, options: ReadOptions) -> np.ndarray:
+    """Marks the rows that are "returned" or "cancelled". A view that led to such an order stays a view."""
     roles, marks = rows.roles, np.zeros(len(rows.table), dtype=bool)
-    if "status" in roles:
-        marks |= has_status(key_column(rows.table, roles["status"]), role).to_numpy()
-    return marks | undone(rows.table, role, roles[role], roles.get("quantity")) if role in roles else marks
+    for other in roles.keys() & {"status", "returned", "cancelled"} - {role}:  # a second status may say either
+        marks |= has_status(key_column(rows.table, roles[other]), role).to_numpy()
+    if role in roles:
+        marks |= undone(rows.table, role, roles[role], roles.get("quantity"))
+    if not marks.any():
+        return marks
+    kinds = {name: event_type(name, options.values) for name in rows.names.names}
+    return marks & ~rows.names.among({word_of(n) for n, kind in kinds.items() if kind and kind.stage != "purchase"})
 
 
 def _parse_times(rows: Rows, plan: Plan, like: EventLog | None) -> None:

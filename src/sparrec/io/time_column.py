@@ -74,7 +74,8 @@ def _event_times(sample: Table, header: str, roles: Mapping[str, str], format: s
         return []
     if not _TIME_WORDS.search(words) and _may_be_codes(sample, header, readings[0]):
         return []
-    return [] if _is_fact(sample, readings[0], roles) else readings
+    is_fact = not words.endswith((". timestamp", ". ts")) and _is_fact(sample, readings[0], roles)
+    return [] if is_fact else readings
 
 
 def _may_be_codes(sample: Table, header: str, times: pl.Series) -> bool:
