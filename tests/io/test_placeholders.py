@@ -141,8 +141,16 @@ def test_an_order_that_many_moments_share_is_none(none, read_export):
 
 
 def test_orders_and_sessions_may_be_counted_from_0(read_export):
-    rows = "".join(f"{user},a,{number},{number}\n" for user in range(4) for number in range(2))
+    rows = "".join(f"{user},a,{number},{number}\n" for user in range(30) for number in range(1 + (user < 2)))
     assert read_export(f"user_id,sku,order_id,session_id\n{rows}").report.no_groups == {}
+
+
+@pytest.mark.parametrize(("moments", "none"), [(3, {}), (30, {"order_id": "0"})])
+def test_the_order_0_beside_an_order_1_must_be_spread_widely(moments, none):
+    events = pl.DataFrame(
+        {"user_id": 1, "sku": "a", "order_id": [0] * moments + [1], "ts": range(NOON, NOON + moments + 1)}
+    )
+    assert sparrec.read(events).report.no_groups == none
 
 
 def test_a_session_that_all_share_is_none(read_export):

@@ -16,6 +16,7 @@ from sparrec.spelling import option
 _ZEROS = ["0", "0.0"]
 _NOBODY = [*_ZEROS, "-1", "-1.0", "guest", "anonymous", "unknown", "undefined", "none"]
 _TOP_RATINGS = (3, 10)  # of scales in stars or points, which begin above 0
+_MANY_MOMENTS = 25  # more than the lines of one order were written at
 _LARGE_SHARE, _FEW_EVENTS = 0.1, 5
 
 
@@ -56,11 +57,17 @@ def no_groups(sample: Table, roles: Mapping[str, str]) -> dict[str, str]:
         if role not in roles or not (keys := group_column(sample, roles[role])).is_in(_NOBODY).any():
             continue
         columns = {role: keys} | {other: sample.frame[roles[other]] for other in others if other in roles}
-        counts = pl.DataFrame(columns).drop_nulls().unique()[role].value_counts(sort=True)
-        most = counts["count"][1:].to_numpy().max(initial=1)
-        factor = 3 if "1" in counts[role] else 2  # such ids may be counted from 0
-        if len(counts) and counts[role][0] in _NOBODY and counts["count"][0] >= factor * most:
-            found[role] = counts[role][0]
+        rows = pl.DataFrame(columns).drop_nulls().unique()
+        counts = rows[role].value_counts(sort=True)
+        if not len(counts) or (key := counts[role][0]) not in _NOBODY:
+            continue
+        real = rows.filter(pl.col(role) != key)
+        least = 2 * counts["count"][1:].to_numpy().max(initial=1)
+        if key in _ZEROS and (not len(real) or real[role].is_in(["1", "2"]).any()):  # they may be counted from 0
+            are_each_users = "user_id" in real and real.n_unique([role, "user_id"]) > real[role].n_unique()
+            least = np.inf if are_each_users else max(least, _MANY_MOMENTS)
+        if counts["count"][0] >= least:
+            found[role] = key
     return found
 
 
