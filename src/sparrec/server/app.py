@@ -15,7 +15,7 @@ from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.routing import Route
 
 from sparrec import __version__
-from sparrec.server import handlers, limits, requests, responses
+from sparrec.server import handlers, limits, lookups, requests, responses
 from sparrec.server.errors import handle_errors
 from sparrec.server.fast_path import FastPath
 from sparrec.server.middleware import Access, AccessMiddleware
@@ -149,18 +149,18 @@ def _lookup_routes(app: FastAPI, service: Service) -> None:
         limit: Limit = 24,
     ) -> Response:
         """The items with these ids, or else the most popular ones whose title or id holds `q`."""
-        return reply(await service.quick.run(service.freshly, handlers.catalogue, service, item_id, q, limit))
+        return reply(await service.quick.run(service.freshly, lookups.catalogue, service, item_id, q, limit))
 
     @app.get("/v1/picture", response_class=Response, responses={204: {"description": "It has none"}}, tags=["Look up"])
     async def picture(item_id: Search) -> Response:
         """A small JPEG of an item, from the pictures that `--images` names."""
-        jpeg = await service.slow.run(handlers.picture, service, item_id)
+        jpeg = await service.slow.run(lookups.picture, service, item_id)
         return Response(jpeg, media_type="image/jpeg") if jpeg else Response(status_code=204)
 
     @app.get("/v1/users", response_model=responses.Users, tags=["Look up"])
     async def find_users(q: Search = "", limit: Limit = 24) -> Response:
         """Some users of the model's file, whose id starts with `q`."""
-        return reply(await service.quick.run(handlers.users, service, q, limit))
+        return reply(await service.quick.run(lookups.users, service, q, limit))
 
     @app.get("/v1/users/{user_id:any_id}", response_model=responses.History, tags=["Look up"])
     async def history(user_id: requests.Name, limit: Limit = 24) -> Response:
