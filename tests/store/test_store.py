@@ -127,6 +127,7 @@ def test_erasing_leaves_only_a_fingerprint(store, tmp_path):
     assert store.events_after()[-1].cursor == 4  # no number is used again
 
 
+@pytest.mark.filterwarnings("ignore:.*expression-based index")
 def test_the_migrations_give_the_schema_and_a_newer_store_is_refused(store, store_url):
     with create_engine(store_url).begin() as connection:
         context = MigrationContext.configure(connection, opts={"version_table": schema.VERSION_TABLE})

@@ -31,13 +31,20 @@ def serve(
     explore: Annotated[
         float, Option(metavar="SHARE", help="The share of lists in which one place goes to a random item.")
     ] = 0.0,
+    placements: Annotated[
+        Path | None, Option(metavar="FILE.toml", help="Gives each placement its kind of list, rules and model.")
+    ] = None,
+    keep_lists: Annotated[
+        float | None, Option(metavar="DAYS", help="Delete older lists from the store. The daily figures stay.")
+    ] = None,
+    keep_events: Annotated[float | None, Option(metavar="DAYS", help="Likewise older events.")] = None,
     images: Images = None,
     no_key: Annotated[bool, Option("--no-key", help="Let anyone who reaches the address read and write.")] = False,
 ) -> None:
     """Serve live recommendations over HTTP, and store what visitors do.
 
     Keys come from the environment: SPARREC_API_KEY may do everything, and SPARREC_READ_KEY may only read.
-    A model file that is replaced is taken up by itself.
+    A model or placements file that is replaced is taken up by itself.
     """
     # NumPy reads this when it is imported. A request's products are small, and on a busy machine its threads would
     # spend ten times as long waiting for each other.
@@ -53,7 +60,16 @@ def serve(
     access.check_address(host)
     process.log_to_standard_error()
     keep_few_kernels()
-    service = Service(models, store, shares=share or (), explore=explore, images=images)
+    service = Service(
+        models,
+        store,
+        shares=share or (),
+        explore=explore,
+        images=images,
+        placements=placements,
+        keep_lists=keep_lists,
+        keep_events=keep_events,
+    )
     try:
         listener = process.listen(host, port)
     except BaseException:

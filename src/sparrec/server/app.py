@@ -9,19 +9,21 @@ from typing import Annotated, Any
 from fastapi import FastAPI, Query, Response
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
-from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.routing import Route
 
 from sparrec import __version__
 from sparrec.server import handlers, limits, lookups, requests, responses
+from sparrec.server.docs import add_docs
 from sparrec.server.errors import handle_errors
 from sparrec.server.fast_path import FastPath
+from sparrec.server.lists import Lists
 from sparrec.server.middleware import Access, AccessMiddleware
-from sparrec.server.recommendations import check_names
 from sparrec.server.responses import reply
 from sparrec.server.service import Service
+from sparrec.server.stats import stats as stats_of
+from sparrec.server.stats_shapes import Stats
 from sparrec.store import LONGEST_TEXT
 
 PAGE = Path(__file__).with_name("page")
@@ -59,12 +61,11 @@ def create_app(service: Service, access: Access | None = None) -> FastAPI:
         yield
         service.close()
 
-    app = FastAPIOffline(
+    app = FastAPI(
         title="sparrec",
         summary="Live recommendations that follow the visitor.",
         version=__version__,
-        redoc_url=None,
-        swagger_ui_parameters={"validatorUrl": None},
+        openapi_url=None,  # add_docs serves it
         responses={status: {"model": responses.Problem, "description": why} for status, why in PROBLEMS.items()},
         generate_unique_id_function=lambda route: route.name,
         redirect_slashes=False,
@@ -75,6 +76,7 @@ def create_app(service: Service, access: Access | None = None) -> FastAPI:
     for add_routes in (_inference_routes, _write_routes, _lookup_routes, _operations_routes):
         add_routes(app, service)
     app.mount("/page", StaticFiles(directory=PAGE))
+    add_docs(app, service, access, PAGE_POLICY)
     busiest = next(route for route in app.routes if isinstance(route, Route) and route.name == "recommend")
     app.add_middleware(FastPath, route=busiest)
     app.add_middleware(AccessMiddleware, access=access, metrics=service.metrics)  # the last one is the outermost
@@ -84,44 +86,44 @@ def create_app(service: Service, access: Access | None = None) -> FastAPI:
 
 
 def _inference_routes(app: FastAPI, service: Service) -> None:
+    lists = Lists(service)
+
     @app.post("/v1/recommend", response_model=responses.Recommendation, tags=["Ask"])
     async def recommend(request: requests.Recommend = ANYONE) -> Response:
         """A list for a user, a history or a cart, for any of them together, or for a cold-start visitor."""
-        return reply(await service.batcher.submit(request))
+        return reply(await lists.items("recommend", request))
 
     @app.post("/v1/similar", response_model=responses.Relatives, tags=["Ask"])
     async def similar(request: requests.Related) -> Response:
         """The items most like one item."""
-        return reply(await service.quick.run(service.freshly, handlers.related_items, service, "similar", request))
+        return reply(await lists.items("similar", request))
 
     @app.post("/v1/together", response_model=responses.Relatives, tags=["Ask"])
     async def together(request: requests.Related) -> Response:
         """The items that are bought with one item."""
-        return reply(await service.quick.run(service.freshly, handlers.related_items, service, "together", request))
+        return reply(await lists.items("together", request))
 
     @app.post("/v1/substitutes", response_model=responses.Relatives, tags=["Ask"])
     async def substitutes(request: requests.Related) -> Response:
         """The items that are bought instead of one item."""
-        return reply(await service.quick.run(service.freshly, handlers.related_items, service, "substitutes", request))
+        return reply(await lists.items("substitutes", request))
 
     @app.post("/v1/audience", response_model=responses.People, tags=["Ask"])
     async def audience(request: requests.Audience) -> Response:
         """The people to tell about some items, new or known, or about a category."""
-        return reply(await service.slow.run(service.freshly, handlers.audience, service, request))
+        return reply(await lists.audience(request))
 
     @app.post("/v1/explain", response_model=responses.Explanation, tags=["Ask"])
     async def explain(request: requests.Explain) -> Response:
         """The factors behind each step of a history and each item of the list after it, with a reason in words."""
-        return reply(await service.slow.run(service.freshly, handlers.explanation, service, request))
+        return reply(await lists.explanation(request))
 
 
 def _write_routes(app: FastAPI, service: Service) -> None:
     @app.post("/v1/events", response_model=responses.Stored, tags=["Tell"])
     async def add_events(request: requests.Events) -> Response:
         """Stores a batch, whole or not at all. It is on disk when the answer comes."""
-        check_names("events", request.events, [arm.served for arm in service.pool.arms])
-        stored = await service.write(service.store_client.add_events, [event.as_event() for event in request.events])
-        return reply({"stored": stored, "duplicates": len(request.events) - stored})
+        return reply(await service.add_events(request.events))
 
     @app.post("/v1/items", response_model=responses.Changed, tags=["Tell"])
     async def change_items(request: requests.Items) -> Response:
@@ -163,9 +165,9 @@ def _lookup_routes(app: FastAPI, service: Service) -> None:
         return reply(await service.quick.run(lookups.users, service, q, limit))
 
     @app.get("/v1/users/{user_id:any_id}", response_model=responses.History, tags=["Look up"])
-    async def history(user_id: requests.Name, limit: Limit = 24) -> Response:
+    async def history(user_id: requests.Name, limit: Limit = 24, model: Search = "") -> Response:
         """The latest events that a user's next list is based on, oldest first."""
-        return reply(await service.quick.run(handlers.history, service, user_id, limit))
+        return reply(await service.quick.run(handlers.history, service, user_id, limit, model or None))
 
 
 def _operations_routes(app: FastAPI, service: Service) -> None:
@@ -176,9 +178,14 @@ def _operations_routes(app: FastAPI, service: Service) -> None:
 
     @app.post("/v1/reload", response_model=responses.Models, tags=["Operate"])
     async def reload() -> Response:
-        """Takes up changed model files now, which would happen by itself within two seconds."""
+        """Takes up changed model and placements files now, which would happen by itself within two seconds."""
         await service.loading.run(service.pool.watch, True)
         return reply(handlers.models(service))
+
+    @app.get("/v1/stats", response_model=Stats, tags=["Operate"])
+    async def stats(days: Annotated[int, Query(ge=1, le=limits.STATS_DAYS)] = 30) -> Response:
+        """Lists, clicks, purchases and revenue of the last days, by day, placement and model, and health."""
+        return reply(await service.dashboard.run(stats_of, service, days))
 
     @app.get("/v1/ab", response_model=responses.Readout, tags=["Operate"])
     async def ab(test: Annotated[int | None, Query(ge=1, le=10**9)] = None) -> Response:

@@ -1,8 +1,9 @@
 """How a request fails: always with a sentence, and with the field that caused it where there is one."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -44,15 +45,20 @@ def mistake(error: InputError) -> Response:
     return refusal(422, str(error), error.field if isinstance(error, FieldError) else None)
 
 
+def first_mistake(error: Mapping[str, Any], place: Sequence[int | str]) -> tuple[str, str]:
+    """The field and the message, without its full stop, of one of pydantic's errors."""
+    steps = [*place, *filter(None, [error.get("ctx", {}).get("field")])]
+    field = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps).removeprefix(".")
+    return field, error["msg"].removeprefix("Value error, ").removesuffix(".")
+
+
 def handle_errors(app: FastAPI) -> None:
     @app.exception_handler(RequestValidationError)
     async def malformed(_: Request, error: RequestValidationError) -> Response:
         first = error.errors()[0]
         if first["type"] == "json_invalid":
             return refusal(422, f"body: This is not valid JSON, at character {first['loc'][-1]}.", "body")
-        steps = [*first["loc"][1:], *filter(None, [first.get("ctx", {}).get("field")])]
-        field = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps).removeprefix(".")
-        message = first["msg"].removeprefix("Value error, ").removesuffix(".")
+        field, message = first_mistake(first, first["loc"][1:])
         if not field and first["type"] != "value_error":
             message = "Send a JSON object, with the header Content-Type: application/json"
         return refusal(422, f"{field or 'body'}: {message}.", field or "body")

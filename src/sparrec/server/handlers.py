@@ -7,7 +7,8 @@ import numpy as np
 import polars as pl
 
 from sparrec.errors import Notice
-from sparrec.evaluation.ab import ab
+from sparrec.evaluation.ab import ab, chosen_test
+from sparrec.evaluation.ab_readout import readout
 from sparrec.inference.relations import Kind
 from sparrec.inference.similar import related
 from sparrec.inference.stages import placed
@@ -17,20 +18,21 @@ from sparrec.pipeline.explain import tables
 from sparrec.pipeline.explain.attribution import attribution_of
 from sparrec.ranking import EMPTY
 from sparrec.scorer import FindsAudience
+from sparrec.server import limits
 from sparrec.server.errors import FieldError, about
 from sparrec.server.histories import UserHistory
 from sparrec.server.item_updates import checked_rows
 from sparrec.server.listed_items import entries
 from sparrec.server.recommendations import Answer, notices_for
 from sparrec.server.requests import Audience, Explain, Filters, NewItem, Related, Visitor
-from sparrec.server.responses import noticing
+from sparrec.server.responses import naming_unknown, noticing
 from sparrec.server.served_model import ServedModel
 from sparrec.server.service import Service
-from sparrec.store import StoreUnavailable
+from sparrec.store import StoreUnavailable, counting, figures
 
 
 def related_items(service: Service, kind: Kind, request: Related) -> Answer:
-    served = service.pool.serving()
+    served = service.pool.serving(request.user_id, request.model)
     asked, rules, columns = (
         served.items.find([request.item_id]),
         served.rules.of(request),
@@ -42,7 +44,7 @@ def related_items(service: Service, kind: Kind, request: Related) -> Answer:
         served, [served.items.keys[at] for at in ranked.items[filled]], ranked.scores[filled].tolist(), columns
     )
     answer = _from(served, service.store_client.degraded, items=items, fallback=basis == "popularity", basis=basis)
-    return answer | noticing(rules.notices(request.k))
+    return answer | noticing([*naming_unknown("item_id", served.unknown([request.item_id])), *rules.notices(request.k)])
 
 
 def audience(service: Service, request: Audience) -> Answer:
@@ -51,6 +53,7 @@ def audience(service: Service, request: Audience) -> Answer:
         raise StoreUnavailable
     models = [arm.served for arm in service.pool.arms]
     served = next((one for one in models if one.model.scorer.part_with(FindsAudience)), models[0])
+    served = service.pool.serving(None, request.model) if request.model else served
     options, notices = request.model_dump(include={"cap", "reasons", "seen"}), list[str]()
     if request.items:
         field, options["items"], options["images"] = (
@@ -103,9 +106,9 @@ def explanation(service: Service, request: Explain) -> Answer:
     return answer | notices_for(served, request, past, rules.notices(request.k))
 
 
-def history(service: Service, user: str, limit: int) -> Answer:
+def history(service: Service, user: str, limit: int, model: str | None) -> Answer:
     """The latest events that the user's next list will be based on."""
-    served, past, degraded = _visitor(service, Visitor(user_id=user))
+    served, past, degraded = _visitor(service, Visitor(user_id=user, model=model))
     log = served.histories.joined([past])
     events = [
         {"item_id": served.item_id(served.items.keys[log.items[at]]), "event": log.event_types[log.kinds[at]].name}
@@ -123,16 +126,33 @@ def models(service: Service) -> Answer:
             "version": arm.version,
             "items": int((arm.served.model.scorer.data.known & arm.served.available).sum()),
             "explains": True,
-            "problem": arm.file_problem or arm.items_problem,
+            "problem": arm.file.problem or arm.items_problem,
         }
         for arm in service.pool.arms
     ]
-    return {"models": rows, "pictures": service.pictures is not None}
+    listed, file = service.pool.placements, service.pool.placements_file
+    return {
+        "models": rows,
+        "placements": [{"name": name, "kind": own.kind, "model": own.model} for name, own in listed.items()],
+        "placements_file": file
+        and {
+            "name": file.path.name,
+            "placements": len(listed),
+            "problem": file.problem,
+            "notices": service.pool.placement_notices,
+        },
+        "pictures": service.pictures is not None,
+    }
 
 
 def ab_results(service: Service, test: int | None) -> Answer:
     service.store_client.flush()
-    service.store_client.store.ping()
+    store = service.store_client.store
+    service.bookkeeper.catch_up()
+    if (chosen := chosen_test(store, test)).compares and store.read(counting.uncounted) < limits.BATCH:
+        found = readout(chosen.shares, store.read(figures.outcomes_of, chosen))  # with no pass over all events
+        if any(row["users"] for row in found.rows):
+            return {"rows": found.rows, "warnings": found.warnings}
     values = service.pool.serving().model.log.options.values
     with warnings.catch_warnings(record=True, action="always", category=Notice) as caught:
         rows = ab(service.store_client.url, test=test, values=values).to_dicts()
@@ -152,7 +172,7 @@ def _asked_items(served: ServedModel, items: list[NewItem], models: list[ServedM
 
 
 def _visitor(service: Service, visitor: Visitor) -> tuple[ServedModel, UserHistory, bool]:
-    served = service.pool.serving(visitor.user_id)
+    served = service.pool.serving(visitor.user_id, visitor.model)
     stored = service.lists.stored([visitor.user_id] if visitor.user_id else [])
     return served, service.lists.past(served, visitor, stored), stored.degraded
 

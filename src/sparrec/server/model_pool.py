@@ -1,10 +1,11 @@
-"""The models that share the traffic, kept in step with their files and with the store's items."""
+"""The models that share the traffic, and their placements, kept in step with their files and the store's items."""
 
 import hashlib
 import math
 import threading
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
@@ -12,43 +13,47 @@ from pathlib import Path
 import numpy as np
 
 from sparrec.data import Queries
-from sparrec.errors import InputError
+from sparrec.data.clock import present
+from sparrec.errors import InputError, unknown
 from sparrec.inference.lists import top_items
 from sparrec.io.added_items import Row
 from sparrec.models.registry import load
+from sparrec.server import limits
+from sparrec.server.errors import FieldError
 from sparrec.server.item_updates import check_takes, with_descriptions, with_live_values
 from sparrec.server.metrics import Metrics
+from sparrec.server.placement_file import Placements, read_placements
 from sparrec.server.served_model import ServedModel
+from sparrec.server.watched_file import WatchedFile
 from sparrec.server.workers import ANY_ERROR, logger
 from sparrec.store import Item
 
-Stamp = tuple[int, ...] | None
 MOST_REFUSALS = 64  # while looking for the added items that a model cannot take
+
+
+class Misfit(InputError):
+    """The placements and the models do not go together."""
 
 
 class Arm:
     """One model file, under the name by which its lists are recorded."""
 
     def __init__(self, path: Path, share: float) -> None:
-        self.path, self.name, self.share, self.version = path, path.stem, share, 1
-        self.file_problem: str | None = None
+        self.file, self.name, self.share, self.version = WatchedFile(path), path.stem, share, 1
         self.items_problem: str | None = None
-        self.tried = self.noticed = self.stamp()
         self.served = self.base = self.open()  # with the added items, and without
+        self.note_age()
 
-    def stamp(self) -> Stamp:
-        try:
-            status = self.path.stat()
-        except OSError:
-            return None
-        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    def note_age(self) -> None:
+        times = self.base.model.log.times
+        self.written, self.newest_event = self.file.modified, None if times is None else present(times)
 
     def open(self) -> ServedModel:
         """A model counts as whole once it has made a list."""
-        model = load(self.path)
+        model = load(path := self.file.path)
         busiest = Queries.whole(model.log, np.array([model.scorer.data.state.lengths.argmax()]))
         if not np.isfinite(top_items(model.scorer, busiest, 1, seen="keep")[0].scores).all():
-            raise InputError(f"{self.path} gives no list, so its weights are damaged. Copy it again, or train anew.")
+            raise InputError(f"{path} gives no list, so its weights are damaged. Copy it again, or train anew.")
         if model.log.user_table or model.log.context_columns:
             _ = model.scorer.data.segment_popularity  # counted now, and not while a visitor waits
         return ServedModel(self.name, model, model.scorer, model.log.catalog.ids.dtype)
@@ -71,23 +76,37 @@ class ModelPool:
         self._items: dict[str, Item] = {}  # all that the store has
         self._unavailable: frozenset[str] = frozenset()
         self._changing = threading.Lock()
+        self.placements: Placements = {}
+        self.placements_file: WatchedFile | None = None
+        self.placement_notices: list[str] = []
+        self._misfits: set[WatchedFile] = set()
 
-    def serving(self, user: str | None = None) -> ServedModel:
-        """The same model for one user, on every server and after every restart. Without a user, the first."""
+    def open_placements(self, path: Path) -> None:
+        """Once the models have the store's items, which a rule may name."""
+        self.placements_file = WatchedFile(path)
+        self.placements = read_placements(path)
+        self.placement_notices = self._check(self.placements, {})
+
+    def serving(self, user: str | None = None, name: str | None = None) -> ServedModel:
+        """The named model, or else the same for one user on every server and after every restart, or else the first."""
+        if name is not None:
+            return self._named(name).served
         if user is None or len(self.arms) == 1:
             return self.arms[0].served
         digest = hashlib.sha256(f"{self._salt}/{user}".encode(errors="surrogatepass")).digest()
         return self._by_name[bisect_right(self._bounds, int.from_bytes(digest[:6]) / 2**48)].served
 
     def watch(self, at_once: bool = False) -> None:
-        """Reloads each file that has changed, and has then stayed as it is since the last call."""
-        for arm in self.arms:
+        """Reloads each file that has changed: with the misfits that were refused, if they fit it, or else alone."""
+        for file in filter(None, [*(arm.file for arm in self.arms), self.placements_file]):
             with self._changing:
-                stamp, before = arm.stamp(), arm.noticed
-                arm.noticed = stamp
-                if stamp != arm.tried and (at_once or stamp == before):
-                    arm.tried = stamp
-                    self._reload(arm)
+                if file.is_due(at_once):
+                    self._misfits.discard(file)
+                    with suppress(*ANY_ERROR):
+                        if self._misfits:
+                            self._take_up({file, *self._misfits})
+                            continue
+                    self._try(file)
 
     def check_items(self, rows: Sequence[Row]) -> None:
         """Refuses items that none of the models can take."""
@@ -113,27 +132,74 @@ class ModelPool:
             self._items = held
             if not afresh:
                 for arm in self.arms:
-                    arm.served = self._with_items(arm, arm.served, changed, ())
+                    self._apply(arm, arm.served, changed, ())
                 on_live()
             for arm in self.arms if afresh or added else ():
-                arm.served = self._with_items(arm, arm.base if afresh else arm.served, changed, added)
+                self._apply(arm, arm.base if afresh else arm.served, changed, added)
 
-    def _reload(self, arm: Arm) -> None:
+    def _try(self, file: WatchedFile) -> None:
         try:
-            served = arm.open()
-        except ANY_ERROR as error:  # whatever is wrong with the file, the model at work stays
-            arm.file_problem = str(error) or repr(error)
-            logger.warning("Refused the new %s, and kept the old one: %s", arm.path, arm.file_problem)
-        else:
-            arm.file_problem = arm.items_problem = None
-            items = list(self._items.values())
-            arm.served, arm.base = self._with_items(arm, served, items, items), served
-            arm.version += 1
-            logger.info("Took up the new %s.", arm.path)
-        self._metrics.files.labels(arm.name, "refused" if arm.file_problem else "taken").inc()
+            self._take_up({file})
+        except ANY_ERROR as error:  # whatever is wrong with the file, what is at work stays
+            self._misfits |= {file} if isinstance(error, Misfit) else set()
+            self._note(file, str(error) or repr(error))
 
-    def _with_items(self, arm: Arm, served: ServedModel, changed: Sequence[Item], added: Sequence[Item]) -> ServedModel:
-        """An item that the model cannot take does not cost it the others."""
+    def _take_up(self, files: set[WatchedFile]) -> None:
+        """All of them or none."""
+        bases, items = {arm: arm.open() for arm in self.arms if arm.file in files}, list(self._items.values())
+        stocked = {arm: self._with_items(base, items, items) for arm, base in bases.items()}
+        placements = self.placements
+        if self.placements_file and self.placements_file in files:
+            placements = read_placements(self.placements_file.path)
+        self.placement_notices = self._check(placements, {arm: served for arm, (served, _) in stocked.items()})
+        self.placements = placements
+        for arm, base in bases.items():
+            arm.base, (arm.served, arm.items_problem), arm.version = base, stocked[arm], arm.version + 1
+            arm.note_age()
+        self._misfits -= files
+        for file in files:
+            self._note(file, None)
+
+    def _note(self, file: WatchedFile, problem: str | None) -> None:
+        file.problem = problem
+        if problem:
+            logger.warning("Refused the new %s, and kept the old one: %s", file.path, problem)
+        else:
+            logger.info("Took up the new %s.", file.path)
+        if file is not self.placements_file:
+            self._metrics.files.labels(file.path.stem, "refused" if problem else "taken").inc()
+
+    def _check(self, placements: Placements, replaced: Mapping[Arm, ServedModel]) -> list[str]:
+        """Every model that may answer for a placement must be able to follow its rules."""
+        notices, sharing = [], [arm for arm in self.arms if arm.share or arm is self.arms[0]]
+        for name, own in placements.items():
+            try:
+                arms = [self._named(own.model)] if own.model else sharing
+                notices += [
+                    f"{name}: {notice}" for notice in own.check([replaced.get(arm, arm.served) for arm in arms])
+                ]
+            except InputError as error:
+                raise Misfit(
+                    f"The placement {name!r} does not fit {'it' if replaced else 'the models'}. {error}"
+                ) from None
+        for notice in (notices := notices[: limits.NOTICES]):
+            logger.warning("The placement %s", notice)
+        return notices
+
+    def _named(self, name: str) -> Arm:
+        arm = next((arm for arm in self.arms if name in (arm.name, arm.file.path.name)), None)
+        if arm is None:
+            raise FieldError("model", f"{unknown('model', name, self.shares)} These are the files that are served.")
+        return arm
+
+    def _apply(self, arm: Arm, served: ServedModel, changed: Sequence[Item], added: Sequence[Item]) -> None:
+        arm.served, problem = self._with_items(served, changed, added)
+        arm.items_problem = problem or arm.items_problem
+
+    def _with_items(
+        self, served: ServedModel, changed: Sequence[Item], added: Sequence[Item]
+    ) -> tuple[ServedModel, str | None]:
+        """An item that the model cannot take does not cost it the others. Also tells of such items."""
         new = [item for item in added if item.attributes is not None and not served.has_learned(item.item_id)]
         rows: list[Row] = [{"item_id": item.item_id} | (item.attributes or {}) for item in new]
         waiting, errors = [rows] if rows else [], list[InputError]()
@@ -145,11 +211,10 @@ class ModelPool:
                 errors.append(error)
                 if len(part) > 1 and len(errors) < MOST_REFUSALS:
                     waiting += [part[len(part) // 2 :], part[: len(part) // 2]]
-        if errors:
-            arm.items_problem = f"It goes without some added items: {errors[-1]}"
-            logger.warning("%s: %s", arm.name, arm.items_problem)
+        if problem := f"It goes without some added items: {errors[-1]}" if errors else None:
+            logger.warning("%s: %s", served.name, problem)
         served = with_live_values(served, [{"item_id": one.item_id} | one.changes for one in changed if one.changes])
-        return replace(served, unavailable=self._unavailable)
+        return replace(served, unavailable=self._unavailable), problem
 
 
 def _extends(item: Item | None, earlier: Item) -> bool:

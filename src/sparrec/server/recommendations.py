@@ -1,6 +1,5 @@
 """Answers a batch of requests for lists. Those with the same model and filters share one pass of it."""
 
-import secrets
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -33,10 +32,10 @@ from sparrec.server.listed_items import entries
 from sparrec.server.metrics import Metrics
 from sparrec.server.model_pool import ModelPool
 from sparrec.server.requests import Recommend, Step, Visitor
-from sparrec.server.responses import noticing
+from sparrec.server.responses import naming_unknown, noticing
 from sparrec.server.served_model import ServedModel
 from sparrec.server.store_client import StoreClient
-from sparrec.store import Event, ServedList, now
+from sparrec.store import Event
 
 Answer = dict[str, Any]
 
@@ -62,15 +61,15 @@ class Recommendations:
         self._rng = np.random.default_rng()
 
     def answer(self, requests: list[Recommend]) -> list[Answer | Exception]:
-        """One request's mistake never touches another's answer."""
+        """One request's mistake never touches another's answer. An explored list comes with its `propensities`."""
         self._metrics.batches.observe(len(requests))
         stored = self.stored({request.user_id for request in requests if request.user_id})
         results: dict[int, Answer | Exception] = {}
         columns: dict[int, AnswerColumns] = {}
         groups: dict[tuple[ServedModel, Hashable], dict[int, UserHistory]] = defaultdict(dict)
         for at, request in enumerate(requests):
-            served = self._pool.serving(request.user_id)
             try:
+                served = self._pool.serving(request.user_id, request.model)
                 past, columns[at] = self.past(served, request, stored), served.columns(request.columns)
             except InputError as error:
                 results[at] = error
@@ -161,17 +160,8 @@ class Recommendations:
     ) -> Answer:
         buyer = served.histories.queries([past._replace(cart=())]) if request.seen == ONLY else None
         items = entries(served, made.items, made.scores, columns, buyer)
-        list_id = None
-        if request.record:
-            # Ids that rise with time keep the store's index cheap to extend.
-            time, propensities = now(), made.propensities or [1.0] * len(made.items)
-            list_id = f"{time:x}-{secrets.token_hex(6)}"
-            if not self._store_client.record(
-                ServedList(list_id, request.user_id, served.name, time, made.items, propensities)
-            ):
-                list_id = None
-            self._metrics.lists.labels(served.name).inc()
-        return {"items": items, "list_id": list_id, "model": served.name, "fallback": made.fallback}
+        answer = {"items": items, "model": served.name, "fallback": made.fallback}
+        return answer | {"propensities": made.propensities} if made.propensities else answer
 
 
 def check_names(field: str, steps: Sequence[Step], models: Sequence[ServedModel]) -> None:
@@ -207,6 +197,10 @@ def notices_for(served: ServedModel, visitor: Visitor, past: UserHistory, of_rul
     if len(past.cart) < len(cart := list(dict.fromkeys(visitor.cart))):
         rows = known_rows(served.scorer.data, cart)
         notices.append(unknown_in_cart([cart[at] for at in np.flatnonzero(rows < 0)]))
+    if visitor.history:
+        notices += naming_unknown("history", served.unknown(step.item_id for step in visitor.history))
+    if isinstance(visitor, Recommend) and visitor.candidates:
+        notices += naming_unknown("candidates", served.unknown(visitor.candidates))
     for key, cell in visitor.attributes.items():
         if [] in served.histories.attributes.read({key: cell}).values():
             notices.append(never_seen(key, cell))

@@ -32,7 +32,14 @@ class RequestRules:
 
 def _of_json(catalog: Catalog, available: np.ndarray, given: bytes) -> Rules:
     try:
-        return _within(catalog, Rules.of(catalog, **json.loads(given)), available, "it is not available")
+        arguments = json.loads(given)
+        also = arguments.pop("also", None)
+        rules = Rules.of(catalog, **arguments)
+        if also:
+            rules = _within(
+                catalog, rules, Rules.of(catalog, where=also).allowed, "the placement's filter leaves it out"
+            )
+        return _within(catalog, rules, available, "it is not available")
     except RuleError as error:
         raise FieldError(error.argument, str(error)) from None
 

@@ -105,6 +105,8 @@ _Text = Annotated[str, Field(min_length=1, max_length=LONGEST_TEXT)]
 _Plain = _Text | float | bool
 Key = Annotated[str, PlainValidator(_key, json_schema_input_type=_Text | float)]  # 42 and "42" are one id
 Name = Annotated[str, PlainValidator(_key, json_schema_input_type=_Text)]
+PlacementName = Annotated[Name, AfterValidator(str.strip)]
+Seen = Literal["auto", "hide", "keep", "only"]
 Time = Annotated[int, PlainValidator(_time, json_schema_input_type=datetime | float)]
 Values = Annotated[
     tuple[str, ...], PlainValidator(partial(_values, null=False), json_schema_input_type=_Plain | list[_Plain])
@@ -183,6 +185,18 @@ class Events(Body):
     events: Annotated[list[NewEvent], Field(max_length=limits.BATCH)]
 
 
+class Placed(Body):
+    placement: PlacementName | None = None
+    """Where the list is shown, such as `home` or `cart`. The placements file may give it a kind, rules and a model."""
+    model: Name | None = None
+    """The name of a served model, in place of the placement's or of the A/B test's choice."""
+
+
+class Recorded(Placed):
+    record: bool = True
+    """False for a preview, which is neither recorded nor explored."""
+
+
 class Boost(Body):
     where: Where = Field(default_factory=dict)
     """The items that get it. With a column as `by`, all do by default."""
@@ -209,7 +223,15 @@ class Filters(Body):
     @cached_property
     def rules(self) -> bytes:
         """As JSON, the arguments of `Rules.of` that many visitors' requests share."""
-        return to_json({name: own for name in ("where", "at_most", "boost", "pin") if (own := getattr(self, name))})
+        return self._rules()
+
+    def require(self, where: dict[str, Any]) -> None:
+        """Adds conditions on columns that its own `where` has too. Call it on a copy, before anything reads `rules`."""
+        self.__dict__["rules"] = self._rules(also=where) if where else self._rules()
+
+    def _rules(self, **further: Any) -> bytes:
+        names = "where", "at_most", "boost", "pin"
+        return to_json({name: own for name in names if (own := getattr(self, name))} | further)
 
 
 class Listing(Filters):
@@ -217,7 +239,7 @@ class Listing(Filters):
     """Item columns for each item of the answer to carry, such as `title` and `price`."""
 
 
-class Visitor(Filters):
+class Visitor(Placed, Filters):
     model_config = ConfigDict(json_schema_extra={"examples": [{"user_id": "anna", "k": 10}]})
 
     user_id: Key | None = None
@@ -225,11 +247,13 @@ class Visitor(Filters):
     """Events to base the list on, oldest first. They come after what is known of the user."""
     cart: Keys = Field(default_factory=list)
     """Items in the basket now, for a list that completes it. They never come back in it, and are not stored."""
+    item_id: Key | None = None
+    """The item on the page, which stays out of the list. A placement may base its list on it."""
     context: Context = Field(default_factory=dict)
     """Values of the model's context columns, as in {"store_id": 367}, and the request's time under `timestamp`."""
     attributes: dict[Name, Cell] = Field(default_factory=dict, max_length=limits.ITEM_COLUMNS)
     """Values of the model's user columns. They count for this request, ahead of any that are stored."""
-    seen: Literal["auto", "hide", "keep", "only"] | None = None
+    seen: Seen | None = None
     """`hide` for new items alone, and `only` to buy again. By default `auto`, or `keep` among candidates."""
 
     @property
@@ -238,7 +262,7 @@ class Visitor(Filters):
         return self.k, self.seen, self.rules, *self.block
 
 
-class Recommend(Visitor, Listing):
+class Recommend(Recorded, Visitor, Listing):
     model_config = ConfigDict(
         json_schema_extra={
             "examples": [
@@ -253,8 +277,6 @@ class Recommend(Visitor, Listing):
     """Put just these items in order: all of them, unless k is given."""
     preferences: Columns | None = None
     """Values of item columns that a newcomer likes. They stand in until something else is known."""
-    record: bool = True
-    """False for a preview, which is neither recorded nor explored."""
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -274,10 +296,12 @@ class Explain(Visitor):
     """How many of the history's latest steps to explain. With 0, only the list is."""
 
 
-class Related(Listing):
+class Related(Recorded, Listing):
     model_config = ConfigDict(json_schema_extra={"examples": [{"item_id": "P001", "k": 10}]})
 
     item_id: Key
+    user_id: Key | None = None
+    """Who sees the list. It picks their model of an A/B test, and serves a placement of a personal kind."""
 
 
 class WithColumns(Body):
@@ -341,7 +365,7 @@ def _with_id(given: Any) -> Any:
 AskedItem = Annotated[NewItem, BeforeValidator(_with_id, json_schema_input_type=NewItem | _Text | float)]
 
 
-class Audience(Body):
+class Audience(Recorded):
     model_config = ConfigDict(
         json_schema_extra={"examples": [{"items": [{"item_id": "P001"}], "k": 10}, {"where": {"category": "Coffee"}}]}
     )

@@ -1,11 +1,14 @@
 """What comes back. These shapes make the OpenAPI document; the routes write their JSON directly, which is faster."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, Literal
 
 from fastapi import Response
 from pydantic import BaseModel, ConfigDict
 from pydantic_core import to_json
+
+from sparrec.server import limits
 
 Id = str | int | float  # in the type that the model has it
 
@@ -17,6 +20,13 @@ def reply(content: Any) -> Response:
 def noticing(notices: list[str]) -> dict[str, Any]:
     """The part of an answer that it has only where there is something to tell."""
     return {"notices": notices} if notices else {}
+
+
+def naming_unknown(field: str, items: Sequence[str], then: str = "") -> list[str]:
+    """A notice, if there are any such items."""
+    named = ", ".join(repr(item[:80]) for item in items[: limits.NOTICES])
+    more = f" and {len(items) - limits.NOTICES:,} more" * (len(items) > limits.NOTICES)
+    return [f"{field}: The model does not know {named}{more}.{then}"] if items else []
 
 
 class Shape(BaseModel):
@@ -54,15 +64,20 @@ class Answer(Shape):
     """Only where a part of the request has no effect, such as a value that no item has, or a pin that cannot hold."""
 
 
-class Recommendation(Answer):
-    items: list[Recommended]
+class RecordedList(Answer):
     list_id: str | None
     """For events to quote. Null if the list was not recorded."""
+
+
+class Recommendation(RecordedList):
+    items: list[Recommended]
     fallback: bool
     """No event of this visitor is known, so these are popular items: in their segments, if they have any."""
+    basis: str | None = None
+    """Only for a placement of related items."""
 
 
-class Relatives(Answer):
+class Relatives(RecordedList):
     items: list[Listed]
     fallback: bool
     basis: str | None
@@ -78,7 +93,9 @@ class Person(Shape):
     matched: str | None = None
 
 
-class People(Answer):
+class People(RecordedList):
+    """It is recorded only if the request names a placement."""
+
     users: list[Person]
 
 
@@ -101,6 +118,8 @@ class Explanation(Answer):
 class Stored(Shape):
     stored: int
     duplicates: int
+    notices: list[str] = []
+    """Only for items that no served model knows. Their events are kept, and change no list until one does."""
 
 
 class StoredUsers(Shape):
@@ -159,8 +178,25 @@ class Model(Shape):
     """Why the newest file, or the added items, were not taken up."""
 
 
+class NamedPlacement(Shape):
+    name: str
+    kind: str | None
+    model: str | None
+
+
+class PlacementsFile(Shape):
+    name: str
+    placements: int
+    problem: str | None
+    """Why its newest version was not taken up."""
+    notices: list[str]
+    """Rules that have no effect, such as a value that no item has."""
+
+
 class Models(Shape):
     models: list[Model]
+    placements: list[NamedPlacement]
+    placements_file: PlacementsFile | None
     pictures: bool
 
 

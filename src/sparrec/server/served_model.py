@@ -1,6 +1,6 @@
 """One model as it is served. A change makes a new one, so that a request under way is never disturbed."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
@@ -12,6 +12,7 @@ import polars as pl
 from sparrec.data import Ids
 from sparrec.inference.answer_columns import AnswerColumns
 from sparrec.inference.filters import allowed_items
+from sparrec.inference.requests import known_rows
 from sparrec.io.added_items import Row, added_table
 from sparrec.io.attributes import flag_words
 from sparrec.io.ids import key_of
@@ -60,6 +61,11 @@ class ServedModel:
 
     def has_item(self, item: str) -> bool:
         return bool(self.items.find([item])[0] >= 0)
+
+    def unknown(self, items: Iterable[str]) -> list[str]:
+        """Those that the model has neither learned nor been told of, once each."""
+        keys = list(dict.fromkeys(items))
+        return [keys[at] for at in np.flatnonzero(known_rows(self.scorer.data, keys) < 0)]
 
     def own_row(self, row: Row) -> Row:
         """An item's id, and its cells in this model's columns."""

@@ -14,20 +14,21 @@ from sparrec.features.extras import require
 from sparrec.features.pictures import Pictures
 from sparrec.io.added_items import Row
 from sparrec.server import limits
+from sparrec.server.bookkeeper import Bookkeeper, Retention
 from sparrec.server.errors import about
 from sparrec.server.item_sync import ItemSync
 from sparrec.server.item_updates import checked_rows, describes
 from sparrec.server.metrics import Metrics
 from sparrec.server.model_pool import ModelPool
-from sparrec.server.recommendations import Recommendations
-from sparrec.server.requests import NewItem, NewUser
-from sparrec.server.responses import noticing
+from sparrec.server.recommendations import Recommendations, check_names
+from sparrec.server.requests import NewEvent, NewItem, NewUser
+from sparrec.server.responses import naming_unknown, noticing
 from sparrec.server.store_client import StoreClient
 from sparrec.server.workers import Batcher, WorkerPool, logger, repeat
 from sparrec.store import StoreUnavailable
 
 T = TypeVar("T")
-RECORD_EVERY, LOOK_EVERY = 0.1, 0.5  # seconds
+RECORD_EVERY, LOOK_EVERY, COUNT_EVERY = 0.1, 0.5, 3.0  # seconds
 
 
 class Service:
@@ -39,7 +40,11 @@ class Service:
         shares: Sequence[float] = (),
         explore: float = 0.0,
         images: Path | None = None,
+        placements: Path | None = None,
+        keep_lists: float | None = None,
+        keep_events: float | None = None,
     ) -> None:
+        (keep := Retention(keep_lists, keep_events)).check()
         if not 0 <= explore <= 1:
             raise InputError(f"--explore is a share from 0 to 1. It is {explore}.")
         if images:
@@ -55,16 +60,23 @@ class Service:
             raise InputError(f"{self.store_client.trouble}. Check the path, and that you may write in its folder.")
         if self.store_client.degraded:
             logger.warning("%s. Until it answers, users are served as strangers.", self.store_client.trouble)
+        if placements:
+            self.pool.open_placements(placements)
 
         self.lists = Recommendations(self.pool, self.store_client, self.metrics, explore)
         self.batcher = Batcher(partial(self.freshly, self.lists.answer))
         self.quick, self.slow, self._writers = WorkerPool("quick"), WorkerPool("slow"), WorkerPool("writer", 4)
         self.item_updates, self.loading = WorkerPool("items"), WorkerPool("reload")
         self.reporting = WorkerPool("readout")
+        self.bookkeeper, self.dashboard = (
+            Bookkeeper(self.store_client, self.pool, keep, self._stopped),
+            WorkerPool("stats"),
+        )
         self._threads = [
             repeat(self._record, RECORD_EVERY, self._stopped),
             repeat(self.item_sync.sync, LOOK_EVERY, self._stopped),
             repeat(self.pool.watch, LOOK_EVERY, self._stopped),
+            repeat(self.bookkeeper.work, COUNT_EVERY, self._stopped),
         ]
 
     def begin(self) -> None:
@@ -83,6 +95,18 @@ class Service:
                 return await self._writers.run(work, *arguments)
         except TimeoutError:
             raise StoreUnavailable from None
+
+    async def add_events(self, events: Sequence[NewEvent]) -> dict[str, Any]:
+        models = [arm.served for arm in self.pool.arms]
+        check_names("events", events, models)
+        strange = [event.item_id for event in events]
+        for served in models:
+            strange = served.unknown(strange)
+        stored = await self.write(self.store_client.add_events, [event.as_event() for event in events], set(strange))
+        then = " Such events are stored, and change no list until the model is updated or the item is added."
+        return {"stored": stored, "duplicates": len(events) - stored} | noticing(
+            naming_unknown("events", strange, then)
+        )
 
     def change_items(self, items: Sequence[NewItem]) -> dict[str, Any]:
         if not self.store_client.degraded:
@@ -126,7 +150,7 @@ class Service:
         self._stopped.set()
         for thread in self._threads:
             thread.join(limits.WRITE_SECONDS)
-        workers = self.quick, self.slow, self._writers, self.item_updates, self.loading, self.reporting
+        workers = self.quick, self.slow, self._writers, self.item_updates, self.loading, self.reporting, self.dashboard
         for part in (self.batcher, *workers, self.item_sync, self.store_client):
             part.close()
 

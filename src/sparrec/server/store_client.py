@@ -11,6 +11,7 @@ from sparrec.server.errors import Overloaded
 from sparrec.server.metrics import Metrics
 from sparrec.server.workers import WorkerPool, logger
 from sparrec.store import Erasure, Event, Item, ServedList, Shares, Store, StoreUnavailable, fingerprint
+from sparrec.store.connection import parse_url, public_name
 
 PROBE_EVERY = 1.0  # seconds, while writes fail
 
@@ -23,12 +24,14 @@ class Changes(NamedTuple):
 class StoreClient:
     def __init__(self, url: str, shares: Mapping[str, float], metrics: Metrics) -> None:
         self.url, self._shares, self._metrics = url, shares, metrics
+        self.name = public_name(parse_url(url))
         self._store: Store | None = None
         self._reader = WorkerPool("reader", 2)
         self._erased: set[str] = set()
         self._last_erasure: Erasure | None = None
         self._last_item: Item | None = None
         self._write_failed: float | None = None  # when, unless a probe has worked since
+        self.write_problem: str | None = None
         self._unrecorded: list[ServedList] = []
         self._unrecorded_items = 0
         self._recording, self._flushing = threading.Lock(), threading.Lock()
@@ -114,6 +117,10 @@ class StoreClient:
             self._metrics.unrecorded.inc()
         return fits
 
+    @property
+    def waiting_lists(self) -> int:
+        return len(self._unrecorded)
+
     def flush(self) -> None:
         """When it returns, every list that was recorded before the call is in the store."""
         with self._flushing:
@@ -124,11 +131,11 @@ class StoreClient:
                     del self._unrecorded[: len(lists)]
                     self._unrecorded_items -= sum(len(served.items) + 1 for served in lists)
 
-    def add_events(self, events: Sequence[Event]) -> int:
+    def add_events(self, events: Sequence[Event], unknown_items: Collection[str] | None = None) -> int:
         if any(event.list_id for event in events):  # a reaction is never in the store without its list
             self.flush()
         with self.writing() as store:
-            stored = store.add_events(events)
+            stored = store.add_events(events, unknown_items=unknown_items)
         self._metrics.events.inc(stored)
         return stored
 
@@ -147,7 +154,7 @@ class StoreClient:
         except StoreUnavailable as error:
             if self.healthy:
                 logger.warning("%s. Until it takes writes again, they get 503.", str(error).removesuffix("."))
-            self._write_failed = time.monotonic()
+            self._write_failed, self.write_problem = time.monotonic(), str(error)
             raise
 
     def probe(self) -> None:
@@ -155,7 +162,7 @@ class StoreClient:
         if (failed := self._write_failed) is not None and time.monotonic() - failed > PROBE_EVERY:
             with self.writing() as store:
                 store.try_writing()
-            self._write_failed = None
+            self._write_failed = self.write_problem = None
             logger.info("The store takes writes again.")
 
     def close(self) -> None:

@@ -7,7 +7,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Engine, create_engine, event, make_url
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, make_url
+from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DisconnectionError
 
 from sparrec.errors import InputError, SparrecError
@@ -145,6 +146,11 @@ def _identity(url: URL) -> int | None:
         return Path(url.database or "").stat().st_ino
     except OSError:
         return None
+
+
+def insert_into(connection: Connection | Engine, table: Table) -> Any:
+    """An INSERT that can say what to do on a conflict."""
+    return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
 
 
 def use_write_ahead_log(connection: Any) -> None:

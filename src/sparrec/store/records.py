@@ -41,11 +41,29 @@ class ServedList(NamedTuple):
     timestamp: int
     items: Sequence[str]  # in the order shown; the first has position 1
     propensities: Sequence[float]  # each item's probability of being shown at its position
+    placement: str | None = None
+    kind: str = "recommend"  # or the name of another route, such as "similar"
+    in_test: bool = True  # False where a placement or the request chose the model, and not the A/B shares
+    fallback: bool | None = None
+    milliseconds: float | None = None  # that it took to make
 
 
 class Shares(NamedTuple):
     since: int
     shares: dict[str, float]  # by model; they add up to 1
+
+
+class ABTest(NamedTuple):
+    """A split of the traffic, from when it was set until the next."""
+
+    number: int  # from 1
+    since: int
+    until: int | None
+    shares: dict[str, float]
+
+    @property
+    def compares(self) -> bool:
+        return sum(share > 0 for share in self.shares.values()) > 1
 
 
 class Item(NamedTuple):

@@ -5,22 +5,22 @@ import math
 import sqlite3
 import threading
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
-from sqlalchemy import Connection, Row, Table, delete, exc, func, select
-from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy import Connection, Row, delete, exc, func, select
 
 from sparrec.data.reading import fingerprint
 from sparrec.errors import InputError
 from sparrec.spelling import option
-from sparrec.store import histories, migrations, schema
+from sparrec.store import counting, histories, migrations, retention, schema
 from sparrec.store.connection import (
     PATIENCE,
     TIMEOUT,
     StoreUnavailable,
     check_sqlite_file,
+    insert_into,
     parse_url,
     public_name,
     reason,
@@ -41,8 +41,10 @@ from sparrec.store.records import (
     stored_event,
 )
 
+T = TypeVar("T")
 _WRITERS_TURN = f"pg_advisory_xact_lock({int.from_bytes(b'sparrec')})"
 _LISTS = int.from_bytes(b"sparlist")  # writers of lists share this lock, and an erasure has it alone
+_ALL_WRITERS = f"{_WRITERS_TURN}, pg_advisory_xact_lock({_LISTS})"
 _CLOCK_SLACK = 1_000_000  # microseconds, between servers
 _PROBE_BYTES = 2**18
 _SCAN_SECONDS, _MIGRATION_SECONDS = 30, 3600
@@ -93,15 +95,22 @@ class Store:
             connection.execute(schema.lists.insert(), row)
             connection.execute(delete(schema.lists).where(schema.lists.c.list_id == ""))
 
-    def add_events(self, events: Iterable[Event | Mapping[str, Any]]) -> int:
-        """Stores a batch, and tells how many were new: an `event_id` counts once. One bad event refuses them all."""
+    def add_events(
+        self, events: Iterable[Event | Mapping[str, Any]], *, unknown_items: Collection[str] | None = None
+    ) -> int:
+        """Stores a batch, and tells how many were new: an `event_id` counts once. One bad event refuses them all.
+
+        A server names the `unknown_items` among them, for its figures.
+        """
         received = now()
         rows = [event_row(number, event, received) for number, event in enumerate(events)]
+        for row in rows if unknown_items is not None else ():
+            row["unknown_item"] = row["item_id"] in (unknown_items or ())
         if not rows:
             return 0
         with self._writing() as connection:
             last = connection.scalar(select(func.max(schema.events.c.id))) or 0
-            connection.execute(self._insert(schema.events).on_conflict_do_nothing(), rows)
+            connection.execute(insert_into(self._engine, schema.events).on_conflict_do_nothing(), rows)
             return connection.execute(select(func.count()).where(schema.events.c.id > last)).scalar_one()
 
     def recent_events(self, users: Iterable[object], limit: int = 200) -> dict[str, list[Event]]:
@@ -128,11 +137,12 @@ class Store:
         A list from before its user's erasure is dropped, as it may have waited on another server meanwhile.
         """
         rows: list[dict[str, Any]] = [
-            {
+            served._asdict()
+            | {
                 "list_id": checked_text("list_id", served.list_id),
                 "user_id": None if served.user_id is None or not storable(str(served.user_id)) else str(served.user_id),
                 "model": checked_text("model", served.model),
-                "timestamp": served.timestamp,
+                "placement": served.placement and checked_text("placement", served.placement),
                 "items": json.dumps(list(map(str, served.items))),
                 "propensities": json.dumps([float(p) for _, p in zip(served.items, served.propensities, strict=True)]),
             }
@@ -144,13 +154,13 @@ class Store:
             if erased := _erased_since(connection, min(row["timestamp"] for row in rows)):
                 rows = [row for row in rows if row["timestamp"] > erased.get(fingerprint(row["user_id"] or ""), -1)]
             if rows:
-                connection.execute(self._insert(schema.lists).on_conflict_do_nothing(), rows)
+                connection.execute(insert_into(self._engine, schema.lists).on_conflict_do_nothing(), rows)
 
     def lists(self) -> Iterator[ServedList]:
         """All recorded lists, in the order of storing."""
         query = select(*(schema.lists.c[name] for name in ServedList._fields)).order_by(schema.lists.c.id)
         for rows in self.scan(query):
-            yield from (ServedList._make((*row[:4], json.loads(row[4]), json.loads(row[5]))) for row in rows)
+            yield from (ServedList._make((*row[:4], json.loads(row[4]), json.loads(row[5]), *row[6:])) for row in rows)
 
     def set_shares(self, shares: Mapping[str, float]) -> None:
         """Notes how traffic is split between models from now on. The same split, in any order, is the same test."""
@@ -214,7 +224,7 @@ class Store:
         """Like `add_items`, with a `user_id` each. Tells how many different users they were."""
         rows = [{"user_id": user, "attributes": text} for user, text in _attributes_by_id("user", users).items()]
         if rows:
-            insert = self._insert(schema.users)
+            insert = insert_into(self._engine, schema.users)
             changed = {"attributes": insert.excluded.attributes}
             with self._writing() as connection:
                 connection.execute(insert.on_conflict_do_update(index_elements=["user_id"], set_=changed), rows)
@@ -237,10 +247,12 @@ class Store:
         A fingerprint stays, for models that hold a history or attributes.
         """
         key, erased = checked_text("user_id", user), {}
-        with self._writing(f"{_WRITERS_TURN}, pg_advisory_xact_lock({_LISTS})") as connection:
+        with self._writing(_ALL_WRITERS) as connection:
             for name, table in (("events", schema.events), ("lists", schema.lists)):
                 erased[name] = connection.execute(delete(table).where(table.c.user_id == key)).rowcount
             connection.execute(delete(schema.users).where(schema.users.c.user_id == key))
+            tests, tested = [test.number for test in counting.tests_of(connection)], schema.test_users.c
+            connection.execute(delete(schema.test_users).where(tested.test.in_(tests), tested.user_id == key))
             connection.execute(schema.erasures.insert(), {"fingerprint": fingerprint(key), "timestamp": now()})
         if self._is_sqlite:
             with self._connected() as connection:  # the write-ahead log still holds the rows
@@ -252,6 +264,23 @@ class Store:
         columns = schema.erasures.c
         query = select(columns.fingerprint, columns.timestamp, columns.id).where(columns.id > cursor)
         return list(map(Erasure._make, self._rows(query.order_by(columns.id))))
+
+    def count_more(self, stage_of: counting.StageOf, rows: int = 5000, until: int | None = None) -> bool:
+        """Adds so many lists, and events that came until then, to the daily figures. Tells whether more are ready."""
+        if not self.read(counting.uncounted):
+            return False
+        with self._writing(_ALL_WRITERS) as connection:  # so no list with a lower number can still come
+            return counting.count_more(connection, stage_of, rows, until or now())
+
+    def expire_more(self, lists_before: int | None, events_before: int | None, rows: int = 5000) -> bool:
+        """Deletes so many counted lists and events from before these times, and tells whether more may be due."""
+        with self._writing(_ALL_WRITERS) as connection:
+            return retention.expire_more(connection, lists_before, events_before, rows)
+
+    def read(self, query: Callable[..., T], *arguments: Any) -> T:
+        """Calls a function of `counting` or `figures` with a connection."""
+        with self._connected() as connection:
+            return query(connection, *arguments)
 
     def scan(self, query: Any, size: int = 50_000) -> Iterator[Sequence[Row]]:
         """The rows of a long query on the tables of `schema`, some at a time. Only each part has a time limit."""
@@ -284,7 +313,7 @@ class Store:
         """By id, new values for the table's columns. A dict is merged into the JSON that is there."""
         if not updates:
             return
-        insert, keys, rows = self._insert(schema.items), list(updates), []
+        insert, keys, rows = insert_into(self._engine, schema.items), list(updates), []
         blank: dict[str, Any] = {"attributes": None, "changes": None, "available": True}
         changed = {name: insert.excluded[name] for name in (*blank, "revision")}
         with self._writing() as connection:
@@ -298,9 +327,6 @@ class Store:
                     row[name] = json.dumps(json.loads(row[name] or "{}") | value) if isinstance(value, dict) else value
                 rows.append(row)
             connection.execute(insert.on_conflict_do_update(index_elements=["item_id"], set_=changed), rows)
-
-    def _insert(self, table: Table) -> Any:
-        return sqlite.insert(table) if self._is_sqlite else postgresql.insert(table)
 
     def _rows(self, query: Any) -> Sequence[Row]:
         with self._connected() as connection:
