@@ -53,7 +53,9 @@ def compare(
     from sparrec.io.atomic import check_writable
     from sparrec.io.events import read
     from sparrec.io.write import check_table_path, write_batches
-    from sparrec.report.comparison import write_report
+    from sparrec.report.advice import about_baseline, training
+    from sparrec.report.comparison_page import report_html
+    from sparrec.report.page import write_html
 
     # Every mistake that can be found without the events is found before they are read.
     if report:
@@ -81,8 +83,10 @@ def compare(
 
     for note in result.notes:
         tell(note)
+    inputs = {"events": events, "items": items, "users": users, "context": context, **reading}
+    inputs |= {"images": images, "image_model": image_model, "device": None if device == "auto" else device}
     if report:
-        write_report(result, report, images=images)
+        write_html(report, report_html(result, images, inputs))
         tell(f"Wrote the report to {report}.")
     overall = result.frame.select(pl.lit("all").alias("segment"), pl.all())
     figures = pl.concat([overall, result.segments], how="diagonal")
@@ -91,14 +95,17 @@ def compare(
     if cache is None:
         shutil.rmtree(runs, ignore_errors=True)
     placed = result.by_placement.rows(result.conclusion.model, and_best=True)
+    verdict = f"{result.conclusion} {about_baseline(result)}"
     if on_terminal() and not as_json:
-        show(result.description, *leaderboard(result), str(result.conclusion), *placement_table(result, placed))
-        return
-    tell("\n".join([result.description, str(result.conclusion), *result.by_placement.in_words(placed)]))
-    if as_json:
-        print(result.to_json())
-    elif not out:
-        print_csv(figures)
+        show(result.description, *leaderboard(result), verdict, *placement_table(result, placed))
+    else:
+        tell("\n".join([result.description, verdict, *result.by_placement.in_words(placed)]))
+        if as_json:
+            print(result.to_json())
+        elif not out:
+            print_csv(figures)
+    if how := training(result, result.conclusion.model, inputs):
+        tell(f"\n{how.words}\n  {how.code}")  # `show` would break a long command into lines
 
 
 def _unfinished(command: list[object]) -> Path:

@@ -97,5 +97,5 @@ def leaderboard(result: "Comparison") -> list["Table"]:
     tables = [table(f"{title}, against {result.reference}", ["model", *result.headline_events, *gaps, "seconds"], rows)]
     if result.ablations:
         helped = [[model, *against(model, ablation)] for model, ablation in result.ablations.items()]
-        tables.append(table("What the partner adds", ["model", *gaps], helped))
+        tables.append(table(f"What the partner adds to NDCG@{result.headline_k}", ["model", *gaps], helped))
     return tables

@@ -1,7 +1,7 @@
 """`sparrec explain`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -24,6 +24,8 @@ from sparrec.models.registry import load
 
 if TYPE_CHECKING:
     import polars as pl
+
+    from sparrec.report.legend import Legend
 
 STEPS_ON_TERMINAL = 20  # of each history
 
@@ -61,6 +63,7 @@ def explain(
     from sparrec.io.events import read_like
     from sparrec.pipeline.explain.attribution import attribution_of
     from sparrec.report.explanation import write_explanation, write_shares
+    from sparrec.report.legend import Legend
 
     page = out if out is not None and out.suffix.lower() in (".html", ".htm") else None
     check_out(out, as_json, model, history, cart, *rules.files, is_page=page is not None)
@@ -84,39 +87,39 @@ def explain(
         raise InputError("Rules shape a list. Say whose to explain, with --user, --history or --cart.")
     else:
         frame = recommender.factor_shares(progress=True)
-    legend = attribution_of(placed(recommender.scorer, seen if named else "auto", carts is not None)).legend
+    basis = attribution_of(placed(recommender.scorer, seen if named else "auto", carts is not None)).basis
+    legend = Legend(basis, known.catalog)
     if page:
         (write_explanation if named else write_shares)(frame, page, legend)
         tell(f"Wrote {page}. Open it in a browser.")
     else:
-        deliver(frame, out, as_json, lambda: (_show_steps if named else _show_shares)(frame))
-        tell(legend)
+        deliver(frame, out, as_json, lambda: (_show_steps if named else _show_shares)(frame, legend))
+        tell(legend.scores)
 
 
-def _show_steps(explanation: "pl.DataFrame") -> None:
+def _show_steps(explanation: "pl.DataFrame", legend: "Legend") -> None:
     from sparrec.report.explanation import steps_of
+
+    def scores(row: dict[str, Any]) -> str:
+        """In one cell, as a column for each would leave the reason no room."""
+        factors = sorted(zip(row["score"], row["dominant"], row["factor"], strict=True), reverse=True)
+        return ", ".join(f"{legend.title(name)} {score:.2f}{'*' * best}" for score, best, name in factors)
 
     for steps in steps_of(explanation).partition_by("user_id", maintain_order=True):
         user = "a guest" if steps["user_id"][0] is None else steps["user_id"][0]
         shown = steps.tail(STEPS_ON_TERMINAL + steps["rank"].count())
         rows = [
-            [
-                row["step"] if row["rank"] is None else f"next {row['rank']}",
-                *(f"{score:.2f}" + "*" * best for score, best in zip(row["score"], row["dominant"], strict=True)),
-                row["reason"],
-            ]
+            [row["step"] if row["rank"] is None else f"next {row['rank']}", row["reason"], scores(row)]
             for row in shown.iter_rows(named=True)
         ]
-        show(table(f"Reasons for {user} (* dominant)", ["step", *steps["factor"][0], "reason"], rows))
+        show(table(f"Reasons for {user} (* stands out)", ["step", "reason", "scores"], rows))
         if len(shown) < len(steps):
             tell(f"These are the latest {STEPS_ON_TERMINAL} steps. For all of them, add --out page.html.")
 
 
-def _show_shares(shares: "pl.DataFrame") -> None:
-    from sparrec.report.explanation import NO_FACTOR
-
+def _show_shares(shares: "pl.DataFrame", legend: "Legend") -> None:
     rows = [
-        [name or NO_FACTOR, f"{steps:,}", f"{share:.1%}", "█" * round(30 * share)]
+        [legend.title(name), f"{steps:,}", f"{share:.1%}", "█" * round(30 * share)]
         for name, steps, share in shares.rows()
     ]
     show(table("The dominant factor of each step", ["factor", "steps", "share", ""], rows))

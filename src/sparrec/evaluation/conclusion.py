@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from sparrec.evaluation.bootstrap import MIN_USERS
+from sparrec.evaluation.evaluator import ALL
 from sparrec.evaluation.results import Results
 
 MUCH_QUICKER = 3  # times
@@ -62,7 +63,7 @@ def _of_those_scored(result: Results) -> Conclusion:
         places = ["The verdict also weighs how high in the list those hits stand."] * more_hits
         headline = f"{'None of the others' if unjudged else 'No model'} beat {baseline}."
         return Conclusion(reference, headline, [nearest, hits, *places, *hope])
-    reasons = [hits, "Its lead in accuracy is more than luck would explain."]
+    reasons = [hits, _lead(result, best)]
     if level := [label for label in winners[1:] if result.standing(best, label) == "level"]:
         reasons.append(f"It cannot be told apart from {', '.join(level)}.")
         seconds = {label: result.cost(label)["seconds"] or 0.0 for label in (best, *level)}
@@ -75,4 +76,13 @@ def _of_those_scored(result: Results) -> Conclusion:
 def _hits(result: Results, label: str) -> str:
     share = result.figure(label, "hr")["value"]
     among = "" if result.evaluator.negatives is None else f" among {result.candidates}"
-    return f"The top {result.headline_k} of {label}{among} held what the user went on to choose in {share:.1%} of cases"
+    top = f"The top {result.headline_k} of {label}{among}"
+    return f"{top} held what the user went on to choose in {share:.1%} of cases (its hit rate)"
+
+
+def _lead(result: Results, winner: str) -> str:
+    """Names the measure that decided, which is not the hit rate."""
+    rows = (result.figure(winner, events=events) for events in result.headline_events)
+    won = next(row for row in rows if (row["difference_low"] or 0) > 0)
+    measure = f"NDCG@{won['k']}" + " weighted by value" * (won["events"] != ALL)
+    return f"Its lead in {measure}, which also weighs how high the hits stand, is more than luck would explain."

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -15,6 +15,7 @@ from sparrec.evaluation.placement_results import PlacementResults
 from sparrec.evaluation.placements import Lists, Placement
 from sparrec.evaluation.segments import segments_of
 from sparrec.ranking.metrics import NEAR_ZERO
+from sparrec.recommender import Recommender
 from sparrec.training import PhaseRecord
 
 _SCHEMA = (
@@ -46,6 +47,13 @@ class RunResult:
         return any(phase.stopped_by == "time" for phase in self.record)
 
 
+class Recipe(NamedTuple):
+    """What makes a model again."""
+
+    kind: type[Recommender[Any]]
+    settings: dict[str, Any]  # those given that are not the defaults
+
+
 def placement_results(
     evaluator: Evaluator, placements: list[Placement], runs: dict[str, list[RunResult]], baselines: dict[str, RunResult]
 ) -> PlacementResults:
@@ -70,6 +78,7 @@ class Results:
     failures: dict[str, str] = field(default_factory=dict)  # why a model has no runs
     ablations: dict[str, str] = field(default_factory=dict)  # for a method's label, that of its copy without a partner
     by_placement: PlacementResults = field(default_factory=PlacementResults)
+    recipes: dict[str, Recipe] = field(default_factory=dict)  # of the models that were trained only to be compared
 
     def against(self, reference: str) -> Self:
         """The same results, with differences taken from another model."""

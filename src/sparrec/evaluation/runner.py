@@ -25,7 +25,7 @@ from sparrec.evaluation.model_selection import Model, ablations, labelled_models
 from sparrec.evaluation.placement_baselines import COUNTS, run_baselines
 from sparrec.evaluation.placements import Placement, asks_usual_question, lists_by_placement, placements_of
 from sparrec.evaluation.protocols import evaluator_for
-from sparrec.evaluation.results import RunResult, placement_results
+from sparrec.evaluation.results import Recipe, RunResult, placement_results
 from sparrec.models.baselines.popularity import PopularScorer
 from sparrec.pipeline.stage import all_outcomes
 from sparrec.progress import watching
@@ -144,7 +144,11 @@ def compare(
     baselines = [label for label in baselines if label in runs]
     rules |= {name: runs[name][0] for name in taking_part if name in runs}
     by_placement = placement_results(evaluator, placements, runs, rules)
-    return Comparison(evaluator, runs, baselines, reference, notes, failures, pairs, by_placement)
+    recipes = {
+        label: Recipe(type(model), model.requested.model_dump(exclude_defaults=True))
+        for label, model in labelled.items()
+    }
+    return Comparison(evaluator, runs, baselines, reference, notes, failures, pairs, by_placement, recipes)
 
 
 def run_model(

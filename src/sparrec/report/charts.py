@@ -5,6 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from typing import NamedTuple
 
+QUICKEST = 0.01  # seconds, where the axis of time ends
+MOST_TIMES = 4  # labels on that axis, as many as a phone has room for
+
 
 class Gap(NamedTuple):
     """A model's score, and its difference from another's. The other itself has none."""
@@ -17,12 +20,21 @@ class Gap(NamedTuple):
     high: float | None
 
 
-class Point(NamedTuple):
-    seconds: float
+class Cost(NamedTuple):
+    """A model's score, and what its training took."""
+
+    label: str
+    about: str
     value: float
-    low: float | None
-    high: float | None
+    seconds: float
+    note: str
     tone: str
+
+
+class Cell(NamedTuple):
+    figure: str
+    note: str = ""
+    tone: str = ""
 
 
 def tone(low: float | None, high: float | None) -> str:
@@ -52,15 +64,19 @@ def bars(title: str, counts: Mapping[str, int]) -> str:
     return f'<div><h3>{escape(title)}</h3><div class="bars">{rows}</div></div>'
 
 
-def table(headers: Iterable[tuple[str, str]], rows: Iterable[str]) -> str:
-    """Each header has a note, and each row is its cells in HTML."""
+def table(headers: Sequence[tuple[str, str]], rows: Iterable[tuple[str, Iterable[Cell]]]) -> str:
+    """A row for each model. Each cell knows its column's title, which it shows where the row has to wrap."""
+
+    def cell(header: tuple[str, str], own: Cell) -> str:
+        return f'<td class="{own.tone}" data-label="{escape(header[0])}">{noted(own.figure, own.note)}'
+
     head = "".join(f"<th>{noted(*header)}" for header in headers)
-    body = "".join(f"<tr>{row}" for row in rows)
-    return f'<div class="scroll" tabindex="0"><table><thead><tr>{head}<tbody>{body}</table></div>'
+    body = "".join(f"<tr><th>{escape(label)}{''.join(map(cell, headers, cells))}" for label, cells in rows)
+    return f"<table><thead><tr><th>Model{head}<tbody>{body}</table>"
 
 
-def intervals(title: str, gaps: Sequence[Gap]) -> str:
-    """A row for each model, with its interval on a scale that all share."""
+def intervals(title: str, headers: tuple[str, str], gaps: Sequence[Gap]) -> str:
+    """A row for each model, with its interval on a scale that all share. The headers name its score and that scale."""
     ends = [0.0, *(end for gap in gaps for end in (gap.difference, gap.low, gap.high) if end is not None)]
     least, width = min(ends), (max(ends) - min(ends)) or 1.0
 
@@ -70,59 +86,58 @@ def intervals(title: str, gaps: Sequence[Gap]) -> str:
     rows = []
     for label, about, value, difference, low, high in gaps:
         style = "reference" if difference is None else tone(low, high)
-        words = {"reference": "the yardstick", "ahead": "better", "behind": "worse", "level": "no clear difference"}
+        words = {"reference": "the baseline", "ahead": "better", "behind": "worse", "level": "no clear difference"}
         marks, doubt = f'<i class="zero" style="left: {at(0):.1%}"></i>', "" if difference is None else "too few users"
         if low is not None and high is not None:
             marks += f'<i class="span" style="left: {at(low):.1%}; width: {at(high) - at(low):.1%}"></i>'
             doubt = f"{low:+.3f} to {high:+.3f}"
         marks += f'<i class="dot" style="left: {at(difference or 0):.1%}"></i>'
-        rows.append(
-            f'<div class="row {style}"><b>{noted(label, about)}</b><span>{value:.3f}</span>'
-            f'<div class="track">{marks}</div><strong>{noted(words[style], doubt)}</strong></div>'
-        )
-    return f"<h3>{escape(title)}</h3>{''.join(rows)}"
+        rows.append(_row(style, noted(label, about), value, marks, noted(words[style], doubt)))
+    return f"<h3>{escape(title)}</h3>{_head(headers[0], escape(headers[1]), '95% interval')}{''.join(rows)}"
 
 
-def scatter(points: Sequence[Point]) -> str:
-    """Scores against training time, on a scale of powers of ten. The points are numbered from 1."""
-    powers = [math.log10(max(point.seconds, 0.01)) for point in points]
+def timings(measure: str, costs: Sequence[Cost]) -> str:
+    """Training times, on a scale of powers of ten. Each has its own row, as under a time limit many are the same."""
+    powers = [math.log10(max(cost.seconds, QUICKEST)) for cost in costs]
     first, last = math.floor(min(powers)), math.floor(max(powers)) + 1
-    ticks = round_ticks(0, max(point.high or point.value for point in points))
+    ticks = range(first, last + 1, math.ceil((last - first + 1) / MOST_TIMES))
 
-    def x(power: float) -> float:
-        return round(52 + 296 * (power - first) / (last - first), 1)
+    def left(power: float) -> str:
+        return f'style="left: {0.08 + 0.84 * (power - first) / (last - first):.1%}"'
 
-    def y(value: float) -> float:
-        return round(230 - 216 * value / ticks[-1], 1)
+    axis = "".join(f'<span class="tick" {left(power)}>{10.0**power:,g} s</span>' for power in ticks)
+    grid = "".join(f'<i class="rule" {left(power)}></i>' for power in ticks)
+    rows = [
+        _row(
+            cost.tone,
+            noted(cost.label, cost.about),
+            cost.value,
+            f'{grid}<i class="dot" {left(power)}></i>',
+            noted(duration(cost.seconds), cost.note),
+        )
+        for cost, power in zip(costs, powers, strict=True)
+    ]
+    return f'<div class="timings">{_head(measure, axis, "Training time")}{"".join(rows)}</div>'
 
-    parts = [_level(tick, y(tick), 360) for tick in ticks]
-    parts += [_text(x(power), 252, f"{10.0**power:,g} s") for power in range(first, last + 1)]
-    parts.append(_text(200, 270, "training time"))
-    for number, (point, power) in reversed(list(enumerate(zip(points, powers, strict=True), start=1))):
-        parts.append(f'<g class="{point.tone}">')
-        if point.low is not None and point.high is not None:
-            parts.append(f'<path class="whisker" d="M{x(power)} {y(point.low)}V{y(point.high)}"/>')
-        parts.append(f'<circle cx="{x(power)}" cy="{y(point.value)}" r="9"/>')
-        parts.append(_text(x(power), y(point.value) + 3.5, str(number), "number") + "</g>")
-    return _svg(360, 276, "Accuracy against training time", parts)
 
-
-def curve(phases: Sequence[Sequence[float]], least: float, most: float) -> str:
+def curve(measure: str, phases: Sequence[Sequence[float]]) -> str:
     """Scores by epoch. Each phase goes on where the last ended, in another colour."""
-    ticks, epochs, done = round_ticks(least, most), sum(map(len, phases)), 0
+    ticks, epochs, done = round_ticks(min(map(min, phases)), max(map(max, phases))), sum(map(len, phases)), 0
 
     def y(value: float) -> float:
-        return round(110 - 102 * (value - ticks[0]) / (ticks[-1] - ticks[0]), 1)
+        return round(128 - 102 * (value - ticks[0]) / (ticks[-1] - ticks[0]), 1)
 
-    parts = [_level(tick, y(tick), 240) for tick in ticks]
+    parts = [_text(0, 12, measure, "start")]
+    for tick, label in zip(ticks, tick_labels(ticks), strict=True):
+        parts.append(f'<path class="grid" d="M48 {y(tick)}H240"/>{_text(43, y(tick) + 4, label, "end")}')
     for number, scores in enumerate(phases):
-        points = [(round(44 + 190 * (done + at) / max(1, epochs - 1), 1), y(s)) for at, s in enumerate(scores)]
+        points = [(round(52 + 182 * (done + at) / max(1, epochs - 1), 1), y(s)) for at, s in enumerate(scores)]
         line = " ".join(f"{across},{down}" for across, down in points)
         end = f'<circle cx="{points[-1][0]}" cy="{points[-1][1]}" r="3.5"/>'
         parts.append(f'<g class="{"ahead" if number % 2 else "reference"}"><polyline points="{line}"/>{end}</g>')
         done += len(scores)
-    parts.append(_text(140, 128, f"{epochs} pass{'es' * (epochs > 1)} over the events"))
-    return _svg(240, 134, "Validation score by epoch", parts)
+    parts.append(_text(144, 146, f"{epochs} pass{'es' * (epochs > 1)} over the events", "middle"))
+    return f'<svg viewBox="0 0 240 152" role="img" aria-label="{escape(measure)}, by epoch">{"".join(parts)}</svg>'
 
 
 def round_ticks(least: float, most: float, steps: int = 4) -> list[float]:
@@ -134,13 +149,31 @@ def round_ticks(least: float, most: float, steps: int = 4) -> list[float]:
     return [step * number for number in range(first, max(first + 1, math.ceil(most / step)) + 1)]
 
 
-def _level(value: float, y: float, width: int) -> str:
-    return f'<path class="grid" d="M40 {y}H{width}"/><text x="35" y="{y + 4}" text-anchor="end">{value:.3g}</text>'
+def tick_labels(ticks: Sequence[float]) -> list[str]:
+    """With the decimals that their step has, so that no two are alike."""
+    step = ticks[1] - ticks[0]
+    decimals = max(0, -math.floor(math.log10(step * 1.001)))  # a step of 0.1 may come as 0.0999…
+    return [f"{tick:,.{decimals}f}" for tick in ticks]
 
 
-def _text(x: float, y: float, words: str, style: str = "") -> str:
-    return f'<text x="{x}" y="{y}" class="{style}" text-anchor="middle">{escape(words)}</text>'
+def duration(seconds: float) -> str:
+    if seconds >= 600:
+        return f"{seconds / 60:,.0f} min"
+    if seconds < QUICKEST:
+        return f"under {QUICKEST} s"
+    return f"{seconds:.{0 if seconds >= 10 else 1 if seconds >= 1 else 2}f} s"
 
 
-def _svg(width: int, height: int, label: str, parts: Iterable[str]) -> str:
-    return f'<svg viewBox="0 0 {width} {height}" role="img" aria-label="{label}">{"".join(parts)}</svg>'
+def _head(measure: str, scale: str, outcome: str) -> str:
+    return f'<div class="head"><b>Model</b><span>{escape(measure)}</span><div>{scale}</div><span>{outcome}</span></div>'
+
+
+def _row(style: str, model: str, value: float, marks: str, outcome: str) -> str:
+    return (
+        f'<div class="row {style}"><b>{model}</b><span>{value:.3f}</span>'
+        f'<div class="track">{marks}</div><strong>{outcome}</strong></div>'
+    )
+
+
+def _text(x: float, y: float, words: str, anchor: str) -> str:
+    return f'<text x="{x}" y="{y}" text-anchor="{anchor}">{escape(words)}</text>'

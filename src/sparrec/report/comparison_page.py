@@ -2,19 +2,21 @@
 
 from contextlib import nullcontext
 from html import escape
-from importlib.resources import files
 from pathlib import Path
 
-from sparrec.evaluation.conclusion import Conclusion, conclude
+from sparrec.evaluation.conclusion import Conclusion, conclude, unfinished
+from sparrec.evaluation.evaluator import ALL
 from sparrec.evaluation.results import Results
 from sparrec.features.pictures import Pictures, Place
 from sparrec.io.profile import profile
 from sparrec.report import sections
-from sparrec.report.charts import bars, section, tiles
+from sparrec.report.advice import Inputs, about_baseline, training
+from sparrec.report.charts import bars, duration, section, tiles
 from sparrec.report.examples import examples
-from sparrec.report.page import page
+from sparrec.report.page import page, stylesheet
 from sparrec.report.placements import placements
 
+LONG_PREAMBLE = 60  # characters, from which the list of unfinished models would bury the verdict
 _CAVEATS = [
     "The models were scored on what users did in the past. Only a live test shows how they react to new lists.",
     "The intervals show the luck of which users were held out, and not that of training. They are not widened for "
@@ -22,17 +24,16 @@ _CAVEATS = [
 ]
 
 
-def report_html(result: Results, images: Place | None = None) -> str:
+def report_html(result: Results, images: Place | None = None, inputs: Inputs | None = None) -> str:
     conclusion = conclude(result)
     with nullcontext() if images is None else Pictures(images) as pictures:
         users = examples(result, conclusion.model, pictures)
     figures = (sections.accuracy, sections.partners, sections.measures, sections.segments, sections.costs)
-    parts = [_verdict(result, conclusion), placements(result, conclusion.model), _data(result)]
+    parts = [_verdict(result, conclusion, inputs), placements(result, conclusion.model), _data(result)]
     parts += [*(part(result) for part in figures), sections.learning(result), users]
     notes = "".join(f"<li>{escape(note)}" for note in [*result.notes, *_CAVEATS])
     parts.append(section("How this was measured", result.description, f"<ul>{notes}</ul>"))
-    style = files(__package__).joinpath("comparison.css").read_text(encoding="utf-8")
-    return page(conclusion.headline, "".join(parts), style)
+    return page(conclusion.headline, "".join(parts), stylesheet("comparison.css"))
 
 
 def notebook_frame(result: Results) -> str:
@@ -41,24 +42,44 @@ def notebook_frame(result: Results) -> str:
     return f'<iframe sandbox title="Comparison" style="{style}" srcdoc="{escape(report_html(result))}"></iframe>'
 
 
-def _verdict(result: Results, conclusion: Conclusion) -> str:
-    reference = result.reference
-    chosen, won = conclusion.model, conclusion.model != reference
-    row = result.figure(chosen)
+def _verdict(result: Results, conclusion: Conclusion, inputs: Inputs | None) -> str:
+    chosen, won = conclusion.model, conclusion.model != result.reference
     facts = [(chosen, "is the best so far" if result.failures or result.cut_short else "is the model to use")]
-    if won and row["value"] > row["difference"]:
-        facts.append((f"{row['difference'] / (row['value'] - row['difference']):+.0%}", f"accuracy over {reference}"))
+    facts += _gains(result, chosen) if won else []
     facts.append((f"{len(result.evaluator.weights):,}", "users in the test"))
-    if row["seconds"] is not None:
-        facts.append((sections.duration(row["seconds"]), "to train it"))
-    missing = "<p>The last section says why a model has no result.</p>"
+    if (seconds := result.cost(chosen)["seconds"]) is not None:
+        facts.append((duration(seconds), "of training, cut short" if chosen in result.cut_short else "to train it"))
+    missing = " The last section says why a model has no result." * bool(result.failures)
+    how = training(result, chosen, inputs)
     source = Path(result.evaluator.split.log.report.source).name
     return (
         f'<header class="{"ahead" if won else "level"}">'
         f'<div class="kicker">sparrec · {len(result.runs)} models compared on {escape(source)}</div>'
-        f'<h1>{escape(conclusion.headline)}</h1><p class="lead">{escape(" ".join(conclusion.reasons))}</p>'
-        f"{missing if result.failures else ''}{tiles(facts)}</header>\n"
+        f'<h1>{_headline(result, conclusion)}</h1><p class="lead">{escape(" ".join(conclusion.reasons))}</p>'
+        f"<p>{escape(about_baseline(result))}{missing}</p>{tiles(facts)}"
+        f"{f'<p>{escape(how.words)}</p><pre>{escape(how.code)}</pre>' if how else ''}</header>\n"
     )
+
+
+def _headline(result: Results, conclusion: Conclusion) -> str:
+    preamble = " ".join(unfinished(result))
+    if len(preamble) < LONG_PREAMBLE:
+        return escape(conclusion.headline)
+    return f"<span>{escape(preamble)}</span>{escape(conclusion.headline.removeprefix(preamble))}"
+
+
+def _gains(result: Results, chosen: str) -> list[tuple[str, str]]:
+    """Each gain over the baseline, with its measure and both figures that it comes from."""
+    measures = [("hit rate", "hr", ALL)]
+    measures += [(sections.ndcg(result) + " by value" * (own != ALL), "ndcg", own) for own in result.headline_events]
+    gains = []
+    for name, metric, events in measures:
+        own, other = (result.figure(label, metric, events=events)["value"] for label in (chosen, result.reference))
+        if other:
+            # Significant digits, as fixed decimals would not bear out the gain of a small score.
+            shown = [f"{100 * v:#.3g}".rstrip(".") + "%" if metric == "hr" else f"{v:#.3g}" for v in (own, other)]
+            gains.append((f"{own / other - 1:+,.0%}", f"{name}: {shown[0]} against {shown[1]}"))
+    return gains
 
 
 def _data(result: Results) -> str:

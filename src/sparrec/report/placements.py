@@ -5,7 +5,7 @@ from html import escape
 
 from sparrec.evaluation.placement_results import Row
 from sparrec.evaluation.results import Results
-from sparrec.report.charts import noted, section, table
+from sparrec.report.charts import Cell, section, table
 
 
 def placements(result: Results, chosen: str) -> str:
@@ -16,17 +16,16 @@ def placements(result: Results, chosen: str) -> str:
     by_model = {label: frame.filter(model=label).to_dicts() for label in result.ranking if label in found.models}
     firsts = next(iter(by_model.values()))
 
-    def grid(title: str, of_baseline: Callable[[Row], str], of_model: Callable[[Row], str]) -> str:
+    def grid(title: str, of_baseline: Callable[[Row], Cell], of_model: Callable[[Row], Cell]) -> str:
         headers = [(found[row["placement"]].title, f"{row['users']:,} users") for row in firsts]
-        rows = ["<th>The baseline" + "".join(map(of_baseline, firsts))]
-        rows += [f"<th>{escape(label)}" + "".join(map(of_model, own)) for label, own in by_model.items()]
-        return f'<h3>{title}</h3><div class="dense">{table([("Model", ""), *headers], rows)}</div>'
+        rows = [(label, map(of_model, own)) for label, own in by_model.items()]
+        return f"<h3>{title}</h3>{table(headers, [('The baseline', map(of_baseline, firsts)), *rows])}"
 
-    def baseline_score(row: Row) -> str:
-        return "<td>" + noted(f"{row['baseline_ndcg']:.3f}", row["baseline"])
+    def baseline_score(row: Row) -> Cell:
+        return Cell(f"{row['baseline_ndcg']:.3f}", row["baseline"])
 
-    def covered(prefix: str) -> Callable[[Row], str]:
-        return lambda row: "<td>" + noted(f"{row[prefix + 'coverage']:.1%}", f"{row[prefix + 'items']:,} items")
+    def covered(prefix: str) -> Callable[[Row], Cell]:
+        return lambda row: Cell(f"{row[prefix + 'coverage']:.1%}", f"{row[prefix + 'items']:,} items")
 
     shortfalls = "".join(f"<li>{escape(line)}" for line in found.shortfalls(found.rows(chosen, and_best=True)))
     return section(
@@ -39,8 +38,8 @@ def placements(result: Results, chosen: str) -> str:
     )
 
 
-def _score(row: Row) -> str:
+def _score(row: Row) -> Cell:
     low, high = row["difference_low"], row["difference_high"]
     doubt = "too few users" if low is None else f"{low:+.3f} to {high:+.3f}"
     note = "the baseline" if row["standing"] == "baseline" else doubt
-    return f'<td class="{row["standing"]}">' + noted(f"{row['ndcg']:.3f}", note)
+    return Cell(f"{row['ndcg']:.3f}", note, row["standing"])

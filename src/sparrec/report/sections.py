@@ -1,12 +1,12 @@
 """The sections of a comparison's report that hold its figures."""
 
-from html import escape
+from itertools import groupby
 from typing import Any
 
 from sparrec.evaluation.evaluator import ALL
 from sparrec.evaluation.results import Results
 from sparrec.evaluation.segments import SEGMENTS
-from sparrec.report.charts import Gap, Point, curve, intervals, noted, scatter, section, table, tone
+from sparrec.report.charts import Cell, Cost, Gap, curve, intervals, noted, section, table, timings, tone
 
 _ABOUT = {
     "popular": "Simple rule: the most popular items",
@@ -30,6 +30,8 @@ _MEASURES = {
     "novelty": ("Novelty", "higher is rarer", ".2f", False),
     "popularity_bias": ("Popularity bias", "beyond users' own", ".1%", False),
 }
+# The phases of training that are not validated by NDCG.
+_VALIDATED_BY = {"simulator": "Log-likelihood over a constant's", "play": "Discounted reward per simulated visit"}
 
 
 def accuracy(result: Results) -> str:
@@ -37,10 +39,11 @@ def accuracy(result: Results) -> str:
     for events in result.headline_events:
         rows = [result.figure(label, events=events) for label in result.ranking]
         rows.sort(key=lambda row: -row["value"])
-        body += intervals(_title(events), [_gap(row["model"], about.get(row["model"], ""), row) for row in rows])
+        gaps = [_gap(row["model"], about.get(row["model"], ""), row) for row in rows]
+        body += intervals(_title(events), (ndcg(result), f"Difference from {result.reference}"), gaps)
     return section(
         "How accurate is each model?",
-        f"The score, NDCG@{result.headline_k}, is 1 if the user's choice always tops the list, and 0 if it is never "
+        f"The score, {ndcg(result)}, is 1 if the user's choice always tops the list, and 0 if it is never "
         f"in it. Each bar is the 95% interval of the difference from {result.reference}. One that crosses the dashed "
         "line may be luck.",
         body,
@@ -50,15 +53,16 @@ def accuracy(result: Results) -> str:
 def measures(result: Results) -> str:
     offered = {metric: about for metric, about in _MEASURES.items() if metric in result.frame["metric"]}
     rows = [
-        f"<th>{escape(label)}"
-        + "".join(_cell(result.figure(label, metric), form, judged) for metric, (*_, form, judged) in offered.items())
+        (label, [_cell(result.figure(label, metric), form, judged) for metric, (*_, form, judged) in offered.items()])
         for label in result.ranking
     ]
     return section(
         "What else do the lists do?",
-        f"Under each figure is the 95% interval of its difference from {result.reference}."
-        + " Revenue is that of the purchases that a list foresaw, and not what it would add." * ("revenue" in offered),
-        table([("Model", ""), *(about[:2] for about in offered.values())], rows),
+        f"For the top {result.headline_k} of each model. Under each figure is the 95% interval of its difference from "
+        f"{result.reference}."
+        + " Revenue is that of the purchases that a list foresaw, and not what it would add."
+        * ("revenue" in offered),
+        table([about[:2] for about in offered.values()], rows),
     )
 
 
@@ -73,7 +77,7 @@ def partners(result: Results) -> str:
             )
             for label, ablation in result.ablations.items()
         ]
-        body += intervals(_title(events), gaps)
+        body += intervals(_title(events), (ndcg(result), "What the partner adds"), gaps)
     words = (
         "Each of these methods trains against a partner, such as a critic. Here it stands beside itself without one."
     )
@@ -86,38 +90,37 @@ def segments(result: Results) -> str:
     frame = result.segments.filter(events=ALL, metric="ndcg", k=result.headline_k)
     cases = dict(frame.select("segment", "cases").rows())
     rows = [
-        f"<th>{escape(label)}" + "".join(_cell(row, ".3f", True) for row in frame.filter(model=label).to_dicts())
-        for label in result.ranking
+        (label, [_cell(row, ".3f", True) for row in frame.filter(model=label).to_dicts()]) for label in result.ranking
     ]
     headers = [(name.capitalize(), f"{count:,} cases") for name, count in cases.items()]
     meanings = "; ".join(f"{name} {SEGMENTS[name]}" for name in cases).capitalize()
     return section(
         "For whom, and for what?",
-        f"The same score for each kind of user, item and event. Green is better than {result.reference}, and orange "
-        "is worse.",
-        f'<div class="dense">{table([("Model", ""), *headers], rows)}</div><p><small>{meanings}.</small></p>',
+        f"{ndcg(result)} for each kind of user, item and event, above the 95% interval of its difference from "
+        f"{result.reference}. Green is better, and orange is worse.",
+        f"{table(headers, rows)}<p><small>{meanings}.</small></p>",
     )
 
 
 def costs(result: Results) -> str:
-    points, rows = list[Point](), []
-    for label in result.ranking:
-        row = result.figure(label)
-        if row["seconds"] is None:
-            continue
+    def cost(row: dict[str, Any]) -> Cost:
+        label, about = row["model"], []
+        if row["answer_ms"] is not None:
+            about.append(f"{row['answer_ms']:.3f} ms a list")
+        if row["bytes"]:
+            about.append(f"size {_size(row['bytes'])}")
         style = "reference" if label == result.reference else tone(row["difference_low"], row["difference_high"])
-        points.append(Point(row["seconds"], row["value"], row["low"], row["high"], style))
-        cut = "cut short" if label in result.cut_short else ""
-        answer = "" if row["answer_ms"] is None else f"{row['answer_ms']:.3f} ms"
-        rows.append(
-            f'<th><span class="key {style}">{len(points)}</span>{escape(label)}'
-            f"<td>{noted(duration(row['seconds']), cut)}<td>{answer}<td>{_size(row['bytes'])}"
-        )
-    if not points:
-        return ""
-    headers = [("Model", ""), ("Training", ""), ("One list", "in a batch"), ("Size", "")]
-    body = f'<div class="pair"><div>{scatter(points)}</div>{table(headers, rows)}</div>'
-    return section("What does it cost?", "Higher is more accurate, and further left is quicker to train.", body)
+        note = "cut short" * (label in result.cut_short)
+        return Cost(label, ", ".join(about), row["value"], row["seconds"], note, style)
+
+    rows = sorted(map(result.figure, result.ranking), key=lambda row: -row["value"])
+    timed = [cost(row) for row in rows if row["seconds"] is not None]
+    return section(
+        "What does it cost?",
+        "Higher is more accurate, and further left is quicker to train. Green is more accurate than "
+        f"{result.reference}, and orange is less. The time for a list is that of one among many.",
+        timings(ndcg(result), timed) if timed else "",
+    )
 
 
 def learning(result: Results) -> str:
@@ -128,38 +131,34 @@ def learning(result: Results) -> str:
             for phase in result.runs[label][0].record
             if (scores := [epoch["validation"] for epoch in phase.epochs if "validation" in epoch])
         ]
-        if phases:
-            names, series = zip(*phases, strict=True)
-            drawn = curve(series, min(map(min, series)), max(map(max, series)))
-            body += f"<div><h3>{noted(label, ', then '.join(names))}</h3>{drawn}</div>"
+        for measure, alike in groupby(phases, key=lambda phase: _VALIDATED_BY.get(phase[0], "Validation NDCG@10")):
+            names, series = zip(*alike, strict=True)
+            body += f"<div><h3>{noted(label, ', then '.join(names))}</h3>{curve(measure, series)}</div>"
     return section(
         "Had they finished learning?",
-        "Each model's own validation score, on a scale of its own. A curve that still climbs may gain from more time.",
+        "Each model is validated in its own way, so the scores are not those above, and each has a scale of its own. "
+        "The colour changes with the phase. A curve that still climbs may gain from more time.",
         body and f'<div class="curves">{body}</div>',
     )
 
 
-def duration(seconds: float) -> str:
-    if seconds >= 600:
-        return f"{seconds / 60:,.0f} min"
-    return f"{seconds:.{0 if seconds >= 10 else 1 if seconds >= 1 else 2}f} s"
+def ndcg(result: Results) -> str:
+    return f"NDCG@{result.headline_k}"
 
 
-def _size(count: float | None) -> str:
-    if not count:
-        return "" if count is None else "none"
-    return f"{count / 1e6:,.1f} MB" if count >= 1e6 else f"{count / 1e3:.0f} kB"
+def _size(count: float) -> str:
+    return f"{count / 1e6:,.1f} MB" if count >= 1e6 else f"{max(1, count / 1e3):.0f} kB"
 
 
 def _title(events: str) -> str:
-    return "On all events" if events == ALL else "With valuable events, such as purchases, counting for more"
+    return "On all events" if events == ALL else "Weighted by value, so that events such as purchases count for more"
 
 
 def _gap(label: str, about: str, row: dict[str, Any]) -> Gap:
     return Gap(label, about, row["value"], row["difference"], row["difference_low"], row["difference_high"])
 
 
-def _cell(row: dict[str, Any], form: str, judged: bool) -> str:
+def _cell(row: dict[str, Any], form: str, judged: bool) -> Cell:
     low, high = row["difference_low"], row["difference_high"]
     doubt = "" if low is None else f"{low:+{form}} to {high:+{form}}"
-    return f'<td class="{tone(low, high) * judged}">{noted(format(row["value"], form), doubt)}'
+    return Cell(format(row["value"], form), doubt, tone(low, high) * judged)
