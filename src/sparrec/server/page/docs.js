@@ -35,6 +35,7 @@ const ui = SwaggerUIBundle({
   ...(await specification().catch(() => ({ url: "openapi.json" }))), // then Swagger UI tries, and says what fails
   dom_id: "#swagger-ui",
   deepLinking: true,
+  defaultModelsExpandDepth: 0, // open, the list of schemas holds up the page for seconds
   validatorUrl: null,
   plugins: [followKey],
   onComplete: () => keptKey() && ui.preauthorizeApiKey(SCHEME, keptKey()),

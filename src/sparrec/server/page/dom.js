@@ -9,6 +9,9 @@ export function element(tag, className, ...children) {
   return made;
 }
 
+// A name of any length, cut to a line or two. A pointer shows all of it.
+export const clipped = (name, tag = "span") => Object.assign(element(tag, "clipped", name), { title: name });
+
 export function shape(tag, attributes, ...children) {
   const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
   for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);

@@ -1,6 +1,6 @@
 // The A/B test: its verdict, and for each measure the models' figures with their intervals.
 
-import { $, element, fill, shape } from "../dom.js";
+import { $, clipped, element, fill, shape } from "../dom.js";
 import { count, day, percent, rounded, signed } from "../format.js";
 
 const MARGIN = 3; // percent of the width, so that a dot at an end stays whole
@@ -27,7 +27,7 @@ function interval([value, low, high], x, zero = false) {
 function estimate(className, name, [value, low, high], format, ...rest) {
   const range = low === null ? "no interval yet" : `${format(low)} to ${format(high)}`;
   const figures = element("span", "", element("b", "", format(value)), " ", element("span", "soft", `(${range})`));
-  return element("li", className, element("div", "pair", element("span", "", name), figures), ...rest);
+  return element("li", className, element("div", "pair", clipped(name), figures), ...rest);
 }
 
 const levelOf = (row) => [row.per_user, row.low, row.high];
@@ -35,8 +35,8 @@ const gapOf = (row) => [row.difference, row.difference_low, row.difference_high]
 
 function reading({ difference_low: low, difference_high: high }) {
   if (low === null) return ["", "Too little data to tell"];
-  if (low > 0) return ["better", "Clearly more"];
-  return high < 0 ? ["worse", "Clearly less"] : ["", "May be noise"];
+  if (low > 0) return ["better", "Wholly above 0"];
+  return high < 0 ? ["worse", "Wholly below 0"] : ["", "May be luck"];
 }
 
 function panel([measure, rows]) {
@@ -48,17 +48,18 @@ function panel([measure, rows]) {
     return estimate(`gap ${tone}`, row.model, gapOf(row), signed, drawn, element("small", "", words));
   });
   const title = `${measure[0].toUpperCase()}${measure.slice(1)} per user`;
-  const against = element("small", "against", `Difference from ${first.model}`);
+  const against = element("small", "against", clipped(`Difference from ${first.model}`));
   return element("div", "", element("h4", "", title), element("ul", "", ...levels), against, element("ul", "", ...gaps));
 }
 
 export function drawTest(ab) {
   $("test").hidden = !ab;
   if (!ab) return;
-  const measures = [...Map.groupBy(ab.rows, (row) => row.measure)];
+  const compared = ab.rows.filter((row) => row.share_set); // a model without a share serves placements alone
+  const measures = [...Map.groupBy(compared, (row) => row.measure)];
   const period = ab.until ? `Ended: ${day(ab.since)} to ${day(ab.until)}` : `Running since ${day(ab.since)}`;
   const arms = (measures[0]?.[1] ?? []).map((row) => `${row.model} ${count(row.users)} (${percent(row.share)}, set to ${percent(row.share_set)})`);
-  const key = "A dot is the mean, and its bar the 95% interval. All that a user did in the test counts, whatever the period above.";
+  const key = "A dot is the mean, and its bar the 95% interval. A difference whose bar crosses 0 may be luck. All that a user did in the test counts, whatever the period above.";
   fill(
     $("test"),
     element("div", "heading", element("h3", "", `A/B test ${ab.test}`), element("p", "", period)),

@@ -1,7 +1,7 @@
 // The state of each model, of the placements file and of the store.
 
-import { $, element, fill } from "../dom.js";
-import { age, count, day, moment, percent, several, size } from "../format.js";
+import { $, clipped, element, fill } from "../dom.js";
+import { age, count, day, moment, percent, rounded, several, size } from "../format.js";
 import { isOld } from "./attention.js";
 
 const STORE = { ok: ["good", "Healthy"], "read-only": ["fault", "Read-only"], away: ["fault", "Away"] };
@@ -13,7 +13,7 @@ function card(kind, name, [level, state], facts, problem) {
     "div",
     "card",
     element("div", "pair", element("h3", "", kind), element("span", `badge ${level}`, state)),
-    element("b", "", name),
+    clipped(name, "b"),
     element("dl", "", ...pairs.map(([label, value]) => element("div", "", element("dt", "", label), element("dd", "", value)))),
     problem && element("p", "trouble", problem),
   );
@@ -34,13 +34,13 @@ function modelCard(model, _, served) {
 }
 
 function placementsCard(file) {
-  if (!file) return card("Placements file", "None", ["", "Not in use"], { "To use one": "--placements FILE.toml" });
+  if (!file) return card("Placements", "No file", ["", "Not in use"], { "To use one": "--placements FILE.toml" });
   const state = file.problem ? ["fault", "Change refused"] : ["good", "In use"];
-  return card("Placements file", file.name, state, { Placements: count(file.placements) }, file.problem);
+  return card("Placements", file.name, state, { "In effect": count(file.placements) }, file.problem);
 }
 
 function storeCard(store) {
-  const kept = (days) => (days === null ? "For ever" : several(days, "day"));
+  const kept = (days) => (days === null ? "For ever" : `${rounded(days)} ${days === 1 ? "day" : "days"}`);
   const facts = {
     Size: store.bytes !== null && size(store.bytes),
     "Last event": store.last_event ? moment(store.last_event) : store.status !== "away" && "None yet",

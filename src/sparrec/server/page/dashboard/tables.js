@@ -1,6 +1,6 @@
 // The figures by placement, by model and by day.
 
-import { $, element, fill, shape } from "../dom.js";
+import { $, clipped, element, fill, shape } from "../dom.js";
 import { count, milliseconds, money, NONE, percent, weekday } from "../format.js";
 import { placementName } from "./series.js";
 
@@ -39,8 +39,8 @@ function table(corner, rows, headOf, columns = COLUMNS) {
 
 export function drawBreakdown(stats) {
   const { placements, models, served, totals } = (latest = stats);
-  $("breakdown").hidden = !placements.length;
-  const named = (name, row, remark) => [name, remark && element("small", "", remark), meter(row.lists / (totals.lists || 1))];
+  $("breakdown").hidden = !stats.rows.length;
+  const named = (name, row, remark) => [clipped(name), remark && element("small", "", remark), meter(row.lists / (totals.lists || 1))];
   const placement = (row) => named(placementName(row.placement), row, row.placement === null && "the request named none");
   const model = (row) => named(row.model, row, !served.some(({ name }) => name === row.model) && "not served here now");
   const shown = allPlacements ? placements : placements.slice(0, FIRST_PLACEMENTS);
