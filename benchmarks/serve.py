@@ -84,7 +84,7 @@ def running(command: Sequence[object], port: int, variables: dict[str, str]) -> 
 
 @contextmanager
 def serving(model_file: Path, folder: str, variables: dict[str, str]) -> Iterator[Server]:
-    port = _free_port()
+    port = free_port()
     store = f"sqlite:///{folder}/{port}.db"
     command = [sys.executable, "-m", "sparrec", "serve", model_file, "--port", port, "--store", store]
     with running(command, port, variables) as pid:
@@ -141,7 +141,7 @@ def ours(model_file: Path, users: list[int], count: int) -> tuple[dict[str, floa
 
 
 def theirs(events: Path, settings: dict[str, object], users: list[int], environments: Path) -> dict[str, Load]:
-    port, python = _free_port(), python_of("rectools", environments)
+    port, python = free_port(), python_of("rectools", environments)
     if not any(python.parents[1].glob("lib/*/site-packages/httptools")):
         subprocess.run([python, "-m", "pip", "install", "--quiet", *WEB], check=True)
     loads, command = {}, [python, "-m", "peers.rectools_server", events, port, json.dumps(settings)]
@@ -245,7 +245,7 @@ def main() -> None:
         print(beside_release(model_file, release, some, model.log.catalog.ids.keys))
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as free:
         return free.getsockname()[1]
 

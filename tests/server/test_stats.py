@@ -2,8 +2,10 @@
 
 import os
 import time
+from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 
+import polars as pl
 import pytest
 from serving import serving, until
 
@@ -11,10 +13,10 @@ import sparrec
 from sparrec.data.clock import DAY
 from sparrec.evaluation.ab_readout import MEASURES, readout
 from sparrec.server.service import Service
-from sparrec.server.stats import Tally
+from sparrec.server.stats import latency_quantiles
 from sparrec.server.stats_shapes import Stats
 from sparrec.store import Event, ServedList, Store, now
-from sparrec.store.figures import Outcomes, Sums
+from sparrec.store.ab_tests import Sums
 
 USER = "visitor-1"
 EARNED = ("lists", "clicks", "purchases", "revenue")
@@ -80,9 +82,8 @@ def test_figures_add_up_across_servers_and_survive_them(popular, store_url):
 
 
 def test_latency_is_the_bound_that_so_many_lists_kept_to():
-    tally = Tally()
-    tally.latencies.update({50: 4, 2: 50, 1000: 1, 3: 45})
-    assert tally.figures()["latency_ms"] == {"p50": 2, "p95": 3, "p99": 50}
+    lists = pl.DataFrame({"day": 1, "latency": [50, 2, 0, 1000, 3], "lists": [4, 50, 900, 1, 45]})
+    assert latency_quantiles(lists, "day").rows() == [(1, 100, {"p50": 2, "p95": 3, "p99": 50})]
 
 
 def test_a_models_age_and_a_refused_file(popular, shop, sqlite):
@@ -173,5 +174,5 @@ def test_the_verdict_in_words(users, means, verdict):
         return Sums(users, users * mean, users * (mean**2 + 1), users // 2)
 
     found = {("b", name): sums(users, mean) for name, mean in zip(MEASURES, means, strict=True)}
-    found |= {("a", name): sums(1000, 1) for name in MEASURES} | {("idle", name): Sums() for name in MEASURES}
-    assert readout({"idle": 0, "a": 0.5, "b": 0.5}, Outcomes(found, 0)).verdict == verdict
+    found |= {("a", name): sums(1000, 1) for name in MEASURES}
+    assert readout({"idle": 0, "a": 0.5, "b": 0.5}, defaultdict(Sums, found)).verdict == verdict

@@ -17,7 +17,7 @@ import sparrec
 from sparrec.data.clock import DAY, HOUR, SECOND
 from sparrec.evaluation.ab import stage_of
 from sparrec.evaluation.ab_readout import readout
-from sparrec.store import Event, ServedList, Store, StoreUnavailable, counting, figures, now, schema
+from sparrec.store import Event, ServedList, Store, StoreUnavailable, ab_tests, counting, figures, now, schema
 
 FIRST = 20_000  # a day in 2024
 NOON = FIRST * DAY + 12 * HOUR
@@ -40,7 +40,8 @@ def shown(name, placement, *, user="anna", model="m", at=NOON, items=("a", "b"),
 
 
 def found(store):
-    return store.read(figures.figures_of, 0, 10**6)
+    *frames, shown = store.read(figures.figures_of, 0, 10**6)
+    return figures.Figures(*(frame.sort(pl.all()).to_dicts() for frame in frames), shown)
 
 
 def earned(store):
@@ -125,7 +126,7 @@ def test_an_event_waits_until_the_lists_before_it_are_stored(store):
     store.count_more(partial(stage_of, values={}), until=flushed - 1)
     store.add_lists([first])
     count(store)
-    assert store.read(figures.outcomes_of, store.read(counting.tests_of)[0]).sums["m", "clicks"].total == 1
+    assert store.read(ab_tests.outcomes_of, store.read(ab_tests.tests_of)[0])["m", "clicks"].total == 1
 
 
 def test_servers_that_write_and_count_at_once_count_each_row_once(store, store_url):
@@ -172,25 +173,24 @@ def run_a_test(store):
 @pytest.mark.filterwarnings("ignore::sparrec.Notice")
 def test_the_sums_equal_the_rows_and_outlast_them(store, store_url):
     run_a_test(store)
-    from_rows, (test, _) = sparrec.ab(store_url), store.read(counting.tests_of)
+    from_rows, (test, _) = sparrec.ab(store_url), store.read(ab_tests.tests_of)
     assert from_rows["users"].to_list() == [30] * 6 and from_rows["difference_low"].count() == 3
     count(store, rows=200)
-    summed = readout(test.shares, store.read(figures.outcomes_of, test))
+    summed = readout(test.shares, store.read(ab_tests.outcomes_of, test))
     assert_frame_equal(pl.DataFrame(summed.rows), from_rows, check_dtypes=False)
     with warnings.catch_warnings(record=True, action="always") as caught:
         sparrec.ab(store_url)
     assert "without a price" in summed.warnings[0] and summed.warnings[0] in [str(one.message) for one in caught]
 
-    store.expire_more(now() + SECOND, None)
-    assert not list(store.lists())
-    assert_frame_equal(sparrec.ab(store_url), from_rows)
     store.erase("0")
-    assert sparrec.ab(store_url)["users"].to_list() == [29, 30] * 3
-    while store.expire_more(None, now() + SECOND, rows=40):
+    from_rows = sparrec.ab(store_url)
+    assert from_rows["users"].to_list() == [29, 30] * 3
+    while store.expire_more(now() + SECOND, now() + SECOND, rows=40):
         pass
-    assert not list(store.scan(select(schema.test_users)))
+    assert not [*store.lists(), *store.events_after(), *store.scan(select(schema.test_users))]
+    assert_frame_equal(sparrec.ab(store_url), from_rows)
     with pytest.raises(sparrec.InputError, match="have expired"):
-        sparrec.ab(store_url)
+        sparrec.ab(store_url, test=2)
 
 
 def test_only_counted_rows_expire_and_the_figures_stay(store, monkeypatch):

@@ -11,7 +11,7 @@ import polars as pl
 
 from sparrec.arguments import checked
 from sparrec.errors import InputError, notify
-from sparrec.evaluation.ab_readout import FIGURES, MEASURES, readout
+from sparrec.evaluation.ab_readout import FIGURES, readout
 from sparrec.io.columns import listing
 from sparrec.io.event_names import RATING_WORDS, check_values, event_type, word_of
 from sparrec.io.from_store import stored
@@ -20,7 +20,7 @@ from sparrec.spelling import option
 
 if TYPE_CHECKING:
     from sparrec.store import ABTest, Store
-    from sparrec.store.figures import Outcomes
+    from sparrec.store.ab_tests import Outcomes
 
 
 @checked
@@ -32,16 +32,16 @@ def ab(url: str, *, test: int | None = None, values: Mapping[str, float | str] |
     a `test`, numbered from 1; by default it is the latest with several models. `values` is as in `read`.
     """
     require_databases()
-    from sparrec.store import Store, counting, figures, retention
+    from sparrec.store import Store, ab_tests, counting, retention
 
     named = check_values(values or {})
     with Store(url, create=False) as store:
         chosen = chosen_test(store, test)
         if expired := store.read(counting.mark, retention.EXPIRED) > chosen.since:
-            outcomes = store.read(figures.outcomes_of, chosen)
+            outcomes = store.read(ab_tests.outcomes_of, chosen)
         else:
             outcomes = _from_rows(store, chosen, named)
-    if not any(sums.users for sums in outcomes.sums.values()):
+    if not any(sums.users for sums in outcomes.values()):
         why = "Its lists have expired." if expired else "Requests need a user_id to count."
         raise InputError(f"{store.name} has no list for a user in test {chosen.number}. {why}")
     if expired and named:
@@ -53,7 +53,7 @@ def ab(url: str, *, test: int | None = None, values: Mapping[str, float | str] |
 
 
 def chosen_test(store: "Store", number: int | None) -> "ABTest":
-    from sparrec.store.counting import tests_of
+    from sparrec.store.ab_tests import tests_of
 
     if not (tests := store.read(tests_of)):
         raise InputError(f"{store.name} records no A/B test. Serve several models on it first.")
@@ -72,9 +72,9 @@ def stage_of(name: str, values: Mapping[str, float | str]) -> str:
 
 
 def _from_rows(store: "Store", test: "ABTest", values: Mapping[str, float | str]) -> "Outcomes":
-    """What `store.counting` sums as the rows come, but with any meanings of the events' names."""
-    from sparrec.store.figures import Outcomes, Sums
-    from sparrec.store.schema import events, lists
+    """What `store.ab_tests` sums as the rows come, but with any meanings of the events' names."""
+    from sparrec.store.ab_tests import Sums
+    from sparrec.store.schema import OUTCOMES, events, lists
 
     last = (test.until or 2**62) - 1
     shown = lists.c.timestamp.between(test.since, last), lists.c.in_test, lists.c.model.in_(test.shares)
@@ -82,10 +82,9 @@ def _from_rows(store: "Store", test: "ABTest", values: Mapping[str, float | str]
     columns = ["user_id", "event", "timestamp", "received", "list_id", "order_id", "rating", "quantity", "price"]
     done = _outcomes(users, stored(store, "events", columns, events.c.received.between(test.since, last)), values)
     samples = {
-        (model, name): done.filter(model=model)[name].to_numpy() * 1.0 for model in test.shares for name in MEASURES
+        (model, name): done.filter(model=model)[name].to_numpy() * 1.0 for model in test.shares for name in OUTCOMES
     }
-    sums = {key: Sums(len(own), own.sum(), own @ own, int(np.count_nonzero(own))) for key, own in samples.items()}
-    return Outcomes(sums, int(done["unpriced"].sum()))
+    return {key: Sums(len(own), own.sum(), own @ own, int(np.count_nonzero(own))) for key, own in samples.items()}
 
 
 def _exposed(lists: pl.DataFrame) -> pl.DataFrame:
@@ -105,7 +104,7 @@ def _exposed(lists: pl.DataFrame) -> pl.DataFrame:
 
 def _outcomes(users: pl.DataFrame, events: pl.DataFrame, values: Mapping[str, float | str]) -> pl.DataFrame:
     """One row for each user, also for those who did nothing."""
-    from sparrec.store.counting import CLOCK_SLACK
+    from sparrec.store.ab_tests import CLOCK_SLACK
 
     since, quantity = pl.col("since"), pl.col("quantity").fill_null(1)
     events = events.join(users, on="user_id").filter(

@@ -10,7 +10,7 @@ from sparrec.evaluation.bootstrap import MIN_USERS
 from sparrec.io.columns import listing
 
 if TYPE_CHECKING:
-    from sparrec.store.figures import Outcomes, Sums
+    from sparrec.store.ab_tests import Outcomes, Sums
 
 MISMATCH = 0.001  # the p-value below which a sample ratio mismatch is reported
 FEW_ACTIVE = 10  # users with any click, or any purchase; with fewer, an interval itself cannot be trusted
@@ -27,19 +27,18 @@ class Readout(NamedTuple):
 
 
 def readout(shares: Mapping[str, float], outcomes: "Outcomes") -> Readout:
-    users = {model: outcomes.sums[model, "clicks"].users for model in shares}
+    users = {model: outcomes[model, "clicks"].users for model in shares}
     everyone, compared = sum(users.values()), [model for model in shares if shares[model]]
+    unpriced = round(sum(outcomes[model, "unpriced"].total for model in shares))
     mismatch = _mismatch(users, shares) if everyone else []
-    warnings = [f"Purchases without a price, which add nothing to revenue: {outcomes.unpriced:,}."] * bool(
-        outcomes.unpriced
-    )
+    warnings = [f"Purchases without a price, which add nothing to revenue: {unpriced:,}."] * bool(unpriced)
     warnings += mismatch
     rows, telling = list[Row](), list[Row]()
     for measure in MEASURES:
-        reference = outcomes.sums[compared[0], measure]
-        thin = [model for model in compared if outcomes.sums[model, measure].active < FEW_ACTIVE]
+        reference = outcomes[compared[0], measure]
+        thin = [model for model in compared if outcomes[model, measure].active < FEW_ACTIVE]
         for model in shares:
-            own = outcomes.sums[model, measure]
+            own = outcomes[model, measure]
             figures = (*_estimate(own), *((None,) * 3 if model == compared[0] else _estimate(own, reference)))
             sizes = {"users": own.users, "share_set": shares[model], "share": own.users / max(1, everyone)}
             rows.append({"measure": measure, "model": model} | sizes | dict(zip(FIGURES, figures, strict=True)))

@@ -28,7 +28,7 @@ from sparrec.server.requests import Audience, Explain, Filters, NewItem, Related
 from sparrec.server.responses import naming_unknown, noticing
 from sparrec.server.served_model import ServedModel
 from sparrec.server.service import Service
-from sparrec.store import StoreUnavailable, counting, figures
+from sparrec.store import StoreUnavailable, ab_tests, counting
 
 
 def related_items(service: Service, kind: Kind, request: Related) -> Answer:
@@ -150,7 +150,7 @@ def ab_results(service: Service, test: int | None) -> Answer:
     store = service.store_client.store
     service.bookkeeper.catch_up()
     if (chosen := chosen_test(store, test)).compares and store.read(counting.uncounted) < limits.BATCH:
-        found = readout(chosen.shares, store.read(figures.outcomes_of, chosen))  # with no pass over all events
+        found = readout(chosen.shares, store.read(ab_tests.outcomes_of, chosen))  # with no pass over all events
         if any(row["users"] for row in found.rows):
             return {"rows": found.rows, "warnings": found.warnings}
     values = service.pool.serving().model.log.options.values

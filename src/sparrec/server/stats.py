@@ -1,18 +1,17 @@
 """`GET /v1/stats`: what the lists earned on all servers, from the store, and how this server is."""
 
 import time
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable
 from datetime import UTC, date, datetime, timedelta
-from operator import itemgetter
 from typing import Any
+
+import polars as pl
 
 from sparrec.data.clock import DAY, SECOND
 from sparrec.evaluation.ab_readout import readout
 from sparrec.server import handlers
 from sparrec.server.recommendations import Answer
 from sparrec.server.service import Service
-from sparrec.store import Store, StoreUnavailable, counting, figures, now
+from sparrec.store import Store, StoreUnavailable, ab_tests, counting, figures, now
 
 ATTRIBUTION = (
     "A click counts for the list whose list_id it quotes. So does a purchase; one that quotes none counts for the last "
@@ -21,31 +20,10 @@ ATTRIBUTION = (
     "purchases would have happened without the list: only an A/B test tells what a model adds."
 )
 QUANTILES = {"p50": 0.5, "p95": 0.95, "p99": 0.99}
-OUTCOMES = ("lists", "clicks", "purchases", "revenue")
+EARNED = pl.col("lists", "clicks", "purchases", "revenue")
+CELL = ["day", "placement", "model"]
 
 Row = dict[str, Any]
-
-
-class Tally:
-    """The figures of some lists."""
-
-    def __init__(self) -> None:
-        self.sums: Counter[str] = Counter()
-        self.latencies: Counter[float] = Counter()  # lists, by the bound that they kept to
-
-    def figures(self) -> Row:
-        sums, timed = self.sums, self.latencies.total()  # an earlier release noted neither latency nor fallbacks
-        return _outcomes(sums) | {
-            "click_rate": _share(sums["clicks"], sums["lists"]),
-            "fallback_share": _share(sums["fallbacks"], timed),
-            "latency_ms": {name: self._quantile(share * timed) for name, share in QUANTILES.items()} if timed else None,
-        }
-
-    def _quantile(self, lists: float) -> float:
-        for bound in sorted(self.latencies):
-            if (lists := lists - self.latencies[bound]) <= 0:
-                break
-        return bound
 
 
 def stats(service: Service, days: int) -> Answer:
@@ -85,74 +63,70 @@ def stats(service: Service, days: int) -> Answer:
 
 
 def _counted(service: Service, found: figures.Figures, days: range) -> Answer:
-    earned = [*found.lists, *(row for row in found.events if row["model"])]
-    timed = found.latency_by_placement
-    by_day = _tallies(earned, found.latency_by_day, itemgetter("day"))
-    by_placement = _tallies(earned, timed, itemgetter("placement"), service.pool.placements)
-    by_model = _tallies(earned, timed, itemgetter("model"), service.pool.shares)
-    in_all = _tallies(earned, timed, lambda _: None)[None]
-    cells = _tallies(earned, (), itemgetter("day", "placement", "model"))
-    shop = _tallies(found.events, (), lambda _: None)[None].sums
+    """In Polars, as a loop in Python would keep the interpreter from the lists."""
+    earned = pl.concat([found.lists, found.events.filter(pl.col("model") != "")], how="diagonal")
+    timed, pool = found.latency_by_placement, service.pool
+    by_day = _by(pl.Series("day", days), earned, found.latency_by_day).sort("day")
+    by_placement = _by(pl.Series("placement", list(pool.placements), pl.String), earned, timed)
+    by_model = _by(pl.Series("model", list(pool.shares)), earned, timed)
+    in_all = _by(
+        pl.Series("all", [0]), earned.with_columns(all=pl.lit(0, pl.Int64)), timed.with_columns(all=pl.lit(0, pl.Int64))
+    )
+    cells = earned.group_by(CELL).agg(EARNED.sum()).filter(pl.any_horizontal(EARNED > 0)).sort(CELL)
+    shop = found.events.drop(CELL).sum().row(0, named=True)
 
-    known: dict[str | None, int] = {arm.name: int(arm.served.scorer.data.known.sum()) for arm in service.pool.arms}
+    known: dict[str | None, int] = {arm.name: int(arm.served.scorer.data.known.sum()) for arm in pool.arms}
     known[None] = max(known.values())
     coverage = {model: min(1, found.shown.get(model, 0) / items) for model, items in known.items()}
     return {
-        "totals": in_all.figures() | {"coverage": coverage[None]},
+        "totals": _rows(in_all.drop("all"))[0] | {"coverage": coverage[None]},
         "shop": {name: shop[name] for name in ("events", "clicks", "purchases")}
         | {
             "revenue": round(shop["revenue"], 6),
             "unpriced_purchases": shop["unpriced"],
-            "unknown_item_share": _share(shop["unknown"], shop["checked"]),
+            "unknown_item_share": shop["unknown"] / shop["checked"] if shop["checked"] else None,
         },
-        "days": [{"day": _date(day)} | by_day[day].figures() for day in days],
-        "placements": [{"placement": name or None} | own.figures() for name, own in _busiest_first(by_placement)],
-        "models": [
-            {"model": name} | own.figures() | {"coverage": coverage.get(name)} for name, own in _busiest_first(by_model)
-        ],
-        "rows": [
-            {"day": _date(day), "placement": placement or None, "model": model} | outcomes
-            for (day, placement, model), own in sorted(cells.items())
-            if any((outcomes := _outcomes(own.sums)).values())
-        ],
+        "days": _rows(by_day),
+        "placements": _rows(by_placement),
+        "models": [row | {"coverage": coverage.get(row["model"])} for row in _rows(by_model)],
+        "rows": _rows(cells),
     }
 
 
-def _tallies(
-    rows: Iterable[Row], latencies: Iterable[Row], key: Callable[[Row], Any], always: Iterable[Hashable] = ()
-) -> dict[Any, Tally]:
-    tallies = defaultdict(Tally, {name: Tally() for name in always})
-    for row in rows:
-        sums = tallies[key(row)].sums
-        for name in row.keys() - {"day", "placement", "model"}:
-            sums[name] += row[name]
-    for row in latencies:
-        if row["latency"] != counting.UNTIMED:
-            tallies[key(row)].latencies[row["latency"]] += row["lists"]
-    return tallies
+def _by(always: pl.Series, earned: pl.DataFrame, latencies: pl.DataFrame) -> pl.DataFrame:
+    """The figures for each value of a column, and for those of `always` even without traffic. The busiest is first."""
+    key, lists, timed = always.name, pl.col("lists"), pl.col("timed")
+    sums = pl.concat([earned, always.to_frame()], how="diagonal").group_by(key).agg(EARNED.sum(), pl.sum("fallbacks"))
+    return (
+        sums.join(latency_quantiles(latencies, key), on=key, how="left")
+        .with_columns(
+            click_rate=pl.when(lists > 0).then(pl.col("clicks") / lists), fallback_share=pl.col("fallbacks") / timed
+        )
+        .drop("fallbacks", "timed")
+        .sort("lists", key, descending=[True, False])
+    )
+
+
+def latency_quantiles(latencies: pl.DataFrame, key: str) -> pl.DataFrame:
+    """The bounds that such shares of the lists kept to. An earlier release noted neither latency nor fallbacks."""
+    lists, bound = pl.col("lists"), pl.col("latency")
+    bounds = {name: bound.filter(lists.cum_sum() >= share * lists.sum()).first() for name, share in QUANTILES.items()}
+    groups = latencies.filter(bound != counting.UNTIMED).sort(bound).group_by(key)
+    return groups.agg(timed=lists.sum(), **bounds).select(key, "timed", latency_ms=pl.struct(*QUANTILES))
+
+
+def _rows(frame: pl.DataFrame) -> list[Row]:
+    shown = {"day": pl.col("day").cast(pl.Date), "placement": pl.col("placement").replace("", None)}
+    tidy = frame.with_columns(pl.col("revenue").round(6), *(shown[name] for name in shown if name in frame.columns))
+    return tidy.to_dicts()
 
 
 def _ab(store: Store) -> Answer | None:
-    """The latest test of several models, while the store has its users."""
-    test = next((test for test in reversed(store.read(counting.tests_of)) if test.compares), None)
+    test = next((test for test in reversed(store.read(ab_tests.tests_of)) if test.compares), None)
     if test is None:
         return None
-    found = readout(test.shares, store.read(figures.outcomes_of, test))
-    if test.until and not any(row["users"] for row in found.rows):
-        return None
+    found = readout(test.shares, store.read(ab_tests.outcomes_of, test))
     return {"test": test.number, "since": _moment(test.since), "until": _moment(test.until)} | found._asdict()
-
-
-def _busiest_first(tallies: dict[str, Tally]) -> list[tuple[str, Tally]]:
-    return sorted(tallies.items(), key=lambda pair: (-pair[1].sums["lists"], pair[0]))
-
-
-def _outcomes(sums: Counter[str]) -> Row:
-    return {name: round(sums[name], 6) for name in OUTCOMES}
-
-
-def _share(part: float, whole: float) -> float | None:
-    return part / whole if whole else None
 
 
 def _date(day: int) -> date:

@@ -1,46 +1,30 @@
-"""Reads what `counting` has summed. No query here touches a table that grows with every event."""
+"""Reads what `counting` has summed. No query here walks a table that grows with every event."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sqlalchemy import BigInteger, Connection, Double, Table, cast, func, select, text
+import polars as pl
+from sqlalchemy import Connection, Table, cast, func, select, text
 
 from sparrec.store import schema
-from sparrec.store.records import ABTest
-
-MEASURES = ("clicks", "purchases", "revenue")
-
-
-class Sums(NamedTuple):
-    """Of one measure, over the users of one model."""
-
-    users: int = 0
-    total: float = 0.0
-    squares: float = 0.0
-    active: int = 0  # users with any
-
-
-class Outcomes(NamedTuple):
-    sums: dict[tuple[str, str], Sums]  # by model and measure
-    unpriced: int  # purchases
 
 
 class Figures(NamedTuple):
     """Days count from 1970. The placement or the model is "" where there is none."""
 
-    lists: list[dict[str, Any]]  # by day, placement and model, as are the events
-    events: list[dict[str, Any]]
-    latency_by_day: list[dict[str, Any]]
-    latency_by_placement: list[dict[str, Any]]  # and model
+    lists: pl.DataFrame  # by day, placement and model, as are the events
+    events: pl.DataFrame
+    latency_by_day: pl.DataFrame
+    latency_by_placement: pl.DataFrame  # and model
     shown: dict[str | None, int]  # how many different items each model showed, and under None all of them
 
 
 def figures_of(connection: Connection, first: int, last: int) -> Figures:
-    def summed(table: Table, *keys: str) -> list[dict[str, Any]]:
-        values = (column for column in table.c if not column.primary_key)
-        sums = (cast(func.sum(column), column.type).label(column.name) for column in values)
-        query = select(*table.c[keys], *sums).where(table.c.day.between(first, last)).group_by(*table.c[keys])
-        return [row._asdict() for row in connection.execute(query)]
+    def summed(table: Table, *keys: str) -> pl.DataFrame:
+        values = [column for column in table.c if not column.primary_key]
+        query = select(*table.c[keys], *(cast(func.sum(column), column.type) for column in values))
+        rows = connection.execute(query.where(table.c.day.between(first, last)).group_by(*table.c[keys])).all()
+        types = {column.name: column.type.python_type for column in (*table.c[keys], *values)}
+        return pl.DataFrame(list(zip(*rows, strict=True)) or None, types, orient="col")
 
     items = schema.shown_items.c
     by_model = select(items.model, func.count()).where(items.day >= first).group_by(items.model)
@@ -54,22 +38,6 @@ def figures_of(connection: Connection, first: int, last: int) -> Figures:
         summed(schema.daily_lists, "placement", "model", "latency"),
         shown,
     )
-
-
-def outcomes_of(connection: Connection, test: ABTest) -> Outcomes:
-    users, sums, unpriced = schema.test_users.c, dict[tuple[str, str], Sums](), 0
-    parts: list[Any] = [func.count(), cast(func.sum(users.unpriced), BigInteger)]
-    for measure in MEASURES:
-        own = cast(users[measure], Double)
-        parts += [func.sum(own), func.sum(own * own), func.count().filter(own > 0)]
-    for model in test.shares:  # GROUP BY would have SQLite sort all users first
-        row: Sequence[Any] = connection.execute(
-            select(*parts).where(users.test == test.number, users.model == model)
-        ).one()
-        count, own_unpriced, *figures = (cell or 0 for cell in row)
-        sums |= {(model, name): Sums(count, *figures[3 * at : 3 * at + 3]) for at, name in enumerate(MEASURES)}
-        unpriced += own_unpriced
-    return Outcomes(sums, unpriced)
 
 
 def bytes_in_use(connection: Connection) -> int:

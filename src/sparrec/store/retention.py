@@ -4,7 +4,8 @@ from sqlalchemy import Connection, Select, Table, delete, select
 
 from sparrec.data.clock import SECOND
 from sparrec.store import schema
-from sparrec.store.counting import LIST_PATIENCE, mark, set_mark, tests_of
+from sparrec.store.ab_tests import tests_of
+from sparrec.store.counting import LIST_PATIENCE, mark, set_mark
 from sparrec.store.records import now
 from sparrec.store.schema import events, lists, test_users
 
@@ -19,7 +20,7 @@ def expire_more(connection: Connection, lists_before: int | None, events_before:
             set_mark(connection, EXPIRED, max(before, mark(connection, EXPIRED)))
             deleted.append(count)
     for test in tests_of(connection) if events_before else ():
-        if test.compares and test.until and test.until < (events_before or 0):  # its sums name users, as events do
+        if test.compares and test.until and test.until < (events_before or 0):  # only the sums over its users stay
             own = test_users.c.test == test.number
             some = select(test_users.c.user_id).where(own).limit(rows).correlate(None)
             deleted.append(connection.execute(delete(test_users).where(own, test_users.c.user_id.in_(some))).rowcount)

@@ -40,7 +40,7 @@ def second_of(table: Table) -> ColumnElement[int]:
 
 _QUOTING = text("list_id IS NOT NULL")
 _DAILY: dict[str, type] = {"day": BigInteger, "placement": Text, "model": Text}  # days count from 1970; "" is for none
-_OUTCOMES: dict[str, type] = {"clicks": BigInteger, "purchases": BigInteger, "revenue": Double, "unpriced": BigInteger}
+OUTCOMES: dict[str, type] = {"clicks": BigInteger, "purchases": BigInteger, "revenue": Double, "unpriced": BigInteger}
 
 events = _numbered(
     "sparrec_events",
@@ -111,11 +111,16 @@ daily_lists = _keyed(  # a row for each bound in milliseconds that some lists ke
     "sparrec_daily_lists", _DAILY | {"latency": Double}, dict.fromkeys(["lists", "fallbacks"], BigInteger)
 )
 daily_events = _keyed(  # `unknown` of the `checked` events were on an unknown item
-    "sparrec_daily_events", _DAILY, _OUTCOMES | dict.fromkeys(["events", "checked", "unknown"], BigInteger)
+    "sparrec_daily_events", _DAILY, OUTCOMES | dict.fromkeys(["events", "checked", "unknown"], BigInteger)
 )
 shown_items = _keyed("sparrec_shown_items", {"model": Text, "item_id": Text}, {"day": BigInteger})  # the last one
 test_users = _keyed(
-    "sparrec_test_users", {"test": BigInteger, "user_id": Text}, {"model": Text, "since": BigInteger} | _OUTCOMES
+    "sparrec_test_users", {"test": BigInteger, "user_id": Text}, {"model": Text, "since": BigInteger} | OUTCOMES
+)
+test_sums = _keyed(  # over the users, of each outcome
+    "sparrec_test_sums",
+    {"test": BigInteger, "model": Text, "measure": Text},
+    {"users": BigInteger, "total": Double, "squares": Double, "active": BigInteger},
 )
 event_stages = _keyed("sparrec_event_stages", {"event": Text}, {"stage": Text})
 marks = _keyed("sparrec_marks", {"name": Text}, {"value": BigInteger})

@@ -14,7 +14,7 @@ from sqlalchemy import Connection, Row, delete, exc, func, select
 from sparrec.data.reading import fingerprint
 from sparrec.errors import InputError
 from sparrec.spelling import option
-from sparrec.store import counting, histories, migrations, retention, schema
+from sparrec.store import ab_tests, counting, histories, migrations, retention, schema
 from sparrec.store.connection import (
     PATIENCE,
     TIMEOUT,
@@ -251,8 +251,7 @@ class Store:
             for name, table in (("events", schema.events), ("lists", schema.lists)):
                 erased[name] = connection.execute(delete(table).where(table.c.user_id == key)).rowcount
             connection.execute(delete(schema.users).where(schema.users.c.user_id == key))
-            tests, tested = [test.number for test in counting.tests_of(connection)], schema.test_users.c
-            connection.execute(delete(schema.test_users).where(tested.test.in_(tests), tested.user_id == key))
+            ab_tests.erase(connection, key)
             connection.execute(schema.erasures.insert(), {"fingerprint": fingerprint(key), "timestamp": now()})
         if self._is_sqlite:
             with self._connected() as connection:  # the write-ahead log still holds the rows
@@ -278,7 +277,7 @@ class Store:
             return retention.expire_more(connection, lists_before, events_before, rows)
 
     def read(self, query: Callable[..., T], *arguments: Any) -> T:
-        """Calls a function of `counting` or `figures` with a connection."""
+        """Calls a function of `figures`, `ab_tests` or `counting` with a connection."""
         with self._connected() as connection:
             return query(connection, *arguments)
 

@@ -38,5 +38,7 @@ def upgrade() -> None:
     create("sparrec_daily_events", daily, outcomes | dict.fromkeys(["events", "checked", "unknown"], BigInteger))
     create("sparrec_shown_items", {"model": Text, "item_id": Text}, {"day": BigInteger})
     create("sparrec_test_users", {"test": BigInteger, "user_id": Text}, {"model": Text, "since": BigInteger} | outcomes)
+    sums = {"users": BigInteger, "total": Double, "squares": Double, "active": BigInteger}
+    create("sparrec_test_sums", {"test": BigInteger, "model": Text, "measure": Text}, sums)
     create("sparrec_event_stages", {"event": Text}, {"stage": Text})
     create("sparrec_marks", {"name": Text}, {"value": BigInteger})
