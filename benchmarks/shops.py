@@ -23,7 +23,13 @@ def journey(folder: Path) -> Orders:
 
 
 def retail(folder: Path) -> Orders:
-    """The purchases of known customers. Titles and prices are those from before the cut."""
+    """Titles and prices are those from before the cut."""
+    lines, later = retail_lines(folder), pl.col("timestamp") >= datetime(2011, 11, 1)
+    return Orders(lines.drop("title"), items_in(lines.filter(~later)), later)
+
+
+def retail_lines(folder: Path) -> pl.DataFrame:
+    """The purchases of known customers."""
     lines = pl.read_csv(folder / "online_retail.csv.gz", infer_schema=False)
     lines = lines.filter(pl.col("Quantity").cast(int) > 0, pl.col("CustomerID").is_not_null()).select(
         user_id=pl.col("CustomerID").cast(int),
@@ -34,9 +40,11 @@ def retail(folder: Path) -> Orders:
         price=pl.col("UnitPrice").cast(float),
         title=pl.col("Description").str.strip_chars(),
     )
-    lines, later = _in_order(lines), pl.col("timestamp") >= datetime(2011, 11, 1)
-    items = lines.filter(~later).group_by("item_id").agg(pl.col("title").last(), pl.col("price").median())
-    return Orders(lines.drop("title"), items.sort("item_id"), later)
+    return _in_order(lines)
+
+
+def items_in(lines: pl.DataFrame) -> pl.DataFrame:
+    return lines.group_by("item_id").agg(pl.col("title").last(), pl.col("price").median()).sort("item_id")
 
 
 def _in_order(lines: pl.DataFrame) -> pl.DataFrame:

@@ -76,14 +76,17 @@ def test_is_public_under_its_class_name(name):
     assert getattr(sparrec, kind.__name__) is kind
 
 
-def share_found(name, kind, seed):
-    events, following = planted(kind)
+def planted_model(name, kind, seed):
     model = small(name, epochs=30 if kind == "attributes" else 8)
     if model.scorer.builds_lists:
         model = type(model)(**model.requested.model_dump() | STEADY)
     if isinstance(model.scorer, SequentialScorer):  # whose counts would find the pattern by themselves
         model = type(model)(**model.requested.model_dump() | {"neighbours": 0, "initialisation": "random"})
-    model.fit(sparrec.read(events, CATALOGS.get(kind)), seed, device="cpu", precision="fp32", progress=False)
+    log = sparrec.read(planted(kind)[0], CATALOGS.get(kind))
+    return model.fit(log, seed, device="cpu", precision="fp32", progress=False)
+
+
+def share_found(model, kind, following):
     best = model.recommend(k=1, seen="hide" if kind in ("taste", "attributes") else "keep")
     return len(best.join(following, on=["user_id", "item_id"])) / len(following)
 
@@ -92,7 +95,41 @@ def share_found(name, kind, seed):
 def test_finds_a_planted_pattern_of_its_own_kind(name, seed):
     """A model that FINDS does not list must find at least one of the patterns."""
     others = CATALOGS if model_class(name).scorer_type.needs_attributes else PATTERNS.keys() - CATALOGS.keys()
-    assert max(share_found(name, kind, seed) for kind in ([FINDS[name]] if name in FINDS else others)) >= 0.9
+    kinds = [FINDS[name]] if name in FINDS else others
+    assert max(share_found(planted_model(name, kind, seed), kind, planted(kind)[1]) for kind in kinds) >= 0.9
+
+
+UPDATED_QUICKLY = {"als", "ease", "fpmc", "itemknn", "pairs", "puresvd", "ridge"}  # one for each way to update
+
+
+@pytest.mark.parametrize(
+    "kind", [pytest.param(name, marks=[] if name in UPDATED_QUICKLY else pytest.mark.slow) for name in MODELS]
+)
+def test_an_update_finds_a_new_pattern_and_keeps_the_old_one(kind):
+    """Half as many new users bring the same pattern, on new items."""
+    pattern = FINDS.get(kind, "taste")
+    events, following = planted(pattern)
+    later, ahead = (own.filter(pl.col("user_id") < 150) + 1000 for own in (events, following))
+    items = CATALOGS.get(pattern)
+    new_items = None if items is None else items.select(pl.col("item_id") + 1000, pl.col("brand") + " II")
+    if pattern == "popularity":  # only one item can lead
+        later = pl.concat([later.with_columns(pl.col("user_id") + 150 * copy) for copy in range(4)])
+    model = planted_model(kind, pattern, 0).update(later, new_items, force=pattern == "popularity", progress=False)
+    assert share_found(model, pattern, ahead) >= 0.9
+    assert pattern == "popularity" or share_found(model, pattern, following) >= 0.9
+
+
+def test_an_update_adds_events_users_and_items_to_a_copy(model, events, tmp_path):
+    later = events.tail(40).with_columns(pl.col("timestamp") + 10**6, pl.col("user_id") + 20, pl.col("item_id") + 3)
+    before, new_items = model.recommend(), pl.DataFrame({"item_id": [30, 31, 32], "colour": ["red", "pink", "pink"]})
+    updated = model.update(pl.concat([events.tail(5), later]), new_items, device="cpu", progress=False)
+    assert_frame_equal(model.recommend(), before)
+    assert (len(model.log), model.updates) == (len(events), [])
+    assert (len(updated.log), [own.events for own in updated.updates]) == (len(events) + 40, [40])
+    lists = updated.recommend(later["user_id"], k=40, seen="keep")
+    assert set(lists["item_id"]) == set(range(33)) and not lists["fallback"].any()
+    updated.save(tmp_path / "updated.sparrec")
+    assert_same_lists(sparrec.load(tmp_path / "updated.sparrec").recommend(), updated.recommend())
 
 
 def test_the_constructor_shows_its_settings(name):

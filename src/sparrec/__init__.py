@@ -7,7 +7,7 @@ from importlib import import_module
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
-from sparrec.errors import InputError, Notice, SparrecError, TrainingError
+from sparrec.errors import InputError, Notice, SparrecError, TrainingError, UpdateRefused
 from sparrec.models.registry import MODELS as _MODELS, load
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ _HOMES = {
     "Simulator": "simulation.simulator",
 } | {title: f"models.{module}" for module, title in (place.rsplit(".", 1) for place in _MODELS.values())}
 
-__all__ = ["InputError", "Notice", "SparrecError", "TrainingError", "__version__", "load"]
+__all__ = ["InputError", "Notice", "SparrecError", "TrainingError", "UpdateRefused", "__version__", "load"]
 __all__ += list(_HOMES)
 
 

@@ -14,6 +14,22 @@ class InputError(SparrecError, ValueError):
     """A mistake in a file, a table or an argument. The message names the place and the remedy."""
 
 
+class NoEvents(InputError):
+    """A source of events holds none. That stops training, but not an update."""
+
+    def __init__(self, message: str, source: str = "") -> None:
+        super().__init__(message)
+        self.source = source
+
+
+class UpdateRefused(SparrecError):
+    """An update validated clearly worse than the model that it began from. `before` and `after` are their scores."""
+
+    def __init__(self, message: str, before: float = 0.0, after: float = 0.0) -> None:
+        super().__init__(message)
+        self.before, self.after = before, after
+
+
 class TrainingError(SparrecError, RuntimeError):
     """Training could not go on."""
 

@@ -19,7 +19,7 @@ from sparrec.pipeline.reranker import Reranker
 from sparrec.ranking.index import Index
 from sparrec.scorer import HasEmbeddings, Scorer, TrainingData
 from sparrec.torch_defaults import inferring
-from sparrec.training import PhaseRecord
+from sparrec.training import PhaseRecord, UpdateRecord
 
 NUMBERS_PER_BYTE, FREE_NUMBERS = 1, 2**24  # a stored weight takes four bytes, so there is room to spare
 _ALLOCATING = (torch.empty, torch.randn)  # what layers make their weights with
@@ -29,6 +29,7 @@ def write_model(scorer: Scorer[Any], path: str | os.PathLike[str]) -> None:
     log = scorer.log  # first, as an untrained model says so
     tree = scorer_to_tree(scorer) | {
         "record": [asdict(phase) for phase in scorer.record],
+        "updates": [asdict(update) for update in scorer.updates],
         "log": log_to_tree(log),
         "repeat_share": log.repeat_share,
         "fitted_on": scorer.data.fitted_on,
@@ -44,7 +45,10 @@ def restore_model(scorer: Scorer[Any], tree: dict[str, Any], file_bytes: int) ->
     """Fills a new scorer from a file's tree, and holds the sizes that it declares to what it contains."""
     with _WeightsWithin(file_bytes):
         scorer.record = [PhaseRecord(**phase) for phase in tree["record"]]
-        data = TrainingData(log_from_tree(tree["log"]), tree["repeat_share"], tree.get("fitted_on"))
+        scorer.updates = [UpdateRecord(**update) for update in tree.get("updates", ())]
+        log = log_from_tree(tree["log"])
+        vars(log)["repeat_share"] = float(tree["repeat_share"])  # which would take a sort of all events
+        data = TrainingData(log, None, tree.get("fitted_on"))
         restore_scorer(scorer, tree, data)
         scorer.audiences_by_sales = bool(tree.get("audiences_by_sales"))
         for part, index in zip(scorer.parts, tree.get("indexes", ()), strict=False):

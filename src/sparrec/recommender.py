@@ -27,6 +27,7 @@ from sparrec.inference.options import Items, Options
 from sparrec.inference.preferences import preferred_list
 from sparrec.inference.requests import Request
 from sparrec.inference.similar import related_lists
+from sparrec.io.later import read_later
 from sparrec.io.tables import Source
 from sparrec.model_file import write_model
 from sparrec.pipeline.explain.tables import explanation, shares
@@ -38,10 +39,11 @@ from sparrec.scorer.outcomes import in_a_line
 from sparrec.settings import Settings
 from sparrec.spelling import option
 from sparrec.torch_defaults import learning
-from sparrec.training import PhaseRecord, Run
+from sparrec.training import PhaseRecord, Run, UpdateRecord
 from sparrec.training.devices import choose_device
 from sparrec.training.process_group import ALONE, launched
 from sparrec.training.run import process_group_of
+from sparrec.updating.update import updated
 
 
 class Recommender(Generic[SettingsT]):
@@ -109,6 +111,11 @@ class Recommender(Generic[SettingsT]):
         return self.scorer.record
 
     @property
+    def updates(self) -> list[UpdateRecord]:
+        """Each update since training, with its time, its new events and its validation."""
+        return self.scorer.updates
+
+    @property
     def log(self) -> EventLog:
         """The events that the model learned from."""
         return self.scorer.log
@@ -168,6 +175,28 @@ class Recommender(Generic[SettingsT]):
             self.scorer, self._rank = before
             raise
         return self
+
+    @checked
+    def update(
+        self,
+        events: Source | EventLog,
+        items: Source | None = None,
+        *,
+        users: Source | None = None,
+        images: str | os.PathLike[str] | None = None,
+        query: str | None = None,
+        force: bool = False,
+        seed: int = 0,
+        device: str = "auto",
+        progress: bool = True,
+    ) -> Self:
+        """A copy that has also learned these later events, which are read as its own were. A store's cursor is kept.
+
+        If the copy validates clearly worse, it raises `UpdateRefused`, unless `force` is set.
+        """
+        run = Run(seed, choose_device(device), progress=progress)
+        later = read_later(events, self.log, items, users, self.scorer.builds_lists, query)
+        return self._holding(updated(self.scorer, later, run, force, images))
 
     @checked
     def save(self, path: str | os.PathLike[str]) -> None:

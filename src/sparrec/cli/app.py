@@ -29,6 +29,7 @@ from sparrec.cli.simulate import estimate, simulate
 from sparrec.cli.store import ab, erase
 from sparrec.cli.train import train
 from sparrec.cli.tune import tune
+from sparrec.cli.update import update
 from sparrec.errors import InputError, SparrecError
 from sparrec.spelling import on_command_line
 
@@ -77,6 +78,7 @@ for command in (
     demo,
     inspect,
     train,
+    update,
     recommend,
     similar,
     together,

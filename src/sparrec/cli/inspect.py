@@ -1,16 +1,20 @@
 """`sparrec inspect`."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from sparrec.cli.options import AsJson, ContextColumns, Events, Items, Reading, UserTable, reads_events
 from sparrec.cli.output import on_terminal, print_csv, show, table
+from sparrec.cli.update import in_words
+from sparrec.errors import InputError
+from sparrec.models.registry import load
 
 if TYPE_CHECKING:
     from sparrec.io.profile import Profile
 
-BAR_WIDTH = 30
+BAR_WIDTH, SHOWN_UPDATES = 30, 10
 
 
 @reads_events
@@ -23,22 +27,46 @@ def inspect(
     as_json: AsJson = False,
     reading: Reading,
 ) -> None:
-    """See how a log is understood, and what it is like."""
-    import polars as pl
-
+    """See how a log is understood, and what it is like. Of a model file, see its events and its updates."""
+    from sparrec.io.archive import is_archive
     from sparrec.io.events import read
     from sparrec.io.profile import profile
 
+    if is_archive(events):
+        if items or users or context or reading:
+            raise InputError(f"{events} is a model, whose events are read already. Leave out the reading options.")
+        _inspect_model(events, as_json)
+        return
     found = profile(read(events, items, users=users, context=context or (), **reading))
     if as_json:
         print(json.dumps(asdict(found), indent=2))
     elif on_terminal():
         _show(found)
     else:
-        rows = [
-            (section, name, str(value)) for section, part in _sections(found).items() for name, value in part.items()
-        ]
-        print_csv(pl.DataFrame(rows, schema=["section", "name", "value"], orient="row"))
+        _print_rows(_sections(found))
+
+
+def _inspect_model(path: str, as_json: bool) -> None:
+    from sparrec.io.profile import profile
+
+    model = load(path)
+    found, updates = profile(model.log), [asdict(update) for update in model.updates]
+    summary = {"name": model.name, "updates": len(updates), "last update": updates[-1]["time"] if updates else "none"}
+    if as_json:
+        print(json.dumps(asdict(found) | {"model": model.name, "updates": updates}, indent=2))
+    elif on_terminal():
+        _show(found)
+        rows = [(update.time, update.source, in_words(update)) for update in model.updates[-SHOWN_UPDATES:]]
+        show(table("Model", [], summary.items()), *[table("Latest updates", ["time", "from", ""], rows)] * bool(rows))
+    else:
+        _print_rows({"model": summary} | _sections(found) | {f"update {at}": own for at, own in enumerate(updates, 1)})
+
+
+def _print_rows(sections: Mapping[str, Mapping[str, object]]) -> None:
+    import polars as pl
+
+    rows = [(section, name, str(value)) for section, part in sections.items() for name, value in part.items()]
+    print_csv(pl.DataFrame(rows, schema=["section", "name", "value"], orient="row"))
 
 
 def _sections(found: "Profile") -> dict[str, dict[str, object]]:

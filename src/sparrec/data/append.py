@@ -35,16 +35,7 @@ def append_arrays(
     A user's events are put in order of time, those of `past` first at a tie. A log keeps no order or session ids. So
     where the two meet a basket always ends, and a visit ends with a pause, or without times if `later` had `sessions`.
     """
-
-    def column(side: Arrays, name: str, like: np.ndarray) -> np.ndarray:
-        if name in side:
-            return side[name]
-        return np.full((len(side["items"]), *like.shape[1:]), MISSING[like.dtype.kind], like.dtype)
-
-    both = {
-        name: np.concatenate([column(past, name, array), column(later, name, array)])
-        for name, array in (past | later).items()
-    }
+    both = end_to_end(past, later)
     order = np.lexsort((both["times"], owners)) if "times" in both else np.argsort(owners, kind="stable")
     both = {name: array[order] for name, array in both.items()}
 
@@ -54,6 +45,20 @@ def append_arrays(
     both["visits"] = (first | new_visit).cumsum(dtype=np.int32) - 1
     both["baskets"] = (first | seam | run_starts(both["baskets"])).cumsum(dtype=np.int32) - 1
     return both, order
+
+
+def end_to_end(past: Arrays, later: Arrays) -> Arrays:
+    """A column that one side lacks is missing there."""
+
+    def column(side: Arrays, name: str, like: np.ndarray) -> np.ndarray:
+        if name in side:
+            return side[name]
+        return np.full((len(side["items"]), *like.shape[1:]), MISSING[like.dtype.kind], like.dtype)
+
+    return {
+        name: np.concatenate([column(past, name, array), column(later, name, array)])
+        for name, array in (past | later).items()
+    }
 
 
 def with_users(log: EventLog, users: Ids) -> EventLog:

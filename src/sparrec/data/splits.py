@@ -71,7 +71,9 @@ class Split:
 
     @cached_property
     def train(self) -> EventLog:
-        return self.log.select(~self.held)
+        log = self.log.select(~self.held)
+        # An update from the store must not skip what is held out here.
+        return replace(log, report=replace(log.report, cursor={})) if log.report.cursor else log
 
     def next_steps(self, first_events: bool = False) -> Cases:
         """Each held-out basket or lone event, asked for from all that came before it.

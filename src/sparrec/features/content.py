@@ -11,6 +11,7 @@ import numpy as np
 
 from sparrec.arguments import checked
 from sparrec.data import Catalog, EventLog, Labels, Numbers, Origin, Texts, Vectors
+from sparrec.data.catalog import take
 from sparrec.errors import InputError, notify, unknown
 from sparrec.features.cache import VectorCache
 from sparrec.features.columns import check_free, with_column
@@ -125,6 +126,19 @@ def encoded_like(
             notify(note)
         columns[name] = encoded.column(len(new), origin, known.values.shape[1])
     return replace(new, attributes=new.attributes | columns)
+
+
+def encoded_for_new(later: Catalog, trained: Catalog, images: Place | None, progress: bool = False) -> Catalog:
+    """`later` with the columns of `encoded_like`, for just the items that `trained` has no embedding of."""
+    made = {name: own for name, own in trained.attributes.items() if isinstance(own, Vectors) and own.origin}
+    rows, lacking = trained.ids.find(later.ids.keys), np.zeros(len(later), dtype=bool)
+    for name in made.keys() - later.attributes.keys():
+        lacking |= (rows < 0) | np.isnan(made[name].values[rows, 0])
+    if not (lacking & later.listed).any() and images is None:
+        return later
+    encoded = encoded_like(later[np.flatnonzero(lacking)], trained, images, progress=progress).attributes
+    places = np.where(lacking, lacking.cumsum() - 1, -1)
+    return replace(later, attributes={name: take(encoded[name], places) for name in made} | later.attributes)
 
 
 def _with_encoded(log: EventLog, name: str, encoded: _Encoded, encoder: Encoder, column: str) -> EventLog:

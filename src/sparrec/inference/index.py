@@ -19,6 +19,7 @@ RECALL = 0.98  # on the sample, so that other users safely get 0.95
 CHECKED = 300  # users, and items
 SAMPLED_USERS = 2000  # others, whose embeddings shape the cells
 TIED_PLACES = 50
+MOST_UNINDEXED, SLACK = 0.02, 0.015  # after updates: the share of later items, which every query tries; of the recall
 
 
 @inferring()
@@ -37,6 +38,31 @@ def with_index(scorer: Scorer[Any], recall: float, progress: bool) -> Scorer[Any
         part.index = _built(part, recall, progress) if part.indexable else None
 
     return scorer.changed(build)
+
+
+@inferring()
+def with_index_of(scorer: Scorer[Any], earlier: Scorer[Any], progress: bool) -> Scorer[Any]:
+    """After an update. Each part keeps its index if that still finds enough and lacks few items, or gets a new one."""
+    indexes = {part.name: part.index for part in earlier.parts}
+
+    def carry(part: Any) -> None:
+        part.index = None
+        if (index := indexes.get(part.name)) is not None and part.indexable:
+            index, recall = index.extended(part.item_embeddings()), min(RECALL, index.lists.recall)
+            part.index = index if _still_serves(part, index, recall) else _built(part, recall, progress)
+
+    if not any(indexes.values()):
+        return scorer
+    return scorer.changed(carry)
+
+
+def _still_serves(scorer: Scorer[Any], index: Index, recall: float) -> bool:
+    search, data = index.lists, scorer.data
+    if len(search.vectors) > (1 + MOST_UNINDEXED) * search.source.covered:
+        return False
+    users = np.random.default_rng(0).permutation(np.flatnonzero(data.state.lengths))[:CHECKED]
+    found = _agreement(scorer, Queries.whole(data.log, users))(search)
+    return not len(found) or bool(found.mean() >= recall - SLACK)
 
 
 def _built(scorer: Any, recall: float, progress: bool) -> Index:

@@ -45,6 +45,14 @@ def write_archive(path: str | os.PathLike[str], kind: str, tree: dict[str, Any])
         save_file(arrays, temporary, metadata={"sparrec": f"{kind} {FORMAT_VERSION}", "crc32": _checksum(arrays)})
 
 
+def is_archive(path: str | os.PathLike[str]) -> bool:
+    """By its first bytes, so that a damaged one still counts."""
+    if not os.access(path, os.R_OK) or not Path(path).is_file():
+        return False
+    with Path(path).open("rb") as file:
+        return file.read(24)[8:] == b'{"__metadata__":'
+
+
 def read_archive(path: str | os.PathLike[str], kind: str) -> dict[str, Any]:
     if not Path(path).is_file():
         raise InputError(f"There is no {kind} file at {path}. Check the name, or make one with `sparrec train`.")

@@ -10,7 +10,7 @@ import polars as pl
 from sparrec.data import Catalog, EventLog, EventType, Ids, ReadOptions, ReadReport
 from sparrec.data.catalog import take
 from sparrec.data.ragged import tally
-from sparrec.errors import InputError
+from sparrec.errors import InputError, NoEvents
 from sparrec.io.columns import listing, matching
 from sparrec.io.event_types import resolve
 from sparrec.io.from_store import StoreTable
@@ -30,11 +30,14 @@ EventArrays = tuple[list[EventType], dict[str, np.ndarray]]
 
 
 def check_rows(rows: Rows, left: int) -> None:
+    name = rows.table.name
     if not left and not rows.left_out:
-        raise InputError(f"{rows.table.name} has a header but no events.")
+        raise NoEvents(f"{name} has a header but no events.", name)
     if not left:
         reasons = ", ".join(f"{reason}: {count:,}" for reason, count in rows.left_out.items())
-        raise InputError(f"{rows.table.name} has no events left to use. Rows left out for {reasons}.")
+        message = f"{name} has no events left to use. Rows left out for {reasons}."
+        on_purpose = all(reason.startswith("ignored") for reason in rows.left_out)
+        raise NoEvents(message, name) if on_purpose else InputError(message)
 
 
 def event_arrays(
@@ -162,4 +165,5 @@ def report_of(rows: Rows, log: EventLog, plan: Plan, more_notes: Iterable[str] =
         layout=plan.shape.layout.name or None,
         by_values=plan.by_values,
         no_groups=plan.no_groups,
+        cursor=rows.table.cursor if isinstance(rows.table, StoreTable) else {},
     )

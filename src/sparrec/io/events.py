@@ -12,7 +12,7 @@ import polars as pl
 from sparrec.arguments import checked
 from sparrec.data import EventLog, ReadOptions
 from sparrec.data.ragged import offsets_of
-from sparrec.errors import InputError
+from sparrec.errors import InputError, NoEvents
 from sparrec.io import out_of_core
 from sparrec.io.assemble import build_log, check_rows, log_of, report_of, whole_arrays
 from sparrec.io.chunks import chunks, estimate_rows, whole_table
@@ -103,7 +103,7 @@ def read(
 
 
 def read_after(
-    events: Source,
+    events: Source | StoreTable,
     items: Source | None,
     like: EventLog,
     query: str | None = None,
@@ -116,7 +116,7 @@ def read_after(
 
 
 def _read(
-    events: Source,
+    events: Source | StoreTable,
     items: Source | None,
     user_source: Source | None,
     reading: Reading,
@@ -183,7 +183,7 @@ def read_like(events: Source, like: EventLog, query: str | None = None, **overri
 
 
 def _planned(
-    events: Source, reading: Reading, query: str | None, impressions: bool, needs_users: bool = True
+    events: Source | StoreTable, reading: Reading, query: str | None, impressions: bool, needs_users: bool = True
 ) -> tuple[Table, Plan]:
     """With one row for each event."""
     table = _events_table(events, reading, query, impressions)
@@ -191,13 +191,15 @@ def _planned(
     return plan.shape.applied(table), plan
 
 
-def _events_table(events: Source, reading: Reading, query: str | None, impressions: bool) -> Table:
+def _events_table(events: Source | StoreTable, reading: Reading, query: str | None, impressions: bool) -> Table:
     options = reading.options
+    if isinstance(events, StoreTable):
+        return _with_events(events)
     if is_url(events):
         require_databases()
         reading.dialect.refuse_for("the source of the events", "a database")
         if query is None:
-            return read_store(str(events), impressions, options.visit_gap, options.context)
+            return _with_events(read_store(str(events), impressions, options.visit_gap, options.context))
         from sparrec.io.sql import read_query
 
         return read_query(str(events), query)
@@ -206,3 +208,9 @@ def _events_table(events: Source, reading: Reading, query: str | None, impressio
             f"{option('query')} reads from a database. Give its URL for the events, such as sqlite:///shop.db."
         )
     return whole_table(events, "events", known_headers(EVENT_ROLES, options.columns), reading.dialect)
+
+
+def _with_events(store: StoreTable) -> StoreTable:
+    if not len(store):
+        raise NoEvents(f"{store.name} has no events yet. They come in through the server's /v1/events.", store.name)
+    return store

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from sparrec.data.clock import SECOND
-from sparrec.errors import InputError
 from sparrec.io.columns import matching
 from sparrec.io.table import Table
 
@@ -17,6 +16,9 @@ if TYPE_CHECKING:
 
 _TYPES = {str: pl.String, int: pl.Int64, float: pl.Float64}
 _OF_EVENTS = ["user_id", "item_id", "event", "timestamp", "rating", "session_id", "order_id", "quantity", "price"]
+REREAD = 100_000  # events before the cursor, with their lists, as a model file holds no lists to replay
+
+Cursor = dict[str, list[int]]  # as in `ReadReport`
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,18 +29,35 @@ class StoreTable(Table):
     users: list[dict[str, Any]] = field(default_factory=list)  # an id and attributes each
     context_names: list[str] = field(default_factory=list)  # all that events have, once any is asked for
     erased: frozenset[str] = frozenset()  # users' fingerprints
+    cursor: Cursor = field(default_factory=dict)
 
 
-def read_store(url: str, impressions: bool, visit_gap: float, context: Sequence[str] = ()) -> StoreTable:
-    from sparrec.store import Store
+def read_store(
+    url: str, impressions: bool, visit_gap: float, context: Sequence[str] = (), after: Cursor | None = None
+) -> StoreTable:
+    """With `after`, only the events and erasures that follow it.
+
+    Where the row that it names is gone or another, the store may be another too, and all its rows are read.
+    """
+    from sparrec.store import Store, schema
 
     with Store(url, create=False) as store:
-        frame = stored(
-            store, "events", _OF_EVENTS + ["list_id", "position"] * impressions + ["context"] * bool(context)
-        )
+        cursor = {name: mark for name, mark in (after or {}).items() if _holds(store, name, mark)}
+        # Erasures come first, so that one made meanwhile is left for the next reading.
+        erasures = store.erasures_after(cursor.get("erasures", [0])[0])
+        last = max(0, cursor.get("events", [0])[0] - REREAD * impressions)
+        columns = ["id", "received", *_OF_EVENTS] + ["list_id", "position"] * impressions + ["context"] * bool(context)
+        frame = stored(store, "events", columns, schema.events.c.id > last)
+        if len(frame):
+            cursor["events"] = list(frame.select("id", "received").row(-1))
+        if erasures:
+            cursor["erasures"] = [erasures[-1].cursor, erasures[-1].timestamp]
+        # A list from before the first of these events would seem to have had no reaction.
+        of_late = [schema.lists.c.timestamp >= frame["received"][0]] if last and len(frame) else []
+        frame = frame.drop("id", "received")
         frame, names = _with_context(frame, context) if context else (frame, [])
         if impressions:
-            lists = stored(store, "lists", ["list_id", "user_id", "timestamp", "items", "propensities"])
+            lists = stored(store, "lists", ["list_id", "user_id", "timestamp", "items", "propensities"], *of_late)
             frame = _with_lists(frame, lists, visit_gap)
         added = [
             {"item_id": item.item_id} | item.attributes | (item.changes or {})
@@ -46,26 +65,36 @@ def read_store(url: str, impressions: bool, visit_gap: float, context: Sequence[
             if item.attributes is not None
         ]
         users = [own | {"user_id": user} for user, own in store.user_attributes().items()]
-        erased = frozenset(erasure.fingerprint for erasure in store.erasures_after())
-    if not len(frame):
-        raise InputError(f"{store.name} has no events yet. They come in through the server's /v1/events.")
-    frame = frame.select(column for column in frame if column.count()).with_columns(
-        _numbers_if_all(frame["user_id"]),
-        _numbers_if_all(frame["item_id"]),
-        pl.col("timestamp").cast(pl.Datetime("us", "UTC")),
+    if len(frame):
+        frame = frame.select(column for column in frame if column.count()).with_columns(
+            _numbers_if_all(frame["user_id"]),
+            _numbers_if_all(frame["item_id"]),
+            pl.col("timestamp").cast(pl.Datetime("us", "UTC")),
+        )
+    erased = frozenset(erasure.fingerprint for erasure in erasures)
+    return StoreTable(
+        store.name, frame, added_items=added, users=users, context_names=names, erased=erased, cursor=cursor
     )
-    return StoreTable(store.name, frame, added_items=added, users=users, context_names=names, erased=erased)
 
 
-def stored(store: "Store", name: str, columns: Sequence[str]) -> pl.DataFrame:
+def stored(store: "Store", name: str, columns: Sequence[str], *conditions: Any) -> pl.DataFrame:
     """Those columns of the store's `events` or `lists`, in the order of storing."""
     from sparrec.store import schema
 
     table = getattr(schema, name)
     types = {column: _TYPES[table.c[column].type.python_type] for column in columns}
     query = table.select().with_only_columns(*(table.c[column] for column in columns)).order_by(table.c.id)
-    chunks = (pl.DataFrame(list(zip(*rows, strict=True)), types, orient="col") for rows in store.scan(query))
+    parts = store.scan(query.where(*conditions))
+    chunks = (pl.DataFrame(list(zip(*rows, strict=True)), types, orient="col") for rows in parts)
     return pl.concat([pl.DataFrame(schema=types), *chunks])
+
+
+def _holds(store: "Store", name: str, mark: list[int]) -> bool:
+    """Whether that table has the row of this id, stored at this time."""
+    from sparrec.store import schema
+
+    column = {"events": "received", "erasures": "timestamp"}[name]
+    return stored(store, name, ["id", column], getattr(schema, name).c.id == mark[0]).rows() == [tuple(mark)]
 
 
 def _with_context(events: pl.DataFrame, wanted: Sequence[str]) -> tuple[pl.DataFrame, list[str]]:

@@ -20,7 +20,11 @@ ID_ROLE = "items.item_id"
 
 def read_items(source: Source, *, columns: Mapping[str, str] | None = None, encoding: str | None = None) -> Catalog:
     """The items of one file or table, in its order, without any events."""
-    table, report = items_table(source, ReadOptions(columns=check_roles(columns or {}), encoding=encoding))
+    return items_alone(source, ReadOptions(columns=check_roles(columns or {}), encoding=encoding))
+
+
+def items_alone(source: Source, options: ReadOptions) -> Catalog:
+    table, report = items_table(source, options)
     keys = key_column(table, report.columns[ID_ROLE])
     ids = Ids(keys.to_list(), dtype_name(table, report.columns[ID_ROLE], keys))
     return Catalog(ids, np.ones(len(ids), dtype=bool), _attributes(table, report))

@@ -28,13 +28,10 @@ def merged(past: EventLog, later: EventLog) -> tuple[EventLog, np.ndarray]:
             f"The model's events have times, but {later.report.source} has none, so they cannot be put in one order. "
             f"Name a column of times with {option('columns', {'timestamp': 'HEADER'})}."
         )
-    if later.erased:
-        past = past.of_users(np.array([fingerprint(key) not in later.erased for key in past.users.keys], dtype=bool))
-        if past.user_table is not None:
-            past = replace(past, user_table=past.user_table.without(lambda key: fingerprint(key) in later.erased))
+    past = without_erased(past, later.erased)
     past = past.with_context_columns(joined_columns(past.context_columns, later.context_columns))
     past = replace(past, user_table=merged_users(past.user_table, later.user_table))
-    users = _together(past.users, later.users)
+    users = together(past.users, later.users)
     past = replace(with_users(past, users), catalog=_catalog(past.catalog, later.catalog))
     later, rows = later.numbered_like(past), users.find(later.users.keys)
 
@@ -52,6 +49,13 @@ def merged(past: EventLog, later: EventLog) -> tuple[EventLog, np.ndarray]:
         apart = np.where(log.lists < 0, -1, 2 * log.lists.astype(np.int64) + (order >= len(past)))
         log = replace(log, lists=number_lists(log.owners, apart))
     return _as_read_later(log, past, later), np.append(np.zeros(len(past), dtype=bool), fresh)[order]
+
+
+def without_erased(log: EventLog, erased: frozenset[str]) -> EventLog:
+    if not erased:
+        return log
+    log = log.of_users(np.array([fingerprint(key) not in erased for key in log.users.keys], dtype=bool))
+    return replace(log, user_table=log.user_table and log.user_table.without(lambda key: fingerprint(key) in erased))
 
 
 def merged_users(old: Catalog | None, new: Catalog | None) -> Catalog | None:
@@ -101,17 +105,18 @@ def _as_read_later(log: EventLog, past: EventLog, later: EventLog) -> EventLog:
         (word_of(kind.name) in revalued and event_type(kind.name, options.values)) or kind for kind in later.event_types
     ]
     report = replace(later.report, top_rating=past.report.top_rating or later.report.top_rating)
+    report = replace(report, cursor=later.report.cursor or past.report.cursor)
     return replace(log, event_types=types, options=options, report=report)
 
 
-def _together(old: Ids, new: Ids) -> Ids:
+def together(old: Ids, new: Ids) -> Ids:
     keys = list(dict.fromkeys(old.keys + new.keys))
     return Ids(keys, fitting_dtype(old, pl.Series(keys, dtype=pl.String)))
 
 
 def _catalog(old: Catalog, new: Catalog, what: str = "items") -> Catalog:
     """Where both describe an item, the new word holds."""
-    ids = _together(old.ids, new.ids)
+    ids = together(old.ids, new.ids)
     in_old, in_new = old.ids.find(ids.keys), new.ids.find(ids.keys)
 
     def column(name: str, before: Attribute | None, after: Attribute | None, whole: bool = False) -> Attribute:

@@ -14,7 +14,7 @@ from sparrec.io.attributes import attribute_name, is_near_unique, read_attribute
 from sparrec.io.columns import USER_ROLES, listing, matching
 from sparrec.io.id_tables import KnownIds, TableReport, table_of_ids
 from sparrec.io.ids import key_column
-from sparrec.io.merge import merged_users
+from sparrec.io.merge import merged_users, together
 from sparrec.io.table import Table
 from sparrec.io.tables import Source
 from sparrec.spelling import option
@@ -28,7 +28,8 @@ def with_user_table(log: EventLog, source: Source | None, stored: Sequence[Row],
         return log
     earlier, users, report = like.user_table if like else None, None, TableReport()
     if source is not None:
-        users, report = _read_users(source, log, earlier, strict=like is None)
+        named = log if like is None or earlier else replace(log, users=together(like.users, log.users))
+        users, report = _read_users(source, named, earlier, strict=like is None)
         users = users.without(lambda key: fingerprint(key) in log.erased) if log.erased else users
     if stored:
         known = merged_users(earlier, users) or Catalog(Ids([]), np.zeros(0, dtype=bool))

@@ -1,7 +1,8 @@
 """The life cycle of every method with weights: reset, pretrain and refine; then again on all events, or fine-tune."""
 
 import hashlib
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any, ClassVar, cast
@@ -17,15 +18,21 @@ from sparrec.data.holdout import Holdout
 from sparrec.errors import InputError, notify
 from sparrec.nn.item_features import item_features
 from sparrec.nn.tower import ItemFeatures
-from sparrec.scorer import ColdStart, Scorer, SettingsT, Validate
+from sparrec.scorer import ColdStart, Increment, Scorer, SettingsT, Validate
+from sparrec.scorer.increment import LATEST
 from sparrec.settings import Among, Between, Open, Settings, left_open
 from sparrec.spelling import option
 from sparrec.training import Batches, Phase, Run, inherit, load_weights, own_randomness, weights_of
 from sparrec.training.checkpoint import fingerprint_of, resumed_settings
+from sparrec.training.row_rates import with_row_rates
 
 UNGUIDED_EPOCHS = 20  # for a log too small to hold anything out
 LENGTH = {"epochs", "patience"}  # a resumed run may go on for longer
 WEIGHT_BYTES = 12  # a weight and Adam's two moments
+UPDATE_STEPS = 30  # of an update, at least
+UPDATE_RATE, NEW_ITEM_RATE = 0.15, 3.0  # times the learning rate
+FULL_RATE_FROM = 0.2  # the share of the log that is new
+REPLAYED, LEAST_REPLAYED = 3, 2000  # other users' events in an epoch: for each new event, and in all
 
 
 class NetworkSettings(Settings):
@@ -80,6 +87,17 @@ class NeuralScorer(Scorer[SettingsT]):
                 self.fine_tune()
         self.refitting, self._objective = False, None
         del self._trainer
+
+    def learn_increment(self, increment: Increment, run: Run) -> None:
+        data, record = self.data, self.record
+        with own_randomness(run.seed):
+            self.carry_over(increment)
+            if increment.events:
+                self.data, self.record = increment.sample, list(record)
+                self.begin(run)
+                self.train_on_sample(increment)
+                del self._trainer
+        self.data, self.record, self._objective = data, record, None
 
     def train_from_scratch(self, validate: Validate | None) -> None:
         self.reset()
@@ -137,6 +155,37 @@ class NeuralScorer(Scorer[SettingsT]):
     def fine_tune(self, epochs: int = 1, rate: float = 1.0) -> None:
         """Learns the held-out events briefly, in place of retraining."""
         self.train(self.phase("catching up", epochs, rate, average=False, anneal=True))
+
+    def carry_over(self, increment: Increment) -> None:
+        """A new network for all items, which answers as the earlier one did. New items start as in a cold start."""
+        self.reset()
+        drawn, guessed = weights_of(self.network), increment.cold_start.weights(self.network)
+        for name in [name for name in guessed if name.endswith("ids.weight")]:  # those with events must not start alike
+            guessed[name][increment.first_met] += drawn[name][increment.first_met]
+        load_weights(self.network, guessed)
+        self.network.eval()
+
+    def train_on_sample(self, increment: Increment) -> None:
+        """Experience replay. The new events get as many epochs as the old ones did, each beside other old ones."""
+        self._objective, share = self.objective(), increment.events / len(increment.source)
+        rate = float(np.clip(math.sqrt(share / FULL_RATE_FROM), UPDATE_RATE, 1))
+        others = max(LEAST_REPLAYED, REPLAYED * increment.events)
+        latest = min(LATEST, getattr(self.settings, "max_length", None) or LATEST)
+
+        def batches(rng: np.random.Generator) -> Batches:
+            self.data = increment.drawn(others, latest, rng)
+            return self.batches()(rng)
+
+        phase = replace(self.phase("updating", 1, rate, average=False, anneal=True), batches=batches)
+        trained = max((own.best_epoch for own in self.record if own.name == "training"), default=0)
+        epochs = max(trained, math.ceil(UPDATE_STEPS / max(1, len(batches(np.random.default_rng(0))))))
+        # An item that has had few events so far has the furthest to go.
+        factors = 1 + (NEW_ITEM_RATE / rate - 1) * increment.new_shares
+
+        def optimizers() -> Sequence[Optimizer]:
+            return with_row_rates(phase.optimizers(), phase.objective, factors)
+
+        self.train(replace(phase, epochs=min(epochs, UNGUIDED_EPOCHS, self._training.epochs), optimizers=optimizers))
 
     # What its phases are made with
 

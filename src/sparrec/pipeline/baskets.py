@@ -9,6 +9,7 @@ from sparrec.data.ragged import run_starts, spans
 from sparrec.pipeline.columns import SharedLabels
 from sparrec.pipeline.factors import Factor, Histories, found, sums_by
 from sparrec.pipeline.popularity import Popularity
+from sparrec.scorer.increment import Increment
 from sparrec.scorer.order_counts import ages_of, last_orders
 from sparrec.scorer.pair_counts import PairCounts, pair_counts
 from sparrec.scorer.tastes import TASTE_DAYS, Tastes, tastes
@@ -29,6 +30,10 @@ class Baskets(Factor):
 
     def learn(self) -> dict[str, Any]:
         return {"pairs": pair_counts(self.data)._asdict(), "tastes": tastes(self.data)._asdict()}
+
+    def learned_after(self, increment: Increment) -> dict[str, Any]:
+        pairs, space = PairCounts(**self.learned["pairs"]), Tastes(**self.learned["tastes"])
+        return {"pairs": pairs.after(increment)._asdict(), "tastes": space.after(increment)._asdict()}
 
     def counts(self, sources: np.ndarray, items: np.ndarray) -> np.ndarray:
         """The two columns of `PairCounts`, along a new last axis."""
@@ -75,13 +80,13 @@ class Sales(Popularity):
         ages, first = ages_of(log), log.earlier < 0
 
         def faded(amounts: np.ndarray | float, life: float) -> np.ndarray:
-            return np.bincount(log.items, amounts * 0.5 ** (ages / life), size)
+            return np.bincount(log.items, amounts * np.exp2(ages / -life), size)
 
         counts = [faded(first, life) for life in FIRST_TIME_LIVES] + [faded(1, LATEST_LIFE)]
         levels = np.log([(own + 0.5) / (own.mean() + 0.5) for own in counts])
         idle = np.full(size, ages.max())
         np.minimum.at(idle, log.items, ages)
-        pace = np.bincount(log.items, 0.5 ** ((ages - idle[log.items]) / PACE_LIFE), size) / (1.5 * PACE_LIFE)
+        pace = np.bincount(log.items, np.exp2((idle[log.items] - ages) / PACE_LIFE), size) / (1.5 * PACE_LIFE)
         missed = np.log1p(idle * pace)  # the sales that were due since the last one
         discounts = np.zeros((2, size))
         if log.prices is not None:
@@ -101,7 +106,7 @@ class BoughtLabels(SharedLabels):
     def learn(self) -> dict[str, Any]:
         """For each label, its share of the purchases, and of the first purchases."""
         (offsets, codes, _, _), log = self.table, self.data.state
-        faded, sizes = 0.5 ** (ages_of(log) / TASTE_DAYS), np.diff(offsets)
+        faded, sizes = np.exp2(ages_of(log) / -TASTE_DAYS), np.diff(offsets)
         counts = (np.bincount(log.items, faded * own, len(sizes)) for own in (1, log.earlier < 0))
         shares = [np.bincount(codes, own.repeat(sizes), codes.max(initial=0) + 2) / own.sum() for own in counts]
         return {"shares": np.array(shares, dtype=np.float32).T}

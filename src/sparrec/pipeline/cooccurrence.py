@@ -8,6 +8,7 @@ from scipy import sparse
 from sparrec.data import EventLog
 from sparrec.data.ragged import run_starts
 from sparrec.pipeline.factors import VIEWS, Factor, Histories, found, sampled
+from sparrec.scorer.increment import Increment
 
 NEXT, SOON, BEFORE, WITH = range(4)  # just after; a little later; as little earlier; in one basket, or further apart
 SOON_UP_TO, REACH = 4, 12  # events
@@ -23,15 +24,25 @@ class Cooccurrence(Factor):
 
     def learn(self) -> dict[str, Any]:
         log = sampled(self.data.state)
-        keys, counts = _pairs(log)
-        events = np.bincount(log.items, minlength=len(log.catalog)).astype(np.float32)
-        if len(keys) > MOST_PAIRS:
-            strengths = counts.sum(1) / np.sqrt(events[keys >> 32])
-            kept = np.sort(np.argpartition(-strengths, MOST_PAIRS)[:MOST_PAIRS])
-            keys, counts = keys[kept], counts[kept]
-        counts = np.pad(counts.clip(max=2**16 - 1).astype(np.uint16), ((0, 1), (0, 0)))
-        events = np.append(events, np.float32(0))
-        return {"pairs": keys, "counts": counts, "events": events, **_embeddings(keys, counts[:-1], events)}
+        return _table(*_pairs(log), np.bincount(log.items, minlength=len(log.catalog)))
+
+    def learned_after(self, increment: Increment) -> dict[str, Any]:
+        """Where only a sample of the users was counted, as large a sample of the new events is."""
+        (log, fresh), learned = increment.tails(REACH), self.learned
+        share = learned["events"].sum() / len(increment.earlier.state)
+        drawn = (np.random.default_rng(len(increment.data.log)).random(len(log.users)) < share)[log.owners]
+        log, fresh = log.select(drawn), fresh[drawn]
+        (more, gained), (fewer, lost) = _pairs(log), _pairs(log.select(~fresh))
+        known = learned["pairs"]
+        unknown = more[found(known, more) < 0]
+        at = known.searchsorted(unknown)
+        keys, counts = np.insert(known, at, unknown), np.insert(learned["counts"][:-1].astype(np.int32), at, 0, axis=0)
+        counts[keys.searchsorted(more)] += gained
+        places = found(keys, fewer)
+        counts[places[places >= 0]] -= lost[places >= 0]
+        events = np.bincount(log.items[fresh], minlength=len(log.catalog)).astype(np.float32)
+        events[: len(learned["events"]) - 1] += learned["events"][:-1]
+        return _table(keys, counts.clip(0), events)
 
     def counts(self, sources: np.ndarray, items: np.ndarray) -> np.ndarray:
         """NEXT, SOON, BEFORE and WITH along a new last axis: how often the items stood so to the sources."""
@@ -62,6 +73,17 @@ class Cooccurrence(Factor):
 
     def _units(self, items: np.ndarray) -> np.ndarray:
         return self.learned["embeddings"].take(self.learned["rows"].take(items, mode="clip"), 0)
+
+
+def _table(keys: np.ndarray, counts: np.ndarray, events: np.ndarray) -> dict[str, Any]:
+    """Of the strongest pairs. `events` are each item's."""
+    events = np.append(events, 0).astype(np.float32)
+    if len(keys) > MOST_PAIRS:
+        strengths = counts.sum(1) / np.sqrt(events[keys >> 32].clip(1))
+        kept = np.sort(np.argpartition(-strengths, MOST_PAIRS)[:MOST_PAIRS])
+        keys, counts = keys[kept], counts[kept]
+    counts = np.pad(counts.clip(max=2**16 - 1).astype(np.uint16), ((0, 1), (0, 0)))
+    return {"pairs": keys, "counts": counts, "events": events, **_embeddings(keys, counts[:-1], events)}
 
 
 def _embeddings(keys: np.ndarray, counts: np.ndarray, events: np.ndarray) -> dict[str, np.ndarray]:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -12,6 +12,7 @@ from sparrec.data.clock import DAY
 from sparrec.data.queries import NO_TIME
 from sparrec.data.ragged import run_starts
 from sparrec.scorer import TrainingData
+from sparrec.scorer.increment import Increment
 from sparrec.scorer.order_counts import ORDER_DAYS
 
 LONGEST = 3000  # events of a history that a factor may read
@@ -116,6 +117,14 @@ class Factor(ABC):
     def learn(self) -> dict[str, Any]:
         """What it counts in the events, for the model file."""
         return {}
+
+    def learned_after(self, increment: Increment) -> dict[str, Any] | None:
+        """What `learn` would count with the new events, from what it did without. With None, it counts again."""
+        return None
+
+    def after(self, increment: Increment) -> Self:
+        learned = increment.once((self.kind, self.name), lambda: self.learned_after(increment))
+        return type(self)(self.name, increment.data, learned)
 
     @abstractmethod
     def features(self, histories: Histories, items: np.ndarray) -> np.ndarray:

@@ -32,7 +32,7 @@ class Popularity(Factor):
             items = log.items[block]
             ages = np.zeros(len(items)) if log.times is None else (now - log.times[block]).clip(0) / self.unit
             for column, life in zip(sums.T, (np.inf, *HALF_LIVES), strict=True):
-                column += np.bincount(items, 0.5 ** (ages / life), size)
+                column += np.bincount(items, np.exp2(ages / -life), size)
             np.minimum.at(newest, items, ages)
             np.maximum.at(oldest, items, ages)
         # As wide for any log, so that a warm start can keep its networks.
@@ -83,9 +83,9 @@ def _loyalty(log: EventLog, now: int, unit: float, size: int) -> list[np.ndarray
     followed, every = baskets < baskets[log.offsets[log.owners + 1] - 1], np.ones(len(log))
     again = pauses > 0
     shares = (1 / np.bincount(baskets)[baskets], every), (again, every), (again & (pauses <= SOON), followed)
-    rows = []
-    for (part, whole), life in product(shares, LOYALTY_LIVES):
-        parts, wholes = (np.bincount(log.items, own * 0.5 ** (ages / life), size) for own in (part, whole))
+    rows, items = [], log.items.astype(np.intp)
+    for (part, whole), faded in product(shares, [np.exp2(ages / -life) for life in LOYALTY_LIVES]):
+        parts, wholes = (np.bincount(items, own * faded, size) for own in (part, whole))
         usual = (parts.sum() + 1) / (wholes.sum() + 1)
         rows.append(np.log((parts / usual + SHRINKAGE) / (wholes + SHRINKAGE)))
     return rows

@@ -15,6 +15,7 @@ from sparrec.pipeline.popularity import Popularity
 from sparrec.pipeline.registry import FIRST_STAGE, Layout, built
 from sparrec.ranking import EMPTY, Mask, Ranked
 from sparrec.scorer import Scorer, TrainingData
+from sparrec.scorer.increment import Increment
 
 QUERIES_AT_ONCE, EVENTS_AT_ONCE = 128, 2**16  # so that their features stay in the cache
 MOST_GIVEN = 1000  # candidates that a caller names
@@ -57,6 +58,9 @@ class Features:
         """With what the factors, or those of one kind, count in other events."""
         factors = [type(own)(own.name, data) if isinstance(own, kind) else own for own in self.factors]
         return replace(self, data=data, factors=factors)
+
+    def after(self, increment: Increment) -> Self:
+        return replace(self, data=increment.data, factors=[factor.after(increment) for factor in self.factors])
 
 
 @dataclass(frozen=True, eq=False)

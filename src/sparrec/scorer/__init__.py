@@ -5,5 +5,6 @@ from sparrec.scorer.audience import by_candidate_scores, by_critic, by_embedding
 from sparrec.scorer.base import ALL, SCORES_AT_ONCE, Items, Scorer, SettingsT, Validate
 from sparrec.scorer.cold_start import ColdStart
 from sparrec.scorer.hyperparameters import choose, choose_among, search
+from sparrec.scorer.increment import Increment
 from sparrec.scorer.outcomes import Outcome
 from sparrec.scorer.training_data import TrainingData

@@ -16,10 +16,11 @@ from sparrec.ranking import FixedRanking, Mask, Ranked, Search, top_k
 from sparrec.ranking.index import Index
 from sparrec.scorer.abilities import HasEmbeddings
 from sparrec.scorer.cold_start import ColdStart
+from sparrec.scorer.increment import Increment
 from sparrec.scorer.outcomes import Outcome
 from sparrec.scorer.training_data import TrainingData
 from sparrec.settings import Settings
-from sparrec.training import PhaseRecord, Run
+from sparrec.training import PhaseRecord, Run, UpdateRecord
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
 Validate = Callable[[], float]
@@ -46,6 +47,7 @@ class Scorer(ABC, Generic[SettingsT]):
         self.name, self.requested = name, requested
         self.settings = requested  # fitting fills in what was left open
         self.record: list[PhaseRecord] = []
+        self.updates: list[UpdateRecord] = []  # since it was trained
         self.index: Index | None = None
         self.reranker: Any = None  # the pipeline's second stage, where one was trained and kept
         self.placements: dict[str, Any] = {}  # scorers that answer for it in some placements, by their names
@@ -81,6 +83,14 @@ class Scorer(ABC, Generic[SettingsT]):
 
     def refit(self, run: Run, holdout: Holdout) -> None:
         """Learns again, now that the held-out events are in `self.data`, keeping what validation chose."""
+        self.learn(run, None)
+
+    def learn_increment(self, increment: Increment, run: Run) -> None:
+        """Makes a shallow copy know the new events in `self.data`. Like `add_items`, it replaces what it shares.
+
+        By default it learns all events again, with the settings that it has.
+        """
+        self.previous = None
         self.learn(run, None)
 
     @property

@@ -28,7 +28,7 @@ RENAMED = {
 class _OwnScorer:
     one_class = True
     few_candidates = 0  # its `scores` may not agree with the base's `score_candidates`
-    requested = settings = record = None  # its own, where the facade has properties
+    requested = settings = record = updates = None  # its own, where the facade has properties
     choose, search = choose, search
 
     @property

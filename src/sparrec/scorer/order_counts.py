@@ -33,23 +33,27 @@ def once_for_each(count: Callable[[TrainingData], T]) -> Callable[[TrainingData]
 
 @once_for_each
 def shuffled_state(data: TrainingData) -> EventLog:
+    return shuffled(data.state)
+
+
+def shuffled(log: EventLog) -> EventLog:
     """With the lines of each order in a random order, so that a model of sequences cannot learn the file's."""
-    log = data.state
     if not has_orders(log):
         return log
     return log.with_lines_at(np.lexsort((np.random.default_rng(0).random(len(log)), log.baskets)))
 
 
-def ages_of(log: EventLog) -> np.ndarray:
-    """Each event's, in days before the log's end."""
+def ages_of(log: EventLog, whole: EventLog | None = None) -> np.ndarray:
+    """Each event's, in days before the end of the log, or of the `whole` one that it is a part of."""
+    whole = log if whole is None else whole
     if log.times is not None:
-        return (log.now - log.times).clip(0) / DAY
-    return ORDER_DAYS * has_orders(log) * (log.baskets[log.offsets[log.owners + 1] - 1] - log.baskets)
+        return (whole.now - log.times).clip(0) / DAY
+    return ORDER_DAYS * has_orders(whole) * (log.baskets[log.offsets[log.owners + 1] - 1] - log.baskets)
 
 
 def demand(log: EventLog, half_life: float, weights: np.ndarray | float = 1.0) -> np.ndarray:
     """Each item's share of the events that have a value, as they fade. Without times they do not."""
-    faded = 1 if log.times is None or half_life == np.inf else 0.5 ** (ages_of(log) / half_life)
+    faded = 1 if log.times is None or half_life == np.inf else np.exp2(ages_of(log) / -half_life)
     counts = np.bincount(log.items, faded * weights * log.valued, len(log.catalog))
     counts = counts + 0.5 * counts.mean().clip(1e-9, 1)
     return counts / counts.sum()

@@ -5,7 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from sparrec.data import EventLog
 from sparrec.data.placements import has_orders
+from sparrec.scorer.increment import Increment
 from sparrec.scorer.order_counts import ages_of, once_for_each
 from sparrec.scorer.training_data import TrainingData
 
@@ -26,33 +28,64 @@ class PairCounts(NamedTuple):
     def spans(self, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.starts.take(items, mode="clip"), self.starts.take(items + 1, mode="clip")
 
+    def after(self, increment: Increment) -> "PairCounts":
+        """With the new orders. A pair that was too weak to be kept starts again from nothing."""
+        return increment.once(PairCounts, lambda: _incremented(self, increment))
+
+
+class _Sums(NamedTuple):
+    """The two columns as complex numbers, so that one product gives both."""
+
+    pairs: sparse.csr_array
+    orders: np.ndarray
+    total: np.ndarray
+
 
 @once_for_each
 def pair_counts(data: TrainingData) -> PairCounts:
-    """In a log without orders, a visit stands for one."""
-    log, count = data.log, len(data.known)
-    groups = (log.baskets if has_orders(log) else log.visits)[log.valued]
-    shape = groups.max(initial=0) + 1, count
+    return _strongest(_summed(data.log, data.log))
+
+
+def _incremented(old: PairCounts, increment: Increment) -> PairCounts:
+    whole, count = increment.data.log, len(increment.data.known)
+    fading, more = 0.5 ** (increment.days / PAIR_DAYS), count + 1 - len(old.starts)
+    counts, orders, total = (own[..., 0] + 1j * fading * own[..., 1] for own in (old.counts, old.orders, old.totals))
+    pairs = sparse.csr_array((counts[:-1], old.partners, np.pad(old.starts, (0, more), "edge")), (count, count))
+    sums = _Sums(pairs, np.pad(orders[:-1], (0, more)), total)
+    # Without times, a user's new order ages their earlier ones.
+    timed, after = whole.times is not None, increment.after
+    for sign, log in [(1, after.select(increment.fresh))] if timed else [(1, after), (-1, increment.before)]:
+        sums = _Sums(*(own + sign * change for own, change in zip(sums, _summed(log, whole), strict=True)))
+    for own in (sums.pairs.data, sums.orders):
+        own.real, own.imag = own.real.clip(0), own.imag.clip(0)
+    return _strongest(sums)
+
+
+def _summed(log: EventLog, whole: EventLog) -> _Sums:
+    """For some events of the `whole` log. In one without orders, a visit stands for an order."""
+    groups = (log.baskets if has_orders(whole) else log.visits)[log.valued]
+    shape = groups.max(initial=0) + 1, len(log.catalog)
     lines = sparse.csr_array((np.ones(len(groups), np.float32), (groups, log.items[log.valued])), shape)
     lines.data[:], sizes, ages = 1, np.diff(lines.indptr), np.zeros(shape[0])
-    ages[groups] = ages_of(log)[log.valued]
+    ages[groups] = ages_of(log, whole)[log.valued]
     newest = np.argsort(ages, kind="stable")
     newest = newest[(sizes[newest] > 0) & (sizes[newest] <= LARGEST_ORDER)]
     newest = newest[np.square(sizes[newest], dtype=np.int64).cumsum() <= MOST_COUNTED]
-    # As complex numbers, one product gives both columns.
     weights = (sizes[newest] ** -SIZE_POWER * (1 + 1j * 0.5 ** (ages[newest] / PAIR_DAYS))).astype(np.complex64)
     lines = lines[newest]
-    pairs, orders = (lines.T.tocsr() @ (sparse.diags_array(weights) @ lines)).tocoo(), weights @ lines
+    return _Sums(lines.T.tocsr() @ (sparse.diags_array(weights) @ lines), weights @ lines, weights.sum(keepdims=True))
+
+
+def _strongest(sums: _Sums) -> PairCounts:
+    pairs = sums.pairs.tocoo()
     sources, partners, counts = (own[pairs.row != pairs.col] for own in (pairs.row, pairs.col, pairs.data))
     if len(counts) > MOST_PAIRS:
-        strengths = (counts.real + 2 * counts.imag) / np.sqrt(orders.real + 1)[sources]
-        kept = np.argpartition(-strengths, MOST_PAIRS)[:MOST_PAIRS]
+        strengths = (counts.real + 2 * counts.imag) / np.sqrt(sums.orders.real + 1)[sources]
+        kept = np.sort(np.argpartition(-strengths, MOST_PAIRS)[:MOST_PAIRS])
         sources, partners, counts = sources[kept], partners[kept], counts[kept]
-    table = sparse.csr_array((counts, (sources, partners)), (count, count))
+    table = sparse.csr_array((counts, (sources, partners)), pairs.shape)
     table.sort_indices()
-    counts, orders, totals = (
-        _two_columns(own) for own in (np.append(table.data, 0), np.append(orders, 0), weights.sum(keepdims=True))
-    )
+    counts, orders, totals = map(_two_columns, (np.append(table.data, 0), np.append(sums.orders, 0), sums.total))
     return PairCounts(table.indptr.astype(np.int64), table.indices.astype(np.int32), counts, orders, totals[0])
 
 

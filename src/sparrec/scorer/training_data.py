@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy import sparse
 
-from sparrec.data import Catalog, EventLog, Queries
+from sparrec.data import Catalog, EventLog, Queries, ReadReport
 from sparrec.data.log import REPEATS_MATTER_FROM
 from sparrec.data.matrices import liked_matrix
 from sparrec.data.ragged import looked_up, marks_before, row_blocks, tally
@@ -98,6 +98,12 @@ class TrainingData:
         wider._own = (wider.log if self.state is self.log else self.state.with_catalog(catalog), self._own[1])
         wider._last = (wider.log, *wider._own)
         return wider
+
+    def with_report(self, report: ReadReport) -> "TrainingData":
+        other = copy.copy(self)
+        other.log = self.log.with_catalog(self.log.catalog)
+        vars(other.log)["report"] = report
+        return other
 
     def owners(self, items: np.ndarray, mode: str) -> Pairs | None:
         """The users to hide from each of these different items, as they have met it."""

@@ -23,6 +23,21 @@ class PhaseRecord:
     stopped_by: Literal["epochs", "validation", "time"] = "epochs"
 
 
+@dataclass(frozen=True)
+class UpdateRecord:
+    time: str  # ISO 8601, in UTC
+    source: str
+    events: int  # that were new, as were so many of the next two
+    users: int
+    items: int
+    erased: int  # users
+    seconds: float
+    cases: int  # of validation, one for each user
+    before: float | None  # NDCG@10 on those, of the model that it began from
+    after: float | None
+    forced: bool = False  # whether it was kept although it validated clearly worse
+
+
 @dataclass
 class Run:
     seed: int = 0

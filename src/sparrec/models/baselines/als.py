@@ -13,7 +13,7 @@ from sparrec.data.matrices import liked_matrix
 from sparrec.progress import showing
 from sparrec.ranking import AudienceScorer
 from sparrec.recommender import Recommender
-from sparrec.scorer import SCORES_AT_ONCE, ColdStart, Items, Scorer, Validate, by_embeddings, search
+from sparrec.scorer import SCORES_AT_ONCE, ColdStart, Increment, Items, Scorer, Validate, by_embeddings, search
 from sparrec.settings import Among, Between, Open, Settings, left_open
 from sparrec.training import PhaseRecord, Run
 
@@ -44,6 +44,17 @@ class ALSScorer(Scorer[ALSSettings]):
     def learn(self, run: Run, validate: Validate | None) -> None:
         likes = self.data.likes()
         search(self, "l2", PENALTIES, lambda _: self._alternate(likes, run), run, validate)
+
+    def learn_increment(self, increment: Increment, run: Run) -> None:
+        """Each item moves towards its solution on the sample, by the share of its events that the sample has."""
+        s, likes, sample = self.settings, increment.sample.likes(), increment.sample.state
+        factors = self.factors = increment.cold_start.guessed(self.factors)
+        l2, fans = s.l2 * len(sample) / len(self.data.state), likes.T.tocsr()
+        solved = factors.copy()  # in which new items must not all start alike
+        solved[increment.first_met] += np.random.default_rng(run.seed).normal(0, 0.1, (len(increment.first_met), s.dim))
+        for _ in range(s.epochs * bool(increment.events)):
+            solved = least_squares(fans, least_squares(likes, solved, s.confidence, s.l2), s.confidence, l2)
+            solved = self.factors = factors + increment.sampled_shares[:, None] * (solved - factors)
 
     def _alternate(self, likes: sparse.csr_array, run: Run) -> None:
         s, fans = self.settings, likes.T.tocsr()

@@ -14,7 +14,7 @@ from sparrec.models.baselines.popularity import CountingScorer, popularity, star
 from sparrec.progress import showing
 from sparrec.ranking import FixedRanking
 from sparrec.recommender import Recommender
-from sparrec.scorer import ALL, Items, Validate, choose, search
+from sparrec.scorer import ALL, Increment, Items, Validate, choose, search
 from sparrec.settings import Between, Open, Settings, left_open
 from sparrec.training import Run
 
@@ -22,6 +22,7 @@ from sparrec.training import Run
 PENALTIES = (250.0, 25.0, 2500.0)
 TRENDS = (0.0, 0.1, 0.3, 1.0)
 TIE_BREAK = 1e-4
+GROWTH = 1.1  # of the log, after which an update solves anew what it cannot keep exact
 
 
 class EASESettings(Settings):
@@ -40,6 +41,8 @@ class EASESettings(Settings):
 class EASEScorer(CountingScorer[EASESettings]):
     top_n = True
     weights: Any  # an array, dense or sparse
+    diagonal: np.ndarray | None = None  # of (XᵀX + l2)⁻¹, which dense weights give the rest of
+    solved_on: int | None = None  # events
 
     def memory_needs(self, log: EventLog) -> dict[str, float]:
         most = self.settings.max_items
@@ -48,17 +51,48 @@ class EASEScorer(CountingScorer[EASESettings]):
     def learn(self, run: Run, validate: Validate | None) -> None:
         likes = self.data.likes()
         self.items = np.sort(np.argsort(-likes.sum(axis=0), kind="stable")[: self.settings.max_items])
-        likes = likes[:, self.items]
+        likes, self.solved_on = likes[:, self.items], len(self.log)
         gram = torch.from_numpy((likes.T @ likes).toarray())
         with showing("Solving", run.progress) as advance:
             done = count()
 
             def solve_with(settings: EASESettings) -> None:
                 advance(next(done) / len(PENALTIES), f"{len(self.items):,} items, l2={settings.l2:g}")
-                self.weights = pruned(solve(gram, settings.l2), settings.density)
+                self._keep(inverse_of(gram, settings.l2))
 
             search(self, "l2", PENALTIES, solve_with, run, validate)
         choose(self, "trend", TRENDS, validate, run)
+
+    def learn_increment(self, increment: Increment, run: Run) -> None:
+        """Exact where all items have dense weights. Any that are pruned or lacking wait until the log has grown."""
+        s, count = self.settings, len(self.log.catalog)
+        self.solved_on = self.solved_on or len(increment.earlier.log)
+        dense, many = s.density == 1, 4 * len(increment.after.users) > len(self.items)  # for those, solving is quicker
+        overdue = (not dense or count > s.max_items) and len(self.log) > GROWTH * self.solved_on
+        if overdue or (dense and (many or self.diagonal is None)):
+            self.learn(run, None)
+        elif dense:
+            self._add_and_remove(
+                increment, np.arange(increment.earlier.fitted_on, count)[: s.max_items - len(self.items)]
+            )
+        self.configure(self.settings)
+
+    def _add_and_remove(self, increment: Increment, new_items: np.ndarray) -> None:
+        """By the Woodbury identity, with the changed users' rows of X as they are now, less those as they were."""
+        known, self.items = len(self.items), np.append(self.items, new_items)
+        inverse = torch.eye(len(self.items)) / self.settings.l2
+        torch.mul(torch.from_numpy(self.weights), -torch.from_numpy(self.diagonal), out=inverse[:known, :known])
+        inverse.diagonal()[:known] = torch.from_numpy(self.diagonal)
+        rows = sparse.vstack([liked_matrix(Queries.whole(log)) for log in (increment.after, increment.before)])
+        rows, signs = rows[:, self.items], np.repeat([1.0, -1.0], len(increment.after.users))
+        images = rows @ inverse.numpy()
+        core = np.diag(signs) + rows @ images.T.astype(np.float64)
+        solved = torch.from_numpy(np.linalg.solve(core, images)).float()
+        self._keep(inverse.addmm_(torch.from_numpy(images).T, solved, alpha=-1))
+
+    def _keep(self, inverse: torch.Tensor) -> None:
+        self.diagonal = inverse.diagonal().float().numpy().copy()
+        self.weights = pruned(weights_from(inverse), self.settings.density)
 
     def configure(self, settings: EASESettings) -> None:
         self.settings = settings
@@ -81,10 +115,13 @@ class EASEScorer(CountingScorer[EASESettings]):
         return {
             "items": self.items,
             "weights": weights if isinstance(weights, np.ndarray) else [weights.data, weights.indices, weights.indptr],
+            "diagonal": self.diagonal,
+            "solved_on": self.solved_on,
         }
 
     def restore(self, learned: dict[str, Any]) -> None:
         self.items, self.weights = learned["items"], learned["weights"]
+        self.diagonal, self.solved_on = learned.get("diagonal"), learned.get("solved_on")
         if isinstance(self.weights, list):
             self.weights = sparse.csr_array(tuple(self.weights), (len(self.items),) * 2)
             self.weights.check_format()  # SciPy would trust a damaged file's indices
@@ -100,10 +137,18 @@ class EASE(Recommender[EASESettings]):
 
 def solve(gram: torch.Tensor, l2: float) -> np.ndarray:
     """The B with a diagonal of zeros that minimises |X − XB|² + l2·|B|², from XᵀX."""
+    return weights_from(inverse_of(gram, l2))
+
+
+def inverse_of(gram: torch.Tensor, l2: float) -> torch.Tensor:
     inverse = gram.to(torch.float64, copy=True)
     inverse.diagonal().add_(l2)
     inverse = torch.linalg.cholesky(inverse)
-    inverse = torch.cholesky_inverse(inverse)
+    return torch.cholesky_inverse(inverse)
+
+
+def weights_from(inverse: torch.Tensor) -> np.ndarray:
+    """It overwrites the `inverse`."""
     inverse /= -inverse.diagonal()
     return inverse.fill_diagonal_(0).float().contiguous().numpy()
 

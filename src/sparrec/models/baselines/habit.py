@@ -49,7 +49,7 @@ class HabitScorer(CountingScorer[HabitSettings]):
         # A file of version 0.1 has no `browsing`, and its other settings were chosen without it.
         self._order_value = 0.0 if settings.browsing is None else min(purchases, default=0.0)
         ages = 0 if log.times is None else (log.now - log.times).clip(0) / (used.trend_days * DAY)
-        demand = 1 + np.bincount(log.items, self._worth(log, slice(None)) * 0.5**ages, len(log.catalog))
+        demand = 1 + np.bincount(log.items, self._worth(log, slice(None)) * np.exp2(-ages), len(log.catalog))
         self.popularity = FixedRanking((demand / demand.max()) ** used.trend)
 
     def rank(self, queries: Queries, mask: Mask, k: int) -> Ranked:

@@ -11,7 +11,7 @@ from sparrec.data import EventLog, Queries
 from sparrec.data.matrices import liked_matrix
 from sparrec.progress import showing
 from sparrec.recommender import Recommender
-from sparrec.scorer import ALL, SCORES_AT_ONCE, Items, Scorer, Validate, choose
+from sparrec.scorer import ALL, SCORES_AT_ONCE, Increment, Items, Scorer, Validate, choose
 from sparrec.settings import Among, Between, Open, Settings, left_open
 from sparrec.training import Run
 
@@ -30,22 +30,39 @@ class ItemKNNSettings(Settings):
 
 class ItemKNNScorer(Scorer[ItemKNNSettings]):
     def learn(self, run: Run, validate: Validate | None) -> None:
-        likes = liked_matrix(Queries.whole(_latest(self.data.state)))
+        self.nearest = self._nearest_in(self.data.state, self.settings.shrink, run)
+        choose(self, "fade", FADES, validate, run)
+
+    def learn_increment(self, increment: Increment, run: Run) -> None:
+        """Each item of a changed history moves towards its cosines on the sample, as far as that has its events."""
+        sample, count, old = increment.sample.state, len(self.log.catalog), self.nearest.copy()
+        old.resize(count, count)
+        new = self._nearest_in(sample, self.settings.shrink * len(sample) / len(self.data.state), run)
+        changed = np.isin(np.arange(count), increment.after.items)
+        self.nearest = self._strongest(
+            (old + sparse.diags_array(increment.sampled_shares * changed) @ (new - old)).tocoo()
+        )
+
+    def _nearest_in(self, log: EventLog, shrink: float, run: Run) -> sparse.csr_array:
+        likes = liked_matrix(Queries.whole(_latest(log)))
         fans, count = likes.T.tocsr(), likes.shape[1]
         norms, parts = np.sqrt(np.diff(fans.indptr)), []
         step = max(1, 4 * SCORES_AT_ONCE // count)
         with showing("Finding neighbours", run.progress) as advance:
             for first in range(0, count, step):
                 pairs = (fans[first : first + step] @ likes).tocoo()
-                cosines = pairs.data / (norms[pairs.row + first] * norms[pairs.col] + self.settings.shrink)
-                order = np.lexsort((-cosines, pairs.row))
-                order = order[pairs.row[order] + first != pairs.col[order]]
-                rows = pairs.row[order]
-                kept = order[np.arange(len(rows)) - np.searchsorted(rows, rows) < self.settings.neighbours]
-                parts.append(sparse.csr_array((cosines[kept], (pairs.row[kept], pairs.col[kept])), pairs.shape))
+                pairs.data = pairs.data / (norms[pairs.row + first] * norms[pairs.col] + shrink)
+                parts.append(self._strongest(pairs, first))
                 advance(first / count, f"{first:,} of {count:,} items")
-        self.nearest = sparse.vstack(parts, format="csr", dtype=np.float32)
-        choose(self, "fade", FADES, validate, run)
+        return sparse.vstack(parts, format="csr")
+
+    def _strongest(self, cosines: sparse.coo_array, first: int = 0) -> sparse.csr_array:
+        """Of the items from the `first` on. None is its own neighbour."""
+        order = np.lexsort((-cosines.data, cosines.row))
+        order = order[cosines.row[order] + first != cosines.col[order]]
+        rows = cosines.row[order]
+        kept = order[np.arange(len(rows)) - np.searchsorted(rows, rows) < self.settings.neighbours]
+        return sparse.csr_array((cosines.data[kept], (cosines.row[kept], cosines.col[kept])), cosines.shape, np.float32)
 
     def score_candidates(self, queries: Queries, items: Items) -> torch.Tensor:
         scores = liked_matrix(queries, self.settings.fade) @ self.nearest

@@ -11,7 +11,7 @@ from sparrec.data.ragged import spans
 from sparrec.models.baselines.popularity import CountingScorer
 from sparrec.ranking import FixedRanking
 from sparrec.recommender import Recommender
-from sparrec.scorer import Validate
+from sparrec.scorer import Increment, Validate
 from sparrec.scorer.order_counts import demand, last_orders
 from sparrec.scorer.pair_counts import PairCounts, pair_counts
 from sparrec.settings import Settings
@@ -34,6 +34,10 @@ class PairsScorer(CountingScorer[PairsSettings]):
 
     def learn(self, run: Run, validate: Validate | None) -> None:
         self.pairs = pair_counts(self.data)
+        self.configure(self.settings)
+
+    def learn_increment(self, increment: Increment, run: Run) -> None:
+        self.pairs = self.pairs.after(increment)
         self.configure(self.settings)
 
     def configure(self, settings: PairsSettings) -> None:

@@ -13,7 +13,7 @@ from sparrec.errors import InputError
 from sparrec.ranking import FixedRanking, Mask, Ranked
 from sparrec.ranking.audiences import AudienceScorer, products
 from sparrec.recommender import Recommender
-from sparrec.scorer import ColdStart, Scorer, SettingsT, Validate, choose_among
+from sparrec.scorer import ColdStart, Increment, Scorer, SettingsT, Validate, choose_among
 from sparrec.settings import Settings
 from sparrec.training import Run
 
@@ -42,6 +42,9 @@ class CountingScorer(Scorer[SettingsT]):
     @property
     def fallback(self) -> FixedRanking:
         return self.popularity
+
+    def learn_increment(self, increment: Increment, run: Run) -> None:
+        self.configure(self.settings)
 
     def add_items(self, cold_start: ColdStart) -> None:
         """New items have no events, and so come last."""

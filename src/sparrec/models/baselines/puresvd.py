@@ -10,7 +10,7 @@ from sparrec.data import Queries
 from sparrec.models.baselines.popularity import CountingScorer
 from sparrec.ranking import FixedRanking
 from sparrec.recommender import Recommender
-from sparrec.scorer import Validate, choose
+from sparrec.scorer import Increment, Validate, choose
 from sparrec.scorer.order_counts import demand
 from sparrec.scorer.tastes import TASTE_DAYS, Tastes, tastes
 from sparrec.settings import Open, Settings, left_open
@@ -34,6 +34,10 @@ class PureSVDScorer(CountingScorer[PureSVDSettings]):
     def learn(self, run: Run, validate: Validate | None) -> None:
         self.tastes = tastes(self.data)
         choose(self, "trend", TRENDS, validate, run)
+
+    def learn_increment(self, increment: Increment, run: Run) -> None:
+        self.tastes = self.tastes.after(increment)
+        self.configure(self.settings)
 
     def configure(self, settings: PureSVDSettings) -> None:
         self.settings, log = settings, self.log

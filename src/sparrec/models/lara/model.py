@@ -38,7 +38,7 @@ from sparrec.models.neural import NeuralScorer
 from sparrec.nn.tower import ItemFeatures
 from sparrec.ranking.audiences import AudienceScorer, ScoreUsers
 from sparrec.recommender import Recommender
-from sparrec.scorer import SCORES_AT_ONCE, ColdStart, Items, Outcome, Validate, choose
+from sparrec.scorer import SCORES_AT_ONCE, ColdStart, Increment, Items, Outcome, Validate, choose
 from sparrec.training import Batches, Run, Shuffled, Turns
 from sparrec.training.turns import Side
 
@@ -142,6 +142,20 @@ class LARAScorer(NeuralScorer[LARASettings]):
     def fine_tune(self, epochs: int = 1, rate: float = 1.0) -> None:
         """The profiles and the whitening take in the held-out items without any training."""
         self._whiten()
+
+    def learn_increment(self, increment: Increment, run: Run) -> None:
+        super().learn_increment(increment, run)
+        self._whiten()
+
+    def train_on_sample(self, increment: Increment) -> None:
+        """With whitening, the profiles take in the new events without any training, as in `fine_tune`."""
+        if self.root is not None:
+            return
+        if self._encoded_as_before():
+            super().train_on_sample(increment)
+        else:
+            self.pretrain(None)
+        self.refine(None)
 
     def configure(self, settings: LARASettings) -> None:
         changed, self.settings = (settings.l2 or PENALTIES[0]) != (self.settings.l2 or PENALTIES[0]), settings

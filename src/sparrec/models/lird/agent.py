@@ -15,11 +15,12 @@ from sparrec.models.neural import NeuralScorer
 from sparrec.nn.lists import slot_by_slot
 from sparrec.ranking import Mask, Ranked
 from sparrec.ranking.top import take_turns, top_k
-from sparrec.scorer import SCORES_AT_ONCE, ColdStart, Outcome, Validate
+from sparrec.scorer import SCORES_AT_ONCE, ColdStart, Increment, Outcome, Validate
 from sparrec.simulation.settings import SimulatorSettings
 from sparrec.simulation.simulator import Simulator
 from sparrec.simulation.visits import Visits, World, mean_return
 from sparrec.training import Phase, aligned, inherit, load_weights, own_randomness, weights_of
+from sparrec.training.warm_start import carried
 
 VALIDATION_VISITS = 256
 LEAST_FOLLOWING = 2  # in units of 1 / τ steps, each of which lets the targets see about one list further
@@ -39,6 +40,7 @@ class Learner(nn.Module):
 
 class AgentScorer(NeuralScorer[AgentSettingsT]):
     builds_lists = True
+    _increment: Increment | None = None  # during an update
 
     @abstractmethod
     def build_on(self, table: Tensor) -> nn.Module:
@@ -80,12 +82,24 @@ class AgentScorer(NeuralScorer[AgentSettingsT]):
         self.train(replace(phase, validate=mean_reward, burn_in=burn_in))
         self.record[-1].before = before
 
+    def carry_over(self, increment: Increment) -> None:
+        self.add_items(increment.cold_start)
+
+    def train_on_sample(self, increment: Increment) -> None:
+        """As a warm start would, with a simulator of the sample."""
+        requested, self.requested = self.requested, carried(self.requested, self.previous, True)
+        self.settings, self._increment = self.settings_for(self.log), increment
+        self.train_from_scratch(None)
+        self.requested, self._increment = requested, None
+
     def start(self, table: Tensor) -> None:
         """A network on these item embeddings. In a warm start, it has the earlier model's weights."""
         if self.previous is None:
             self.network = self.build_on(table)
             return
         table = torch.from_numpy(aligned(table.numpy(), self.previous.network.table.detach().numpy()))
+        if self._increment:
+            table = self.network.table.detach().lerp(table, torch.from_numpy(self._increment.sampled_shares)[:, None])
         self.network = self.build_on(table.clone())
         inherit(self.network, self.previous.network)
         self.network.table.data = table  # these are counted from all events, and are not trained

@@ -28,7 +28,7 @@ from sparrec.nn.item_features import item_features
 from sparrec.nn.tower import ItemFeatures
 from sparrec.ranking import AudienceScorer, FixedRanking, Mask
 from sparrec.recommender import Recommender
-from sparrec.scorer import ColdStart, Items, TrainingData, Validate, by_embeddings
+from sparrec.scorer import ColdStart, Increment, Items, TrainingData, Validate, by_embeddings
 from sparrec.torch_defaults import inferring
 from sparrec.training import Batches, Run, aligned
 
@@ -77,7 +77,10 @@ class LongShortScorer(NeuralScorer[LongShortSettingsT]):
         return network
 
     def batches(self) -> Callable[[np.random.Generator], Batches]:
-        return partial(Epoch, self.timeline, self.data.known, self.data.repeats_matter)
+        timeline = self.timeline
+        if self.previous is not None and timeline.log is not self.data.state:  # an update's sample, amid all trends
+            timeline = Timeline(self.data.state, self.settings, self.timeline)
+        return partial(Epoch, timeline, self.data.known, self.data.repeats_matter)
 
     def objective(self) -> Supervised:
         return Supervised(self.network, self.keys, self.settings, self.settings.loss)
@@ -96,6 +99,15 @@ class LongShortScorer(NeuralScorer[LongShortSettingsT]):
     def refit(self, run: Run, holdout: Holdout) -> None:
         super().refit(run, holdout)
         self.settle()
+
+    def learn_increment(self, increment: Increment, run: Run) -> None:
+        super().learn_increment(increment, run)
+        self.settle()
+
+    def carry_over(self, increment: Increment) -> None:
+        super().carry_over(increment)
+        factors = self.timeline.item_factors
+        self._lay_out(None if factors is None else increment.cold_start.guessed(factors))
 
     def pretrain(self, validate: Validate | None, **options: Any) -> None:
         s, factors = self.settings, None

@@ -61,12 +61,13 @@ class Timeline:
     Without timestamps, the clock counts a user's events, and all histories end at the same moment.
     """
 
-    def __init__(self, log: EventLog, settings: LongShortSettings) -> None:
-        self.log, self.settings = log, settings
+    def __init__(self, log: EventLog, settings: LongShortSettings, whole: "Timeline | None" = None) -> None:
+        """Where the log is a sample, the items' side is that of the `whole` one."""
+        self.log, self.settings, self._whole = log, settings, whole
         self.times = _clock(log)
         self.width = settings.window_events if log.times is None else settings.window_days * DAY
         self.end = int(self.times.max()) + 1
-        self.item_factors: np.ndarray | None = None  # of the pre-trained factorisation
+        self.item_factors: np.ndarray | None = whole.item_factors if whole else None  # of the pre-trained factorisation
         self._top_rating = 1.0 if log.ratings is None else float(np.nanmax(log.ratings, initial=1e-6))
         self._top_value = float(log.values.max()) or 1.0
         self._ratings = self.ratings(log, np.arange(len(log)))
@@ -119,6 +120,8 @@ class Timeline:
 
     def trends(self, items: np.ndarray, moment: int) -> Trends:
         """Of the events before `moment`."""
+        if self._whole:
+            return self._whole.trends(items, moment)
         s = self.settings
         edges = np.searchsorted(self._moments, moment - np.append(np.floor(self.width * s.reaches[::-1]), 0))
         groups = (items[:, None] * KINDS + np.arange(KINDS)) * (len(self.log) + 1)

@@ -35,7 +35,7 @@ from sparrec.nn.item_features import item_features
 from sparrec.nn.tower import ItemTower
 from sparrec.nn.windows import Windows
 from sparrec.recommender import Recommender
-from sparrec.scorer import ColdStart, Outcome, Validate
+from sparrec.scorer import ColdStart, Increment, Outcome, Validate
 from sparrec.scorer.abilities import Factors
 from sparrec.spelling import setting
 from sparrec.training import Phase, Turns, inherit, load_weights, own_randomness, weights_of
@@ -172,6 +172,21 @@ class MFGANScorer(SequentialScorer[MFGANSettings]):
         super().fine_tune(epochs, rate)
         if self._kept_rounds:  # the likelihood alone has undone what they gained
             self._play("adversarial on all events", self._kept_rounds, None)
+
+    def carry_over(self, increment: Increment) -> None:
+        super().carry_over(increment)
+        if self.discriminators is not None:
+            self.discriminators = self._new_discriminators().eval()
+            inherit(self.discriminators, self.previous.discriminators)
+            load_weights(self.discriminators, increment.cold_start.weights(self.discriminators))
+
+    def train_on_sample(self, increment: Increment) -> None:
+        super().train_on_sample(increment)
+        if self.discriminators is not None:
+            phase = self.phase("discriminators", 1, 0, self._game(DiscriminatorTraining), average=False, anneal=True)
+            self.train(replace(phase, batches=self._discriminator_batches()))
+        if self._kept_rounds:
+            self._play("adversarial on the sample", 1, None)
 
     def last_phase(self, name: str, events: float, rate: float, **options: Any) -> Phase:
         return super().last_phase(name, events, rate, **{"time_share": 0.94 if self._kept_rounds else 1} | options)

@@ -35,7 +35,7 @@ from sparrec.ranking import AudienceScorer, Mask, Met, Ranked, top_k
 from sparrec.ranking.search import Search
 from sparrec.ranking.shortlist import SampledNormaliser
 from sparrec.recommender import Recommender
-from sparrec.scorer import SCORES_AT_ONCE, ColdStart, Items, Outcome, Validate, by_embeddings, choose
+from sparrec.scorer import SCORES_AT_ONCE, ColdStart, Increment, Items, Outcome, Validate, by_embeddings, choose
 from sparrec.scorer.order_counts import shuffled_state
 from sparrec.training import Phase, Run
 
@@ -136,6 +136,11 @@ class SequentialScorer(NeuralScorer[SettingsT]):
         scale_states(self.policy, 1 / self._trust)
         super().refit(run, holdout)
         scale_states(self.policy, self._trust)
+
+    def carry_over(self, increment: Increment) -> None:
+        self._first_counts = None
+        super().carry_over(increment)
+        self.neighbours = self.neighbours.after(increment) if self.neighbours and self.settings.neighbours else None
 
     def reset(self) -> None:
         super().reset()

@@ -8,6 +8,8 @@ from scipy import sparse
 from sparrec.data import EventLog, Queries
 from sparrec.data.matrices import summed
 from sparrec.data.ragged import offsets_of, spans
+from sparrec.scorer import Increment
+from sparrec.scorer.order_counts import shuffled
 
 REACH = 7  # events on either side; one at distance d counts 1/d
 KEPT = 50  # neighbours for each item
@@ -25,12 +27,29 @@ class Neighbours(NamedTuple):
 
     @classmethod
     def of(cls, log: EventLog) -> Self:
-        pairs = cooccurrence(log).tocoo()
+        pairs = cooccurrence(log)
+        return cls._strongest(pairs, pairs.sum(axis=1))
+
+    def after(self, increment: Increment) -> Self:
+        """The shares go back to counts, as if each old event had had as many neighbours as one of the sample."""
+        log, fresh = increment.tails(REACH)
+        log, count = shuffled(log), len(log.catalog)
+        gained, sample = cooccurrence(log) - cooccurrence(log.select(~fresh)), increment.sample.state
+        gained.data = gained.data.clip(0)
+        totals = increment.cold_start.counts * cooccurrence(sample).sum() / max(1, len(sample))
+        offsets = np.pad(self.offsets, (0, count + 1 - len(self.offsets)), "edge")
+        counts = self.shares * (totals + SHRINKAGE).repeat(np.diff(offsets))
+        pairs = sparse.csr_array((counts, self.items, offsets), (count, count), copy=True) + gained
+        return self._strongest(pairs, np.maximum(totals + gained.sum(axis=1), pairs.sum(axis=1)))
+
+    @classmethod
+    def _strongest(cls, counts: sparse.csr_array, totals: np.ndarray) -> Self:
+        pairs = counts.tocoo()
         sources, items = pairs.coords
-        shares = pairs.data / (np.bincount(sources, pairs.data)[sources] + SHRINKAGE)
+        shares = pairs.data / (totals.astype(np.float64)[sources] + SHRINKAGE)
         order = np.argsort(sources - shares, kind="stable")  # by item, and then by falling share
         kept = order[np.arange(len(order)) - np.searchsorted(sources, sources) < KEPT]
-        offsets = offsets_of(np.bincount(sources[kept], minlength=len(log.catalog)))
+        offsets = offsets_of(np.bincount(sources[kept], minlength=len(totals)))
         return cls(offsets, items[kept].astype(np.int32), shares[kept].astype(np.float32))
 
     def near(self, queries: Queries) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -1,0 +1,108 @@
+"""The events that came after a model's own: reading them, and adding them to its log without sorting that again."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sparrec.data import EventLog
+from sparrec.data.append import with_users
+from sparrec.data.histories import histories_of, with_histories
+from sparrec.errors import InputError, NoEvents
+from sparrec.io.events import read_after
+from sparrec.io.files import files_of
+from sparrec.io.from_store import StoreTable, read_store
+from sparrec.io.items import items_alone
+from sparrec.io.merge import merged, together, without_erased
+from sparrec.io.new_items import with_added
+from sparrec.io.options import Reading
+from sparrec.io.sessionize import number_lists
+from sparrec.io.tables import Source
+from sparrec.io.urls import is_url, require_databases
+from sparrec.io.users import with_user_table
+
+
+class Appended(NamedTuple):
+    log: EventLog
+    users: np.ndarray  # the rows of those whom the later events name
+    histories: EventLog  # theirs
+    fresh: np.ndarray  # marks the events of `histories` that are new
+
+    @property
+    def counts(self) -> np.ndarray:
+        """Of each user's new events."""
+        return np.bincount(self.users[self.histories.owners[self.fresh]], minlength=len(self.log.users))
+
+
+def read_later(
+    events: Source | EventLog,
+    like: EventLog,
+    items: Source | None = None,
+    users: Source | None = None,
+    impressions: bool = False,
+    query: str | None = None,
+    **overrides: Any,
+) -> EventLog:
+    """As `read_after`, but from a store only what follows the cursor of `like`. There may be no events at all."""
+    if isinstance(events, EventLog):
+        if items is not None or users is not None or query is not None:
+            raise InputError("These events are read already. Give items, users and query to sparrec.read.")
+        columns = events.options.columns | like.report.columns | like.options.columns
+        return replace(events, options=replace(like.options, columns=columns))  # for the files that come after it
+    for name in overrides.keys() & {"ignore_events", "ignore_items", "ignore_users"}:
+        overrides[name] = list(dict.fromkeys([*getattr(like.options, name), *overrides[name]]))
+    reading, store = Reading.of(like, **overrides), None
+    if is_url(events) and query is None:
+        require_databases()
+        options = reading.options
+        reading.dialect.refuse_for("the source of the events", "a database")
+        store = read_store(str(events), impressions, options.visit_gap, options.context, like.report.cursor)
+    elif isinstance(events, str | os.PathLike) and not is_url(events) and _has_no_bytes(events):
+        return _without_events(like, reading, os.fspath(events), None, items, users)
+    try:
+        return read_after(events if store is None else store, items, like, query, users=users, **overrides)
+    except NoEvents as none:
+        return _without_events(like, reading, none.source, store, items, users)
+
+
+def appended(past: EventLog, later: EventLog) -> Appended:
+    """The log of `merged`, from work on the histories that change. `past` has times if `later` has."""
+    past = without_erased(past, later.erased)
+    known = past.users.find(later.users.keys)
+    before = histories_of(past, np.sort(known[known >= 0]))
+    vars(before)["repeat_share"] = past.repeat_share  # which tells a repeat from a copy, without times
+    histories, fresh = merged(before, replace(later, erased=frozenset()))
+
+    users = together(past.users, histories.users)
+    wider, rows = (
+        with_users(past.with_context_columns(histories.context_columns), users),
+        users.find(histories.users.keys),
+    )
+    vars(wider).update({name: own for name, own in vars(past).items() if name in ("repeat_share", "earlier")})
+    if past.lists is not None and histories.lists is not None:
+        apart = np.where(histories.lists < 0, -1, histories.lists + past.lists.max(initial=0) + 1)
+        histories = replace(histories, lists=apart)
+    log = with_histories(wider, rows, histories)
+    if log.lists is not None:
+        vars(log)["lists"] = number_lists(log.owners, log.lists)
+    return Appended(log, rows, histories, fresh)
+
+
+def _has_no_bytes(source: str | os.PathLike[str]) -> bool:
+    paths = [Path(file.path) for file in files_of(source)]
+    return all(path.is_file() and not path.stat().st_size for path in paths)
+
+
+def _without_events(
+    like: EventLog, reading: Reading, name: str, store: StoreTable | None, items: Source | None, users: Source | None
+) -> EventLog:
+    """Items, users and erasures count all the same."""
+    log = histories_of(like, np.arange(0))
+    report = replace(like.report, source=name, rows=0, unused=[], left_out={}, notes=[])
+    log = replace(log, catalog=like.catalog if items is None else items_alone(items, reading.options), report=report)
+    if store is None:
+        return with_user_table(log, users, [], like)
+    catalog, report = with_added(log.catalog, store.added_items), replace(report, cursor=store.cursor)
+    return with_user_table(replace(log, catalog=catalog, erased=store.erased, report=report), users, store.users, like)

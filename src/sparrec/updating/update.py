@@ -1,0 +1,182 @@
+"""One update: add the events, let each part of the scorer learn them, and validate the result."""
+
+import copy
+import time
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+
+from sparrec.data import Catalog, EventLog
+from sparrec.data.catalog import same
+from sparrec.data.histories import histories_of
+from sparrec.errors import InputError, UpdateRefused, notify
+from sparrec.features.content import encoded_for_new
+from sparrec.features.pictures import Place
+from sparrec.fitting import fit
+from sparrec.inference.index import with_index_of
+from sparrec.io.later import Appended, appended
+from sparrec.pipeline.registry import fits, segment_layout
+from sparrec.progress import showing
+from sparrec.scorer import Scorer, TrainingData
+from sparrec.scorer.increment import Increment
+from sparrec.spelling import either, option
+from sparrec.torch_defaults import learning
+from sparrec.training import Run, UpdateRecord
+from sparrec.updating.validation import Comparison, judged
+
+
+@learning()
+def updated(earlier: Scorer[Any], later: EventLog, run: Run, force: bool, images: Place | None = None) -> Scorer[Any]:
+    """A new scorer, which shares with `earlier` what has not changed. `later` has a catalogue of its own."""
+    past, rng = earlier.log, np.random.default_rng([run.seed, len(earlier.updates)])
+    later = later.with_catalog(encoded_for_new(later.catalog, past.catalog, images, run.progress))
+    added = appended(past, later.unserved())
+    log, counts = added.log, added.counts
+    if not log.in_state.any():
+        raise InputError("Without the erased users, no event with a value is left to learn from.")
+    if not counts.any() and _alike(past, log):
+        notify(f"{later.report.source} has no new events, so the model stays as it was.")
+        return _with_cursor(earlier, log.report.cursor)
+
+    if reason := _obstacle(earlier, log):
+        notify(f"{reason}, so this update trains on all events, as a warm start does.")
+        scorer = _warm_started(earlier, later, run)
+    else:
+        _tell_of_unused_columns(earlier, log)
+        scorer = _incremented(earlier, _increment(earlier, later, added), run)
+    scorer = with_index_of(scorer, earlier, run.progress)
+
+    with showing("Validating", run.progress) as advance:
+        advance(0, "beside the earlier model")
+        rows = scorer.log.users.find(log.users.keys[user] for user in np.flatnonzero(counts))
+        comparison, refused = judged(earlier, scorer, rows, rng)
+    refused &= bool(counts.any())  # an erasure must not wait
+    if refused and not force:
+        raise _refusal(comparison, later.report.source)
+    scorer.updates = [*earlier.updates, _record(past, scorer.log, int(counts.sum()), comparison, refused, run)]
+    return scorer
+
+
+def _increment(earlier: Scorer[Any], later: EventLog, added: Appended) -> Increment:
+    changed = added.counts[added.users] > 0
+    after, fresh = histories_of(added.histories, np.flatnonzero(changed)), added.fresh[changed[added.histories.owners]]
+    # Recorded lists are learned from, and are no part of anyone's history.
+    source = appended(earlier.log, later) if earlier.builds_lists and later.served is not None else added
+    state = after.select(after.in_state), fresh[after.in_state]
+    return Increment(earlier.data, TrainingData(added.log), *state, source.log, source.counts)
+
+
+def _incremented(earlier: Scorer[Any], increment: Increment, run: Run) -> Scorer[Any]:
+    holders = [earlier, *earlier.placements.values()]
+    steps, done = sum(len(own.parts) + bool(own.reranker) for own in holders), 0
+
+    def step(status: str) -> None:
+        nonlocal done
+        advance(done / steps, status)
+        done += 1
+
+    def learn(part: Scorer[Any]) -> None:
+        step(part.name)
+        part.previous, part.data = copy.copy(part), increment.data
+        part.learn_increment(increment, run)
+        part.previous = None
+
+    def recount(reranker: Any) -> Any:
+        step("the re-ranker's counts")
+        return replace(reranker, features=reranker.features.after(increment))
+
+    with showing("Updating", run.progress and not any(part.has_weights for part in earlier.parts)) as advance:
+        scorer = earlier.changed(learn).restaged(recount)
+    for holder in (scorer, *scorer.placements.values()):
+        holder.data = increment.data
+    return scorer
+
+
+def _obstacle(scorer: Scorer[Any], log: EventLog) -> str | None:
+    """Why what the scorer has learned cannot simply be added to."""
+    past, rerankers = scorer.log, [own.reranker for own in (scorer, *scorer.placements.values()) if own.reranker]
+    if log.event_types[: len(past.event_types)] != past.event_types:
+        return "An event type has another value than before"
+    if past.times is None and log.times is not None:
+        return "The model's events had no times"
+    if len(log.event_types) > len(past.event_types) and any(part.has_weights for part in scorer.parts):
+        return f"The network has never met the event type {log.event_types[len(past.event_types)].name!r}"
+    if not all(fits(reranker.features.layout, log) for reranker in rerankers):
+        return "A column that the re-ranker reads is of another kind than before"
+    return None
+
+
+def _warm_started(earlier: Scorer[Any], later: EventLog, run: Run) -> Scorer[Any]:
+    def without_index(part: Scorer[Any]) -> None:
+        part.index = None
+
+    Scorer.__init__(scorer := copy.copy(earlier), earlier.name, earlier.requested)
+    fit(scorer, later, run, earlier.changed(without_index))
+    return scorer
+
+
+def _tell_of_unused_columns(scorer: Scorer[Any], log: EventLog) -> None:
+    past = scorer.log
+    columns = [name for name in segment_layout(log) if name not in segment_layout(past)]
+    columns += [name for name in log.catalog.attributes if name not in past.catalog.attributes and scorer.reranker]
+    if columns:
+        notify(
+            f"An update trains no re-ranker, so none reads the new columns: {', '.join(columns)}. "
+            f"To use them, train with {option('start_from')}."
+        )
+
+
+def _alike(past: EventLog, log: EventLog) -> bool:
+    """In all but their events."""
+    if (past.users.keys, past.event_types) != (log.users.keys, log.event_types):
+        return False
+    return _same_table(past.catalog, log.catalog) and _same_table(past.user_table, log.user_table)
+
+
+def _same_table(old: Catalog | None, new: Catalog | None) -> bool:
+    if not old or not new:
+        return not old and not new
+    if old.ids.keys != new.ids.keys or not np.array_equal(old.listed, new.listed):
+        return False
+    sides = (old.attributes, new.attributes), (old.current, new.current)
+    return all(one.keys() == other.keys() and all(same(one[name], other[name]) for name in one) for one, other in sides)
+
+
+def _with_cursor(earlier: Scorer[Any], cursor: dict[str, list[int]]) -> Scorer[Any]:
+    """So that rows which brought nothing new are not read again."""
+    scorer = copy.copy(earlier)
+    if cursor != earlier.log.report.cursor:
+        scorer.data = earlier.data.with_report(replace(earlier.log.report, cursor=cursor))
+    return scorer
+
+
+def _record(past: EventLog, log: EventLog, events: int, scores: Comparison, forced: bool, run: Run) -> UpdateRecord:
+    before, after = (float(own.mean()) if len(own) else None for own in scores)
+    known = np.count_nonzero(past.users.find(log.users.keys) >= 0)
+    return UpdateRecord(
+        time=datetime.now(UTC).isoformat(timespec="seconds"),
+        source=log.report.source,
+        events=events,
+        users=len(log.users) - int(known),
+        items=len(log.catalog) - len(past.catalog),
+        erased=len(past.users) - int(known),
+        seconds=time.monotonic() - run.started,
+        cases=len(scores.before),
+        before=before,
+        after=after,
+        forced=forced,
+    )
+
+
+def _refusal(scores: Comparison, source: str) -> UpdateRefused:
+    before, after = (float(own.mean()) for own in scores)
+    return UpdateRefused(
+        f"The update was refused, and the model stays as it was. On the latest events of {len(scores.before):,} users, "
+        f"NDCG@10 fell from {before:.3f} to {after:.3f}. Look in {source} for wrong item ids or a bot, and leave "
+        f"those out{either(python='', command=', as --ignore-user and --ignore-item do')}. If the events are sound, "
+        f"train afresh, or keep the update with {either(python='force=True', command='--force')}.",
+        before,
+        after,
+    )
