@@ -170,12 +170,14 @@ def test_fifty_placements_and_hostile_names_fit_a_phone(chromium, reader, days):
     answer = stats(days, [HOSTILE, "__proto__", *map(str, range(48))], ("shop", HOSTILE))
     answer["served"][1] = served(HOSTILE, problem=HOSTILE)
     answer["ab"]["warnings"] = [HOSTILE]
+    answer["rows"][-1]["revenue"] = 1e20  # as from a mistaken price
     with dashboard(chromium, reader, answer, f"?days={days}&by=placement", 390) as page:
         expect(page.locator("#legend li")).to_have_text([HOSTILE, "__proto__", "0", "1", "2", "3", "44 others"])
         page.get_by_role("button", name="Show all 50 placements").click()
         expect(page.locator("#by-placement tbody tr")).to_have_count(50)
         page.get_by_role("slider").first.press("Home")
         expect(page.locator(".tip").first).to_contain_text(f"{answer['days'][0]['lists']:,}")
+        assert "NaN" not in page.locator("#charts").inner_html()
         assert page.locator("#dashboard img").count() == 0
         for width in (390, 880):
             page.set_viewport_size({"width": width, "height": 800})

@@ -52,7 +52,7 @@ def examples(client, **headers):
     return sorted(found, key=lambda request: (request["url"] != "/v1/events", request["method"] == "delete"))
 
 
-@pytest.mark.parametrize("log", [films, grocer, bare_ids])
+@pytest.mark.parametrize("log", [films, pytest.param(grocer, marks=pytest.mark.slow), bare_ids])
 def test_every_example_works_and_leaves_nothing_behind(log, tmp_path, sqlite):
     with serving(saved_model(log, tmp_path / "shop.sparrec"), sqlite) as client:
         before, requests = client.get("/v1/items?limit=1000").json(), examples(client)

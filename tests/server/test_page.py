@@ -184,6 +184,7 @@ def test_a_double_click_or_a_second_enter_adds_one_item(chromium, two):  # noqa:
             page.mouse.down(click_count=clicks)
             page.mouse.up(click_count=clicks)
             expect(first.locator(".title")).not_to_have_text(chosen[0])
+        expect(history).to_have_text(chosen)
         chosen.insert(0, first.locator(".title").inner_text())
         first.press("Enter")
         expect(first.locator(".title")).not_to_have_text(chosen[0])
@@ -220,6 +221,7 @@ def test_an_error_is_plain_and_stays_until_the_list_is_right(chromium, two):  # 
         expect(problem).to_be_hidden()
 
 
+@pytest.mark.slow
 def test_a_late_answer_or_error_never_replaces_a_newer_list(chromium, two):  # noqa: F811
     with visit(chromium, two.url, requests_may_fail=True) as page:
         expect(page.locator("#list li")).to_have_count(12)
@@ -279,6 +281,11 @@ def test_the_page_says_where_to_get_a_key_and_keeps_it_for_the_tab(chromium, pop
         page.reload()
         expect(page.locator("#basis")).to_contain_text("visitor-2")
         assert (page.evaluate("localStorage.length"), page.context.cookies(), KEY in page.url) == (0, [], False)
+
+        page.route("**/v1/items?*", lambda route: route.fulfill(status=401, json={"detail": "Send the key."}), times=1)
+        page.get_by_label("Search items").fill("alder tent")  # as when the server has got another key
+        enter(KEY)
+        expect(page.locator("#catalogue .title")).to_have_text(["Alder tent"])
         page.get_by_role("button", name="Forget the key").click()
         expect(form).to_be_visible()
 
@@ -315,6 +322,7 @@ def test_a_merchandiser_sees_each_placement_and_what_a_change_does(chromium, two
     assert two.get("/v1/stats").json()["totals"]["lists"] == 0
 
 
+@pytest.mark.slow
 def test_a_mistaken_address_gets_the_servers_words_and_can_be_put_right(chromium, two):  # noqa: F811
     with visit(chromium, f"{two.url}/#did=zap:P051&did=broken&list=%&model=gone", requests_may_fail=True) as page:
         expect(page.locator("#problem")).to_contain_text("gone")

@@ -12,9 +12,9 @@ export class Problem extends Error {
   }
 }
 
-// An id past 2^53 would lose digits as a number.
+// An id past 2^53 would lose digits as a number. A sum as large, which is written as a float, must stay one.
 const exactIds = (name, value, context) =>
-  Number.isInteger(value) && !Number.isSafeInteger(value) && context ? context.source : value;
+  typeof value === "number" && !Number.isSafeInteger(value) && /^-?\d+$/.test(context?.source) ? context.source : value;
 
 function parsed(text) {
   try {

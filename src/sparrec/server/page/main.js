@@ -32,6 +32,7 @@ const start = task(
     await loadLineup();
     return () => {
       unlock();
+      for (const view of Object.values(VIEWS)) view.hide(); // so that each loads anew, after a change of key too
       route();
     };
   },
