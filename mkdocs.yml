@@ -44,6 +44,7 @@ nav:
       - new-items.md
   - How to serve:
       - serving.md
+      - day-to-day.md
       - deployment.md
       - store.md
       - export.md

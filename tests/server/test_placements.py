@@ -1,5 +1,9 @@
 """Named placements, and the file that gives them a kind, rules and a model."""
 
+import json
+import re
+from pathlib import Path
+
 import pytest
 from serving import serving, until
 
@@ -246,3 +250,11 @@ def test_lists_of_related_items_are_no_impressions_of_the_policy(client, sqlite)
     client.ok("events", events=[{"user_id": USER, "item_id": ITEM}])
     client.service.store_client.flush()
     assert len(sparrec.read(sqlite, impressions=True)) == 3
+
+
+def test_the_manuals_file_is_served(model_file, sqlite, tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "day-to-day.md").read_text()
+    (path := tmp_path / "p.toml").write_text(re.search("```toml(.*?)```", page, re.DOTALL)[1])
+    with serving(model_file, sqlite, placements=path) as client:
+        answers = [client.ok(route, **json.loads(body)) for route, body in re.findall(r"v1/(\w+) --json '(.*)'", page)]
+    assert [answer.get("stored") for answer in answers] == [None, 1, 1] and "price" in answers[0]["items"][0]

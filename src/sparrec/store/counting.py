@@ -35,16 +35,16 @@ ATTRIBUTION_DAYS = 7
 LIST_PATIENCE = 10 * SECOND  # for which an event waits for the list that it quotes, which another server may still hold
 LATENCIES = (0.5, 1, 1.5, 2, 3, 5, 7, 10, 15, 20, 30, 50, 70, 100, 150, 200, 300, 500, 700, 1000, 2000, 5000, 60_000)
 UNTIMED = 0  # the latency of a list that an earlier release recorded
+# Each join here looks up a few rows by their key. With stale statistics, PostgreSQL would read all lists or users.
+_WHOLE_TABLE_PLANS = ("enable_seqscan", "enable_hashjoin", "enable_mergejoin", "enable_material", "jit")
 
 StageOf = Callable[[str], str]  # of an event's name: "click", "cart", "purchase" or another
 
 
 def count_more(connection: Connection, stage_of: StageOf, rows: int, until: int) -> bool:
     """Counts up to so many lists and events, and tells whether more are ready. The lists up to `until` are all here."""
-    if connection.dialect.name == "postgresql":  # or it may read all lists to join them with a few events
-        connection.exec_driver_sql(
-            "SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL jit = off"
-        )
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql("; ".join(f"SET LOCAL {plan} = off" for plan in _WHOLE_TABLE_PLANS))
     first, last, more = _next_rows(connection, lists, rows)
     if last > first:
         _count_lists(connection, new := lists.c.id.between(first + 1, last))

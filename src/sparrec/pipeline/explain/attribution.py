@@ -21,7 +21,6 @@ NONE = -1  # in place of a factor's number, where none stands out
 
 class Attribution(ABC):
     basis: ClassVar[str]
-    legend: ClassVar[str]
     handicaps: ClassVar[dict[str, float]] = {}  # by how much a factor must lead the others, to be the dominant one
     costly: ClassVar[bool] = True  # whether a step costs about as much as a list does
 
@@ -44,7 +43,6 @@ class Attribution(ABC):
 
 class ByTerms(Attribution):
     basis = "re-ranker"
-    legend = "Each score says how far that factor moves the item up among the model's other candidates."
     handicaps: ClassVar[dict[str, float]] = {FIRST_STAGE: 0.5}  # it is named only where no factor stands out
 
     @property
@@ -97,7 +95,6 @@ class ByTerms(Attribution):
 
 class ByDiscriminators(Attribution):
     basis = "discriminators"
-    legend = "Each score is one discriminator's belief that the item truly came next, judged by that factor alone."
     handicaps: ClassVar[dict[str, float]] = {ITEM_ID: 0.1}  # an id implies all of its item's attributes
     costly = False
 
@@ -111,10 +108,6 @@ class ByDiscriminators(Attribution):
 
 class ByEvidence(Attribution):
     basis = "evidence"
-    legend = (
-        "This model has no factors of its own, so each score is the strength of the evidence in the events. "
-        "It need not be why the model chose the item."
-    )
 
     @property
     def names(self) -> list[str]:
