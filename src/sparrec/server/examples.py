@@ -33,9 +33,8 @@ class Sample:
 def sample_of(models: list[ServedModel]) -> Sample:
     """The most popular items that are available, with only such columns as every model has."""
     first, catalogs = models[0], [served.model.log.catalog for served in models]
-    rows = by_popularity(first)
-    rows = rows[first.available[rows]][: limits.BATCH].tolist()
-    rows = [row for row in rows if storable(first.items.keys[row])]
+    order = by_popularity(first)
+    rows = [row for row in order[first.available[order]][: limits.BATCH].tolist() if storable(first.items.keys[row])]
     rows = [row for row in rows if all(served.has_learned(first.items.keys[row]) for served in models)] or rows
     if not rows:
         return Sample()
