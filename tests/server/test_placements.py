@@ -189,8 +189,9 @@ def test_a_bad_file_is_refused_with_its_cause(tmp_path, text, said):
 
 
 def test_a_file_as_windows_saves_it_with_a_date(tmp_path):
-    (path := tmp_path / "p.toml").write_bytes('\ufeff["café"]\r\nwhere.added.ge = 2026-01-31\r\n'.encode())
-    assert read_placements(path)["café"].where == {"added": {"ge": "2026-01-31"}}
+    (path := tmp_path / "p.toml").write_bytes('\ufeff["café"]\r\nwhere.added.ge = 2026-01-31\r\nkind = "New"'.encode())
+    own = read_placements(path)["café"]
+    assert (own.where, own.kind) == ({"added": {"ge": "2026-01-31"}}, "new")
 
 
 def test_a_server_does_not_start_on_a_bad_file(popular, sqlite, tmp_path):

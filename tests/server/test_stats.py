@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 import polars as pl
 import pytest
 from serving import serving, until
+from sqlalchemy import create_engine
 
 import sparrec
 from sparrec.data.clock import DAY
@@ -111,6 +112,22 @@ def test_while_the_store_is_away_the_rest_is_told(popular, postgres):
         assert stats(client)["totals"]["lists"] == 1
 
 
+def test_a_store_that_only_cannot_count_is_not_away(popular, sqlite):
+    with serving(popular, sqlite) as client:
+        with create_engine(sqlite).begin() as connection:
+            connection.exec_driver_sql("DROP TABLE sparrec_daily_events")
+        client.ok("events", events=[{"user_id": USER, "item_id": "P001"}])
+        found = stats(client)
+        assert (found["store"]["status"], found["totals"]) == ("ok", None) and "daily_events" in found["store"][
+            "problem"
+        ]
+        assert (
+            client.get("/page/main.js").headers["cache-control"]
+            == client.get("/").headers["cache-control"]
+            == "no-cache"
+        )
+
+
 def test_old_rows_expire_and_their_days_stay(popular, sqlite):
     with Store(sqlite) as store:
         for age in (1, 10, 40):
@@ -145,7 +162,7 @@ def test_the_verdict_of_a_served_test(popular, model_file, sqlite):
     with pytest.warns(sparrec.Notice):
         assert found["rows"] == sparrec.ab(sqlite).to_dicts()
     assert found["verdict"].startswith("Per user, shop has") and found["verdict"].endswith("more clicks than popular.")
-    assert found["rows"][0]["users"] + found["rows"][1]["users"] == 70
+    assert found["rows"][0]["users"] + found["rows"][1]["users"] == 70 and "beforehand" in found["warnings"][-1]
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,9 @@ def read_store(
         frame = frame.drop("id", "received")
         frame, names = _with_context(frame, context) if context else (frame, [])
         if impressions:
-            lists = stored(store, "lists", ["list_id", "user_id", "timestamp", "items", "propensities"], *of_late)
+            of_a_policy = schema.lists.c.kind == "recommend"  # related items and audiences follow none
+            columns = ["list_id", "user_id", "timestamp", "items", "propensities"]
+            lists = stored(store, "lists", columns, of_a_policy, *of_late)
             frame = _with_lists(frame, lists, visit_gap)
         added = [
             {"item_id": item.item_id} | item.attributes | (item.changes or {})

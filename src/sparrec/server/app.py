@@ -28,6 +28,7 @@ from sparrec.store import LONGEST_TEXT
 
 PAGE = Path(__file__).with_name("page")
 PAGE_POLICY = "default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none'"
+ASK_AGAIN = {"Cache-Control": "no-cache"}  # or after an upgrade a browser may mix old modules with new ones
 NO_TELEMETRY: Any = dict.fromkeys(("tracing", "metrics", "logs", "operation_spans", "auto_configure"), False)
 PROBLEMS = {
     400: "The body cannot be read",
@@ -49,6 +50,13 @@ class AnyId(PathConvertor):
 
 
 register_url_convertor("any_id", AnyId())
+
+
+class PageFiles(StaticFiles):
+    def file_response(self, *arguments: Any, **options: Any) -> Response:
+        response = super().file_response(*arguments, **options)
+        response.headers.update(ASK_AGAIN)
+        return response
 
 
 def create_app(service: Service, access: Access | None = None) -> FastAPI:
@@ -75,7 +83,7 @@ def create_app(service: Service, access: Access | None = None) -> FastAPI:
     handle_errors(app)
     for add_routes in (_inference_routes, _write_routes, _lookup_routes, _operations_routes):
         add_routes(app, service)
-    app.mount("/page", StaticFiles(directory=PAGE))
+    app.mount("/page", PageFiles(directory=PAGE))
     add_docs(app, service, access, PAGE_POLICY)
     busiest = next(route for route in app.routes if isinstance(route, Route) and route.name == "recommend")
     app.add_middleware(FastPath, route=busiest)
@@ -150,8 +158,8 @@ def _lookup_routes(app: FastAPI, service: Service) -> None:
         q: Search = "",
         limit: Limit = 24,
     ) -> Response:
-        """The items with these ids, or else the most popular ones whose title or id holds `q`."""
-        return reply(await service.quick.run(service.freshly, lookups.catalogue, service, item_id, q, limit))
+        """The items with these ids, or else those whose title and id match every word of `q`, best first."""
+        return reply(await service.looking_up.run(service.freshly, lookups.catalogue, service, item_id, q, limit))
 
     @app.get("/v1/picture", response_class=Response, responses={204: {"description": "It has none"}}, tags=["Look up"])
     async def picture(item_id: Search) -> Response:
@@ -162,7 +170,7 @@ def _lookup_routes(app: FastAPI, service: Service) -> None:
     @app.get("/v1/users", response_model=responses.Users, tags=["Look up"])
     async def find_users(q: Search = "", limit: Limit = 24) -> Response:
         """Some users of the model's file, whose id starts with `q`."""
-        return reply(await service.quick.run(lookups.users, service, q, limit))
+        return reply(await service.looking_up.run(lookups.users, service, q, limit))
 
     @app.get("/v1/users/{user_id:any_id}", response_model=responses.History, tags=["Look up"])
     async def history(user_id: requests.Name, limit: Limit = 24, model: Search = "") -> Response:
@@ -209,7 +217,7 @@ def _operations_routes(app: FastAPI, service: Service) -> None:
 
     @app.get("/", include_in_schema=False)
     async def page() -> Response:
-        return FileResponse(PAGE / "index.html", headers={"Content-Security-Policy": PAGE_POLICY})
+        return FileResponse(PAGE / "index.html", headers={"Content-Security-Policy": PAGE_POLICY} | ASK_AGAIN)
 
 
 def _document_keys(document: dict[str, Any]) -> None:

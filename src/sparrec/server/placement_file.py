@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import TypeAdapter, ValidationError, model_validator
+from pydantic import TypeAdapter, ValidationError, field_validator, model_validator
 
 from sparrec.errors import InputError
 from sparrec.server import limits
@@ -22,6 +22,11 @@ class NamedPlacement(Listing):
     kind: Literal["recommend", "new", "again", "cart", "similar", "together", "substitutes", "audience"] | None = None
     model: Name | None = None
     seen: Seen | None = None
+
+    @field_validator("kind", "seen", mode="before")
+    @classmethod
+    def _in_any_case(cls, word: object) -> object:
+        return word.strip().lower() if isinstance(word, str) else word
 
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:

@@ -65,13 +65,12 @@ class Service:
 
         self.lists = Recommendations(self.pool, self.store_client, self.metrics, explore)
         self.batcher = Batcher(partial(self.freshly, self.lists.answer))
-        self.quick, self.slow, self._writers = WorkerPool("quick"), WorkerPool("slow"), WorkerPool("writer", 4)
-        self.item_updates, self.loading = WorkerPool("items"), WorkerPool("reload")
-        self.reporting = WorkerPool("readout")
-        self.bookkeeper, self.dashboard = (
-            Bookkeeper(self.store_client, self.pool, keep, self._stopped),
-            WorkerPool("stats"),
-        )
+        self.bookkeeper = Bookkeeper(self.store_client, self.pool, keep, self._stopped)
+        self._workers: list[WorkerPool] = []
+        self.quick, self.slow, self.looking_up = map(self._worker, ("quick", "slow", "look-up"))
+        self.item_updates, self.loading = map(self._worker, ("items", "reload"))
+        self.reporting, self.dashboard = map(self._worker, ("readout", "stats"))
+        self._writers = self._worker("writer", 4)
         self._threads = [
             repeat(self._record, RECORD_EVERY, self._stopped),
             repeat(self.item_sync.sync, LOOK_EVERY, self._stopped),
@@ -150,9 +149,12 @@ class Service:
         self._stopped.set()
         for thread in self._threads:
             thread.join(limits.WRITE_SECONDS)
-        workers = self.quick, self.slow, self._writers, self.item_updates, self.loading, self.reporting, self.dashboard
-        for part in (self.batcher, *workers, self.item_sync, self.store_client):
+        for part in (self.batcher, *self._workers, self.item_sync, self.store_client):
             part.close()
+
+    def _worker(self, name: str, threads: int = 1) -> WorkerPool:
+        self._workers.append(WorkerPool(name, threads))
+        return self._workers[-1]
 
     def _record(self) -> None:
         with suppress(StoreUnavailable):  # the lists wait for the next turn

@@ -1,6 +1,5 @@
 """`GET /v1/stats`: what the lists earned on all servers, from the store, and how this server is."""
 
-import time
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
@@ -9,6 +8,7 @@ import polars as pl
 from sparrec.data.clock import DAY, SECOND
 from sparrec.evaluation.ab_readout import readout
 from sparrec.server import handlers
+from sparrec.server.model_pool import Arm
 from sparrec.server.recommendations import Answer
 from sparrec.server.service import Service
 from sparrec.store import Store, StoreUnavailable, ab_tests, counting, figures, now
@@ -19,6 +19,7 @@ ATTRIBUTION = (
     "price times quantity, and returns are not subtracted. An event counts on its own day, in UTC. Some of these "
     "purchases would have happened without the list: only an A/B test tells what a model adds."
 )
+PEEKING = "Decide on a day that you chose beforehand. Stopping as soon as a gap shows finds gaps that are not there."
 QUANTILES = {"p50": 0.5, "p95": 0.95, "p99": 0.99}
 EARNED = pl.col("lists", "clicks", "purchases", "revenue")
 CELL = ["day", "placement", "model"]
@@ -30,36 +31,39 @@ def stats(service: Service, days: int) -> Answer:
     last = now() // DAY
     first, store_client, keep = last - days + 1, service.store_client, service.bookkeeper.keep
     service.bookkeeper.catch_up()
-    health: Row = {"name": store_client.name, "waiting_lists": store_client.waiting_lists}
-    health |= {"keep_lists_days": keep.lists, "keep_events_days": keep.events}
     try:
         store = store_client.store
         counted = _counted(service, store.read(figures.figures_of, first, last), range(first, last + 1))
         counted["ab"] = _ab(store)
-        health |= {
-            "status": "ok" if store_client.healthy else "read-only",
+        health = {
             "problem": store_client.write_problem or service.bookkeeper.problem,
             "bytes": store.read(figures.bytes_in_use),
             "last_event": _moment(store.read(figures.last_received)),
             "uncounted": store.read(counting.uncounted),
         }
     except StoreUnavailable as error:
+        store_client.check()  # only these queries may have failed
         counted = dict.fromkeys(["totals", "shop", "ab"]) | {
-            name: [] for name in ("days", "placements", "models", "rows")
+            key: [] for key in ("days", "placements", "models", "rows")
         }
-        health |= {"status": "away", "problem": str(error), "bytes": None, "last_event": None, "uncounted": 0}
+        health = {"problem": str(error), "bytes": None, "last_event": None, "uncounted": 0}
+    health |= {
+        "name": store_client.name,
+        "status": "away" if store_client.degraded else "ok" if store_client.healthy else "read-only",
+        "waiting_lists": store_client.waiting_lists,
+        "keep_lists_days": keep.lists,
+        "keep_events_days": keep.events,
+    }
     lineup = handlers.models(service)
-    served = [
-        row
-        | {
-            "trained": _moment(int(arm.written * SECOND)),
-            "age_days": max(0, time.time() - arm.written) * SECOND / DAY,
-            "newest_event": _moment(arm.newest_event),
-        }
-        for row, arm in zip(lineup["models"], service.pool.arms, strict=True)
-    ]
+    served = [row | _age(arm) for row, arm in zip(lineup["models"], service.pool.arms, strict=True)]
     period = {"first_day": _date(first), "last_day": _date(last), "attribution": ATTRIBUTION}
     return period | counted | {"served": served, "placements_file": lineup["placements_file"], "store": health}
+
+
+def _age(arm: Arm) -> Row:
+    written = int(arm.written * SECOND)
+    days = max(0, now() - written) / DAY
+    return {"trained": _moment(written), "age_days": days, "newest_event": _moment(arm.newest_event)}
 
 
 def _counted(service: Service, found: figures.Figures, days: range) -> Answer:
@@ -126,6 +130,7 @@ def _ab(store: Store) -> Answer | None:
     if test is None:
         return None
     found = readout(test.shares, store.read(ab_tests.outcomes_of, test))
+    found.warnings.extend([PEEKING] * (test.until is None and any(row["difference_low"] for row in found.rows)))
     return {"test": test.number, "since": _moment(test.since), "until": _moment(test.until)} | found._asdict()
 
 

@@ -98,6 +98,10 @@ class StoreClient:
         """That of the store's latest change to an item, or 0 while it is away."""
         return self._read(True, Store.items_cursor)[0] or 0
 
+    def check(self) -> None:
+        """Notices at once that the database has gone."""
+        self._read(True, Store.ping)
+
     def _read(self, wanted: object, read: Callable[[Store], Any]) -> tuple[Any, bool]:
         if wanted and not self.degraded:
             try:
