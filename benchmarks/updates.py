@@ -31,8 +31,8 @@ from sparrec.evaluation.bootstrap import interval, resampled_means
 from sparrec.models.registry import model_class
 
 DAYS = 30
-EVERY = {"auto": 1, "ease": 3, "sasrec": 10}  # days from one training from scratch to the next
-BASELINES = ("popular", "habit", "puresvd", "pairs")
+EVERY = {"auto": 1, "ease": 10, "sasrec": 10}  # days from one training from scratch to the next
+BASELINES = ("habit", "puresvd", "pairs")
 NEXT, NEW, CART = "The next order", "New for you", "A guest's cart"
 DAY = pl.col("timestamp").dt.date()
 
@@ -205,25 +205,22 @@ def quality(replay: Replay, kind: str) -> str:
     return section(kind, rows, notes)
 
 
-def commands(replay: Replay, kind: str) -> Run:
-    """CPU seconds of `sparrec train` up to the last day but one, and of `sparrec update` with that day."""
+def command_seconds(replay: Replay, kind: str, command: str) -> float:
+    """CPU seconds of `sparrec train` on all before the first day, or of `sparrec update` with that day."""
 
-    def seconds(*words: object) -> float:
-        began = sum(os.times()[2:4])
-        subprocess.run([sys.executable, "-m", "sparrec", *map(str, words)], check=True, capture_output=True)
-        return sum(os.times()[2:4]) - began
-
-    def make() -> Run:
+    def make() -> float:
         with tempfile.TemporaryDirectory() as scratch:
-            past, day, items, model = (Path(scratch, name) for name in ("past.csv", "day.csv", "items.csv", "model"))
-            for frame, path in zip((replay.before(-2).drop("title"), *replay.day(-2)), (past, day, items), strict=True):
-                frame.write_csv(path)
-            return {
-                "train": seconds("train", past, "--items", items, "--model", kind, "--out", model),
-                "update": seconds("update", model, day, "--items", items, "--out", model),
-            }
+            events, items, out = (Path(scratch, name) for name in ("events.csv", "items.csv", "model"))
+            day, described = replay.day(0)
+            (day if command == "update" else replay.before(0).drop("title")).write_csv(events)
+            described.write_csv(items)
+            first_model(replay, kind).save(out)
+            words = [out, events] if command == "update" else [events, "--model", kind]
+            words, began = [command, *words, "--items", items, "--out", out], sum(os.times()[2:4])
+            subprocess.run([sys.executable, "-m", "sparrec", *map(str, words)], check=True, capture_output=True)
+            return sum(os.times()[2:4]) - began
 
-    return replay.kept(f"{kind}-commands", make)
+    return replay.kept(f"{kind}-command-{command}", make)
 
 
 def with_history(replay: Replay, kind: str, times: int) -> Run:
@@ -250,11 +247,12 @@ def with_history(replay: Replay, kind: str, times: int) -> Run:
 def costs(replay: Replay) -> str:
     rows = []
     for kind in EVERY:
-        whole, longer = commands(replay, kind), [with_history(replay, kind, times) for times in (1, 4)]
+        longer = [with_history(replay, kind, times) for times in (1, 4)]
+        commands = ["update", "train"] if kind == "auto" else ["update"]
         rows.append(
             {"Model": f"`{kind}`"}
             | {f"`update` after {run['events']:,} events": duration(run["cpu"]) for run in longer}
-            | {f"`sparrec {name}`": duration(seconds) for name, seconds in whole.items()}
+            | {f"`sparrec {name}`": duration(command_seconds(replay, kind, name)) for name in commands}
         )
     return section(
         "Costs", rows, ["CPU times. The commands start Python, read CSV files, and load and save the model."]

@@ -12,7 +12,7 @@ from turns_taken import turns_taken
 import sparrec
 from sparrec.data import Queries
 from sparrec.models.baselines.als import least_squares
-from sparrec.models.baselines.ease import solve
+from sparrec.models.baselines.ease import inverse_of, weights_from
 from sparrec.models.baselines.factorisation import Factors, Likes, Pairwise
 from sparrec.models.baselines.irgan import IRGANSettings, Minimax, discriminator_loss, draw, generator_loss
 from sparrec.models.registry import model_class
@@ -121,7 +121,8 @@ def test_als_solves_a_row_by_hand():
 
 def test_ease_is_a_ridge_regression_of_each_item_on_the_others():
     # Two items with 3 and 2 fans, 2 of them in common: each weight is 2 / (the predicting item's fans + l2).
-    assert solve(torch.tensor([[3.0, 2], [2, 2]]), l2=1) == pytest.approx(np.array([[0, 2 / 4], [2 / 3, 0]]))
+    weights = weights_from(inverse_of(torch.tensor([[3.0, 2], [2, 2]]), l2=1))
+    assert weights == pytest.approx(np.array([[0, 2 / 4], [2 / 3, 0]]))
 
 
 def fashions():

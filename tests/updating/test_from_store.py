@@ -98,6 +98,7 @@ def test_expired_rows_stay_in_the_model(url, up_to):
         assert len(model.update(url).log) == 60
 
 
+@pytest.mark.filterwarnings("ignore::sparrec.Notice")
 @pytest.mark.parametrize("user", [3, 19], ids=["any user", "the user at the cursor"])
 def test_an_erased_user_leaves_at_once_and_may_come_back(url, user):
     model = trained(url)
@@ -107,8 +108,8 @@ def test_an_erased_user_leaves_at_once_and_may_come_back(url, user):
     assert (str(user) in model.log.users.keys, model.updates[-1].erased, len(model.log)) == (False, 1, 57)
     for day in (1, 2):
         click(url, [user], start=1440 * day)
-        model = model.update(url)
-    assert history(model, user) == 6
+        model = model.update(url, users=[{"user_id": own, "age": "old"} for own in (1, 2, user)])
+    assert (history(model, user), model.log.user_table.ids.keys) == (6, ["1", "2"])
 
 
 @pytest.mark.filterwarnings("ignore::sparrec.Notice")

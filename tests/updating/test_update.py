@@ -1,6 +1,7 @@
 """`model.update` and `sparrec update`, with events from files and tables."""
 
 import json
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
@@ -70,6 +71,16 @@ def test_a_file_is_read_as_the_models_own_was(tmp_path):
         model.update(sparrec.read(SOUND), pl.DataFrame({"item_id": [1]}))
 
 
+def test_a_days_dates_are_read_as_the_models_were_although_alone_they_could_mean_another_day():
+    def dated(*days):
+        return pl.DataFrame({"user_id": 1, "item_id": range(len(days)), "date": days})
+
+    model = sparrec.Popular().fit(sparrec.read(dated("10/30/2023", "10/31/2023")), progress=False)
+    for later in (dated(datetime(2023, 11, 1)), dated("11/02/2023"), dated("11/03/2023")):
+        model = model.update(later)
+    assert np.diff(model.log.times).tolist() == [DAY * 10**6] * 4
+
+
 @pytest.mark.parametrize("timed", [True, False])
 def test_the_same_events_are_never_added_twice(timed):
     old, new = (frame if timed else frame.drop("timestamp") for frame in (OLD, SOUND))
@@ -123,6 +134,14 @@ def test_a_broken_day_is_refused_unless_forced(model, broken):
     assert (forced.before, forced.after, forced.forced) == (refusal.value.before, refusal.value.after, True)
 
 
+def test_a_bot_is_refused_where_it_harms_only_the_lists_of_new_items():
+    habits = OLD.with_columns(pl.col("timestamp") - 1, item_id=1000 + pl.col("user_id"))
+    log = sparrec.read(pl.concat([OLD, habits]).with_columns(order_id=pl.int_range(2 * len(OLD)) % len(OLD)))
+    model = sparrec.Habit(memory=8, trend=0.1, trend_days=5).fit(log, progress=False)
+    forced = model.update(BOT, force=True)
+    assert forced.updates[-1].forced and forced.recommend(range(300), k=1)["item_id"].quantile(0.05) >= 1000
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_a_sound_day_is_kept(model, seed):
     assert not model.update(visits(range(290, 310), 33, seed=seed)).updates[-1].forced
@@ -132,6 +151,13 @@ def test_a_new_season_is_kept_although_it_suits_the_old_one_less(model):
     season = visits(range(300), 33, items=[*range(4, -1, -1), *range(5, 40)])
     update = model.update(season).updates[-1]
     assert update.after < 0.85 * update.before
+
+
+def test_a_launch_is_kept_with_a_notice_but_not_one_bots_new_items(model):
+    with pytest.warns(Notice, match="1,800 of the 1,800 new events .* such as '1.*as before"):
+        assert model.update(visits(range(300), 30, items=range(100, 110))).recommend([999], k=1)["item_id"][0] == 100
+    with pytest.warns(Notice, match="did not know"), pytest.raises(UpdateRefused):
+        model.update(BOT.with_columns(pl.col("item_id") + 100))
 
 
 def test_where_items_are_short_lived_the_old_ones_may_be_forgotten():
@@ -155,7 +181,7 @@ def test_the_index_carries_on_and_finds_new_items(new_items, kept):
     tastes = [visits(range(20 * at, 20 * at + 20), 0, 30, range(30 * at, 30 * at + 30), 30, at) for at in range(40)]
     model = sparrec.ALS(l2=1, dim=16, epochs=3).fit(sparrec.read(pl.concat(tastes)), progress=False).with_index()
     later = visits(range(5000, 5100), 30, items=range(5000, 5000 + new_items), each=new_items)
-    updated = model.update(later, progress=False)
+    updated = model.update(later, later.select(pl.col("item_id").unique()), progress=False)
     assert (updated.scorer.index.lists.source is model.scorer.index.lists.source) == kept
     assert updated.recommend([5000], k=3, seen="keep")["item_id"].min() >= 5000
     assert updated.similar([5000], k=3)["item_id"].min() >= 5000
@@ -182,6 +208,7 @@ def test_the_rerankers_keep_their_networks_and_count_the_new_events():
         assert counted[0, 0] == pytest.approx(30 / 4**0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::sparrec.Notice")
 def test_a_segments_new_hit_reaches_its_lists():
     events, users = segmented.shop(150)
@@ -203,13 +230,21 @@ def test_a_segments_new_hit_reaches_its_lists():
 def test_a_released_model_file_can_be_updated(path, tmp_path):
     model = sparrec.load(path)
     log = model.log
-    later = {"user_id": [log.users.keys[0], "newcomer", "newcomer"], "item_id": [*log.catalog.ids.keys[:2], "novelty"]}
+    later = {
+        "user_id": [log.users.keys[0], "newcomer", "newcomer"],
+        "item_id": ["novelty", log.catalog.ids.keys[0], "novelty"],
+    }
     later["event"] = [log.event_types[log.kinds[np.argmax(log.values)]].name] * 3
     later |= {} if log.times is None else {"timestamp": np.array([log.now + 10**9] * 3, "datetime64[us]")}
+    model = model.update(pl.DataFrame(later).clear(), pl.DataFrame({"item_id": ["listed"]}), progress=False)
     updated = model.update(pl.DataFrame(later), force=True, device="cpu", progress=False)
     updated.save(tmp_path / "updated")
-    lists = sparrec.load(tmp_path / "updated").recommend(["newcomer"], k=len(log.catalog) + 1, seen="keep")
-    assert len(updated.log) == len(log) + 3 and "novelty" in lists["item_id"] and not lists["fallback"].any()
+    lists = sparrec.load(tmp_path / "updated").recommend(["newcomer"], k=len(log.catalog) + 2, seen="keep")
+    assert (
+        len(updated.log) == len(log) + 3
+        and {"listed", "novelty"} <= set(lists["item_id"])
+        and not lists["fallback"].any()
+    )
     assert (updated.scorer.reranker is None) == (model.scorer.reranker is None)
 
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
 from sparrec.cli.options import AsJson, ContextColumns, Events, Items, Reading, UserTable, reads_events
@@ -50,7 +50,8 @@ def _inspect_model(path: str, as_json: bool) -> None:
     from sparrec.io.profile import profile
 
     model = load(path)
-    found, updates = profile(model.log), [asdict(update) for update in model.updates]
+    found = replace(profile(model.log), rows=len(model.log), left_out={}, notes=[])  # not those of its last file alone
+    updates = [asdict(update) for update in model.updates]
     summary = {"name": model.name, "updates": len(updates), "last update": updates[-1]["time"] if updates else "none"}
     if as_json:
         print(json.dumps(asdict(found) | {"model": model.name, "updates": updates}, indent=2))

@@ -127,7 +127,7 @@ def build_log(
     added = rows.table.added_items if isinstance(rows.table, StoreTable) else []
     if added and items is None and like is None:
         items = added
-    catalog, about_items = build_catalog(rows, event_items, titles, items, options)
+    catalog, about_items = build_catalog(rows, event_items, titles, items, options, strict=like is None)
     if added and items is None and like is not None:  # so that their columns are read as the model's were
         blank = np.full(len(catalog), -1)
         catalog = replace(catalog, attributes={name: take(a, blank) for name, a in like.catalog.attributes.items()})

@@ -29,6 +29,7 @@ class StoreTable(Table):
     users: list[dict[str, Any]] = field(default_factory=list)  # an id and attributes each
     context_names: list[str] = field(default_factory=list)  # all that events have, once any is asked for
     erased: frozenset[str] = frozenset()  # users' fingerprints
+    ever_erased: frozenset[str] = frozenset()  # also those from before the cursor
     cursor: Cursor = field(default_factory=dict)
 
 
@@ -44,7 +45,7 @@ def read_store(
     with Store(url, create=False) as store:
         cursor = {name: mark for name, mark in (after or {}).items() if _holds(store, name, mark)}
         # Erasures come first, so that one made meanwhile is left for the next reading.
-        erasures = store.erasures_after(cursor.get("erasures", [0])[0])
+        erasures, applied = store.erasures_after(), cursor.get("erasures", [0])[0]
         last = max(0, cursor.get("events", [0])[0] - REREAD * impressions)
         columns = ["id", "received", *_OF_EVENTS] + ["list_id", "position"] * impressions + ["context"] * bool(context)
         frame = stored(store, "events", columns, schema.events.c.id > last)
@@ -73,9 +74,15 @@ def read_store(
             _numbers_if_all(frame["item_id"]),
             pl.col("timestamp").cast(pl.Datetime("us", "UTC")),
         )
-    erased = frozenset(erasure.fingerprint for erasure in erasures)
     return StoreTable(
-        store.name, frame, added_items=added, users=users, context_names=names, erased=erased, cursor=cursor
+        store.name,
+        frame,
+        added_items=added,
+        users=users,
+        context_names=names,
+        erased=frozenset(erasure.fingerprint for erasure in erasures if erasure.cursor > applied),
+        ever_erased=frozenset(erasure.fingerprint for erasure in erasures),
+        cursor=cursor,
     )
 
 

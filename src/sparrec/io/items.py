@@ -23,22 +23,27 @@ def read_items(source: Source, *, columns: Mapping[str, str] | None = None, enco
     return items_alone(source, ReadOptions(columns=check_roles(columns or {}), encoding=encoding))
 
 
-def items_alone(source: Source, options: ReadOptions) -> Catalog:
-    table, report = items_table(source, options)
+def items_alone(source: Source, options: ReadOptions, strict: bool = True) -> Catalog:
+    table, report = items_table(source, options, strict)
     keys = key_column(table, report.columns[ID_ROLE])
     ids = Ids(keys.to_list(), dtype_name(table, report.columns[ID_ROLE], keys))
     return Catalog(ids, np.ones(len(ids), dtype=bool), _attributes(table, report))
 
 
 def build_catalog(
-    rows: Rows, event_items: pl.Series, titles: Callable[[], pl.DataFrame], source: Source | None, options: ReadOptions
+    rows: Rows,
+    event_items: pl.Series,
+    titles: Callable[[], pl.DataFrame],
+    source: Source | None,
+    options: ReadOptions,
+    strict: bool = True,
 ) -> tuple[Catalog, TableReport]:
     """The items of the events, in that order, then those that only the items file has. `titles` is `count_titles`."""
     keys, report = event_items, TableReport()
     places = np.full(len(keys), -1)  # each item's row in the items file
     attributes: dict[str, Attribute] = {}
     if source is not None:
-        table, report = items_table(source, options, ids=KnownIds(keys, rows.roles["item_id"]))
+        table, report = items_table(source, options, strict, KnownIds(keys, rows.roles["item_id"]))
         listed = key_column(table, report.columns[ID_ROLE])
         both = encode(pl.concat([keys, listed]))
         keys, places = both.keys, np.full(len(both.keys), -1)

@@ -10,6 +10,7 @@ import numpy as np
 from sparrec.data import EventLog
 from sparrec.data.append import with_users
 from sparrec.data.histories import histories_of, with_histories
+from sparrec.data.reading import fingerprint
 from sparrec.errors import InputError, NoEvents
 from sparrec.io.events import read_after
 from sparrec.io.files import files_of
@@ -62,9 +63,13 @@ def read_later(
     elif isinstance(events, str | os.PathLike) and not is_url(events) and _has_no_bytes(events):
         return _without_events(like, reading, os.fspath(events), None, items, users)
     try:
-        return read_after(events if store is None else store, items, like, query, users=users, **overrides)
+        later = read_after(events if store is None else store, items, like, query, users=users, **overrides)
     except NoEvents as none:
-        return _without_events(like, reading, none.source, store, items, users)
+        later = _without_events(like, reading, none.source, store, items, users)
+    if store is not None and users is not None and later.user_table:  # a file must bring nobody back who was erased
+        gone = store.ever_erased - {fingerprint(user["user_id"]) for user in store.users}
+        return replace(later, user_table=later.user_table.without(lambda key: fingerprint(key) in gone))
+    return later
 
 
 def appended(past: EventLog, later: EventLog) -> Appended:
@@ -76,10 +81,8 @@ def appended(past: EventLog, later: EventLog) -> Appended:
     histories, fresh = merged(before, replace(later, erased=frozenset()))
 
     users = together(past.users, histories.users)
-    wider, rows = (
-        with_users(past.with_context_columns(histories.context_columns), users),
-        users.find(histories.users.keys),
-    )
+    rows = users.find(histories.users.keys)
+    wider = with_users(past.with_context_columns(histories.context_columns), users)
     vars(wider).update({name: own for name, own in vars(past).items() if name in ("repeat_share", "earlier")})
     if past.lists is not None and histories.lists is not None:
         apart = np.where(histories.lists < 0, -1, histories.lists + past.lists.max(initial=0) + 1)
@@ -101,8 +104,9 @@ def _without_events(
     """Items, users and erasures count all the same."""
     log = histories_of(like, np.arange(0))
     report = replace(like.report, source=name, rows=0, unused=[], left_out={}, notes=[])
-    log = replace(log, catalog=like.catalog if items is None else items_alone(items, reading.options), report=report)
+    catalog = like.catalog if items is None else items_alone(items, reading.options, strict=False)
+    log = replace(log, catalog=catalog, report=report)
     if store is None:
         return with_user_table(log, users, [], like)
-    catalog, report = with_added(log.catalog, store.added_items), replace(report, cursor=store.cursor)
+    catalog, report = with_added(catalog, store.added_items), replace(report, cursor=store.cursor)
     return with_user_table(replace(log, catalog=catalog, erased=store.erased, report=report), users, store.users, like)

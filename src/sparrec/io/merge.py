@@ -104,8 +104,12 @@ def _as_read_later(log: EventLog, past: EventLog, later: EventLog) -> EventLog:
     types = [
         (word_of(kind.name) in revalued and event_type(kind.name, options.values)) or kind for kind in later.event_types
     ]
-    report = replace(later.report, top_rating=past.report.top_rating or later.report.top_rating)
-    report = replace(report, cursor=later.report.cursor or past.report.cursor)
+    report = replace(
+        later.report,
+        top_rating=past.report.top_rating or later.report.top_rating,
+        time_format=later.report.time_format or past.report.time_format,
+        cursor=later.report.cursor or past.report.cursor,
+    )
     return replace(log, event_types=types, options=options, report=report)
 
 

@@ -39,6 +39,8 @@ class ColdStart:
 
     def guessed(self, table: np.ndarray) -> np.ndarray:
         """With a row for each new item that its attributes predict, by ridge regression over the items with events."""
+        if len(self.catalog) == self.fitted_on:
+            return self.padded(table)
         met = np.flatnonzero(self.counts)
         known, mean = self._described[met], table[met].mean(0)
         pull = known.T @ (table[met] - mean)

@@ -16,6 +16,7 @@ from sparrec.features.content import encoded_for_new
 from sparrec.features.pictures import Place
 from sparrec.fitting import fit
 from sparrec.inference.index import with_index_of
+from sparrec.inference.new_items import with_data
 from sparrec.io.later import Appended, appended
 from sparrec.pipeline.registry import fits, segment_layout
 from sparrec.progress import showing
@@ -25,6 +26,8 @@ from sparrec.spelling import either, option
 from sparrec.torch_defaults import learning
 from sparrec.training import Run, UpdateRecord
 from sparrec.updating.validation import Comparison, judged
+
+MANY_UNKNOWN = 100  # events
 
 
 @learning()
@@ -40,6 +43,7 @@ def updated(earlier: Scorer[Any], later: EventLog, run: Run, force: bool, images
         notify(f"{later.report.source} has no new events, so the model stays as it was.")
         return _with_cursor(earlier, log.report.cursor)
 
+    _tell_of_unknown_items(past, added, later.report.source)
     if reason := _obstacle(earlier, log):
         notify(f"{reason}, so this update trains on all events, as a warm start does.")
         scorer = _warm_started(earlier, later, run)
@@ -71,6 +75,7 @@ def _increment(earlier: Scorer[Any], later: EventLog, added: Appended) -> Increm
 def _incremented(earlier: Scorer[Any], increment: Increment, run: Run) -> Scorer[Any]:
     holders = [earlier, *earlier.placements.values()]
     steps, done = sum(len(own.parts) + bool(own.reranker) for own in holders), 0
+    trains = any(part.has_weights for part in earlier.parts)  # a network shows its own progress
 
     def step(status: str) -> None:
         nonlocal done
@@ -80,14 +85,14 @@ def _incremented(earlier: Scorer[Any], increment: Increment, run: Run) -> Scorer
     def learn(part: Scorer[Any]) -> None:
         step(part.name)
         part.previous, part.data = copy.copy(part), increment.data
-        part.learn_increment(increment, run)
+        part.learn_increment(increment, replace(run, progress=run.progress and trains))
         part.previous = None
 
     def recount(reranker: Any) -> Any:
         step("the re-ranker's counts")
         return replace(reranker, features=reranker.features.after(increment))
 
-    with showing("Updating", run.progress and not any(part.has_weights for part in earlier.parts)) as advance:
+    with showing("Updating", run.progress and not trains) as advance:
         scorer = earlier.changed(learn).restaged(recount)
     for holder in (scorer, *scorer.placements.values()):
         holder.data = increment.data
@@ -112,9 +117,20 @@ def _warm_started(earlier: Scorer[Any], later: EventLog, run: Run) -> Scorer[Any
     def without_index(part: Scorer[Any]) -> None:
         part.index = None
 
-    Scorer.__init__(scorer := copy.copy(earlier), earlier.name, earlier.requested)
+    Scorer.__init__(scorer := copy.copy(earlier), earlier.name, earlier.requested.of({}))
     fit(scorer, later, run, earlier.changed(without_index))
     return scorer
+
+
+def _tell_of_unknown_items(past: EventLog, added: Appended, source: str) -> None:
+    """Validation cannot tell a new way of writing ids from a launch."""
+    items, catalog = added.histories.items[added.fresh], added.log.catalog
+    unknown = items[(items >= len(past.catalog)) & ~catalog.listed[items]]
+    if len(unknown) > max(MANY_UNKNOWN, len(items) / 2) and not past.short_life:
+        notify(
+            f"{len(unknown):,} of the {len(items):,} new events of {source} are on items that the model did not know, "
+            f"such as {catalog.ids.keys[unknown[0]]!r}. Check that ids are written as before: {catalog.ids.keys[0]!r}."
+        )
 
 
 def _tell_of_unused_columns(scorer: Scorer[Any], log: EventLog) -> None:
@@ -146,10 +162,9 @@ def _same_table(old: Catalog | None, new: Catalog | None) -> bool:
 
 def _with_cursor(earlier: Scorer[Any], cursor: dict[str, list[int]]) -> Scorer[Any]:
     """So that rows which brought nothing new are not read again."""
-    scorer = copy.copy(earlier)
-    if cursor != earlier.log.report.cursor:
-        scorer.data = earlier.data.with_report(replace(earlier.log.report, cursor=cursor))
-    return scorer
+    if cursor == earlier.log.report.cursor:
+        return copy.copy(earlier)
+    return with_data(earlier, earlier.data.with_report(replace(earlier.log.report, cursor=cursor)))
 
 
 def _record(past: EventLog, log: EventLog, events: int, scores: Comparison, forced: bool, run: Run) -> UpdateRecord:

@@ -15,7 +15,7 @@ from sparrec.ranking import Hits, Pairs, ndcg
 from sparrec.scorer import Scorer
 from sparrec.torch_defaults import inferring
 
-USERS, LEAST_USERS = 400, 30
+USERS, LEAST_USERS, LAUNCH_USERS = 300, 30, 5
 LATEST, RECENT_SHARE = 500, 0.25  # events of a history; of the users, those who were last active
 TOLERANCE, STANDARD_ERRORS = (
     0.15,
@@ -51,16 +51,25 @@ def judged(
 ) -> tuple[Comparison, bool]:
     """Both models on the last order or event of recent users, and whether to refuse. `users` have new events.
 
-    Each user counts once, so that no bot outweighs the others.
+    Each user counts once, so that no bot outweighs the others. Where users repeat themselves, their habits would hide
+    the harm to their lists of new items, so those are judged too.
     """
+    old, new = _last_steps(earlier.log, _recent_users(earlier.log), rng), _last_steps(updated.log, users, rng)
+    short_lived, passed = bool(earlier.log.short_life), []  # yesterday's news is rightly forgotten
+    allowed = np.ones(len(updated.log.catalog), dtype=bool) if short_lived else ~_launched(earlier, updated, users)
+    for seen in ["keep", "hide"] if earlier.data.repeats_matter else ["hide"]:
+        scores = _compared(earlier, updated, new if short_lived else old, seen, allowed)
+        if scores.clearly_worse and (short_lived or not _compared(earlier, updated, new, seen).is_drift):
+            return scores, True
+        passed.append(scores)
+    return passed[0], False
 
-    def on_new_events() -> Comparison:
-        return _compared(earlier, updated, _last_steps(updated.log, users, rng))
 
-    if earlier.log.short_life:  # yesterday's news is rightly forgotten
-        return (new := on_new_events()), new.clearly_worse
-    old = _compared(earlier, updated, _last_steps(earlier.log, _recent_users(earlier.log), rng))
-    return old, old.clearly_worse and not on_new_events().is_drift
+def _launched(earlier: Scorer[Any], updated: Scorer[Any], users: np.ndarray) -> np.ndarray:
+    """Marks the items that several users have now chosen, and none before. No old case could have asked for them."""
+    log, count = histories_of(updated.log, users), len(updated.log.catalog)
+    fans = np.bincount(log.items[log.earlier < 0], minlength=count)
+    return (fans >= LAUNCH_USERS) & (np.pad(earlier.data.counts, (0, count - len(earlier.data.counts))) == 0)
 
 
 def _recent_users(log: EventLog) -> np.ndarray:
@@ -82,10 +91,13 @@ def _last_steps(log: EventLog, users: np.ndarray, rng: np.random.Generator) -> C
 
 
 @inferring()
-def _compared(earlier: Scorer[Any], updated: Scorer[Any], cases: Cases) -> Comparison:
+def _compared(
+    earlier: Scorer[Any], updated: Scorer[Any], cases: Cases, seen: str, allowed: np.ndarray | None = None
+) -> Comparison:
     def scores(scorer: Scorer[Any]) -> np.ndarray:
         queries = replace(cases.queries, log=cases.queries.log.numbered_like(scorer.log))
-        lists = top_items(scorer, with_request(queries, scorer.log), 10)[0].items
+        among = None if allowed is None else allowed[: len(scorer.log.catalog)]
+        lists = top_items(scorer, with_request(queries, scorer.log), 10, seen=seen, allowed=among)[0].items
         return ndcg(Hits.of(lists, Pairs(cases.rows, queries.log.items[cases.answers]), 10))
 
     return Comparison(scores(earlier), scores(updated)) if len(cases) else Comparison(np.zeros(0), np.zeros(0))

@@ -72,9 +72,8 @@ class EASEScorer(CountingScorer[EASESettings]):
         if overdue or (dense and (many or self.diagonal is None)):
             self.learn(run, None)
         elif dense:
-            self._add_and_remove(
-                increment, np.arange(increment.earlier.fitted_on, count)[: s.max_items - len(self.items)]
-            )
+            new_items = np.arange(increment.earlier.fitted_on, count)
+            self._add_and_remove(increment, new_items[: s.max_items - len(self.items)])
         self.configure(self.settings)
 
     def _add_and_remove(self, increment: Increment, new_items: np.ndarray) -> None:
@@ -135,12 +134,8 @@ class EASE(Recommender[EASESettings]):
     scorer_type = EASEScorer
 
 
-def solve(gram: torch.Tensor, l2: float) -> np.ndarray:
-    """The B with a diagonal of zeros that minimises |X − XB|² + l2·|B|², from XᵀX."""
-    return weights_from(inverse_of(gram, l2))
-
-
 def inverse_of(gram: torch.Tensor, l2: float) -> torch.Tensor:
+    """(XᵀX + l2)⁻¹, from XᵀX."""
     inverse = gram.to(torch.float64, copy=True)
     inverse.diagonal().add_(l2)
     inverse = torch.linalg.cholesky(inverse)
@@ -148,7 +143,7 @@ def inverse_of(gram: torch.Tensor, l2: float) -> torch.Tensor:
 
 
 def weights_from(inverse: torch.Tensor) -> np.ndarray:
-    """It overwrites the `inverse`."""
+    """The B with a diagonal of zeros that minimises |X − XB|² + l2·|B|². It overwrites the `inverse`."""
     inverse /= -inverse.diagonal()
     return inverse.fill_diagonal_(0).float().contiguous().numpy()
 

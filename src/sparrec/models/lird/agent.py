@@ -87,7 +87,7 @@ class AgentScorer(NeuralScorer[AgentSettingsT]):
 
     def train_on_sample(self, increment: Increment) -> None:
         """As a warm start would, with a simulator of the sample."""
-        requested, self.requested = self.requested, carried(self.requested, self.previous, True)
+        requested, self.requested = self.requested, carried(self.requested.of({}), self.previous, True)
         self.settings, self._increment = self.settings_for(self.log), increment
         self.train_from_scratch(None)
         self.requested, self._increment = requested, None
