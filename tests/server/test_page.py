@@ -319,6 +319,12 @@ def test_a_merchandiser_sees_each_placement_and_what_a_change_does(chromium, two
         page.evaluate("dispatchEvent(new Event('focus'))")
         expect(listed).to_have_text([re.compile("^Fjell ")] * 3)
         expect(page.locator("#notices")).to_contain_text("'P051' is not pinned")
+
+        two.placements.write_text('[home]\nseen = "only"')
+        two.post("/v1/reload")
+        page.reload()
+        expect(page.locator("#list")).to_have_attribute("data-empty", re.compile("that this placement allows"))
+        expect(page.locator("#kinds")).to_be_hidden()
     assert two.get("/v1/stats").json()["totals"]["lists"] == 0
 
 

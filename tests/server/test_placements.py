@@ -175,6 +175,7 @@ def test_answers_name_unknown_items(reader):
         ("[home]\nwhere.price.lt = nan", "home.where.price: "),
         ('[home]\nkind = "again"\nseen = "hide"', "seen does not go with the kind 'again'"),
         ('[mail]\nkind = "audience"\nblock = [1]', "only a model and k"),
+        ('[a]\n[" a"]', "'a' twice"),
         ('[" "]', "1 to 256 characters"),
         ("".join(f"[p{number}]\n" for number in range(201)), "at most 200 placements"),
         ("#" * 2**21, "at most 1,048,576 bytes"),
@@ -251,6 +252,22 @@ def test_lists_of_related_items_are_no_impressions_of_the_policy(client, sqlite)
     client.ok("events", events=[{"user_id": USER, "item_id": ITEM}])
     client.service.store_client.flush()
     assert len(sparrec.read(sqlite, impressions=True)) == 3
+
+
+def test_the_notices_of_the_file_follow_the_items(popular, sqlite, tmp_path):
+    def notices():
+        return " ".join(client.get("/v1/models").json()["placements_file"]["notices"])
+
+    (path := tmp_path / "p.toml").write_text('[a]\nwhere.price.lt = 0\n[b]\nblock = ["X"]\npin.1 = "P042"\nk = 500')
+    with serving(popular, sqlite, placements=path) as client:
+        assert "a: No available item passes" in notices() and "b: block: The model does not know 'X'" in notices()
+        assert len(client.ok("explain", placement="b", user_id=USER, steps=0)["items"]) == limits.EXPLAINED
+        client.ok("items", items=[{"item_id": "P001", "price": -1}, {"item_id": "P042", "available": False}])
+        assert "a: " not in notices() and "'P042' is not pinned" in notices()
+
+
+def test_an_empty_list_is_no_fallback(placed):
+    assert recorded(placed, placed.ok("recommend", placement="again", user_id="stranger")).fallback is False
 
 
 def test_the_manuals_file_is_served(model_file, sqlite, tmp_path):

@@ -26,7 +26,7 @@ EARNED = ("lists", "clicks", "purchases", "revenue")
 def stats(client, **params):
     response = client.get("/v1/stats", params=params)
     assert response.status_code == 200, response.text
-    assert Stats.model_validate_json(response.text).model_dump(mode="json") == response.json()
+    assert Stats.model_validate_json(response.text).model_dump(mode="json", exclude_unset=True) == response.json()
     return response.json()
 
 
@@ -38,6 +38,7 @@ def test_figures_add_up_across_servers_and_survive_them(popular, store_url):
     with serving(popular, store_url) as one, serving(popular, store_url) as other:
         empty = stats(one, days=2)
         assert [earned(day) for day in empty["days"]] == [(0, 0, 0, 0)] * 2 and empty["totals"]["click_rate"] is None
+        assert "'day' has no effect" in stats(one, day=7)["notices"][0]
         home = one.ok("recommend", placement="home", user_id=USER, k=3)
         other.ok("recommend", placement="home", user_id="stranger", k=3)
         other.ok("recommend", placement="home", user_id=USER, record=False)

@@ -94,6 +94,27 @@ def test_the_rule_of_attribution(store):
     assert [sum(row[name] for row in found(store).events) for name in ("events", "unpriced")] == [15, 1]
 
 
+def test_a_purchase_keeps_its_click_through_a_slow_clock_a_bare_date_and_a_stray_click(store):
+    store.add_lists([shown("h", "home")])
+    times = {"slow": NOON - 300 * SECOND, "date": FIRST * DAY, "stray": NOON + HOUR, "early": NOON - 301 * SECOND}
+    for price, (user, at) in enumerate(times.items()):
+        store.add_events([Event(user, "a", "click", NOON, list_id="h"), Event(user, "a", "buy", at, price=10**price)])
+    store.add_events([Event("stray", "a", "click", NOON + 1, list_id="LIST_ID")])
+    count(store)
+    assert earned(store)[0, "home"] == (4, 3, 111)
+
+
+def test_odd_prices_neither_stop_the_counting_nor_outlast_their_user(store):
+    store.set_shares({"m": 1, "other": 1})
+    prices = {"a": 3, "barcode": 4006381333931, "b": 4, "tiny": 1e-200}
+    store.add_lists(shown(user, None, user=user, at=now()) for user in prices)
+    for user, price in prices.items():
+        store.add_events([Event(user, "a", "purchase", price=price, quantity=min(1, price))])
+        count(store)
+    store.erase("barcode")
+    assert store.read(ab_tests.outcomes_of, store.read(ab_tests.tests_of)[0])["m", "revenue"] == (3, 7, 25, 2)
+
+
 def test_lists_latency_and_coverage(store):
     odd = ["b", "nul\0", "long" * 2000]
     store.add_lists([shown("1", "home", fallback=True, milliseconds=2.0), shown("2", "home", milliseconds=2.01)])

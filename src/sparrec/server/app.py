@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
-from fastapi import FastAPI, Query, Response
+from fastapi import FastAPI, Query, Request, Response
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -18,9 +18,10 @@ from sparrec.server import handlers, limits, lookups, requests, responses
 from sparrec.server.docs import add_docs
 from sparrec.server.errors import handle_errors
 from sparrec.server.fast_path import FastPath
+from sparrec.server.fields import Name
 from sparrec.server.lists import Lists
 from sparrec.server.middleware import Access, AccessMiddleware
-from sparrec.server.responses import reply
+from sparrec.server.responses import noticing, reply
 from sparrec.server.service import Service
 from sparrec.server.stats import stats as stats_of
 from sparrec.server.stats_shapes import Stats
@@ -146,7 +147,7 @@ def _write_routes(app: FastAPI, service: Service) -> None:
         return reply(await service.write(service.add_users, request.users))
 
     @app.delete("/v1/users/{user_id:any_id}", response_model=responses.Erased, tags=["Tell"])
-    async def erase_user(user_id: requests.Name) -> Response:
+    async def erase_user(user_id: Name) -> Response:
         """Deletes a user's events, lists and attributes, and stops using those that the model's file holds."""
         return reply(await service.write(service.store_client.erase, user_id))
 
@@ -173,7 +174,7 @@ def _lookup_routes(app: FastAPI, service: Service) -> None:
         return reply(await service.looking_up.run(lookups.users, service, q, limit))
 
     @app.get("/v1/users/{user_id:any_id}", response_model=responses.History, tags=["Look up"])
-    async def history(user_id: requests.Name, limit: Limit = 24, model: Search = "") -> Response:
+    async def history(user_id: Name, limit: Limit = 24, model: Search = "") -> Response:
         """The latest events that a user's next list is based on, oldest first."""
         return reply(await service.quick.run(handlers.history, service, user_id, limit, model or None))
 
@@ -182,18 +183,21 @@ def _operations_routes(app: FastAPI, service: Service) -> None:
     @app.get("/v1/models", response_model=responses.Models, tags=["Operate"])
     async def models() -> Response:
         """The models at work."""
-        return reply(handlers.models(service))
+        return reply(await service.lineup.run(handlers.models, service))
 
     @app.post("/v1/reload", response_model=responses.Models, tags=["Operate"])
     async def reload() -> Response:
         """Takes up changed model and placements files now, which would happen by itself within two seconds."""
         await service.loading.run(service.pool.watch, True)
-        return reply(handlers.models(service))
+        return reply(await service.lineup.run(handlers.models, service))
 
     @app.get("/v1/stats", response_model=Stats, tags=["Operate"])
-    async def stats(days: Annotated[int, Query(ge=1, le=limits.STATS_DAYS)] = 30) -> Response:
+    async def stats(request: Request, days: Annotated[int, Query(ge=1, le=limits.STATS_DAYS)] = 30) -> Response:
         """Lists, clicks, purchases and revenue of the last days, by day, placement and model, and health."""
-        return reply(await service.dashboard.run(stats_of, service, days))
+        strays = [
+            f"{name[:80]!r} has no effect here: only days has." for name in request.query_params if name != "days"
+        ]
+        return reply(await service.dashboard.run(stats_of, service, days) | noticing(strays[: limits.NOTICES]))
 
     @app.get("/v1/ab", response_model=responses.Readout, tags=["Operate"])
     async def ab(test: Annotated[int | None, Query(ge=1, le=10**9)] = None) -> Response:

@@ -133,13 +133,15 @@ def models(service: Service) -> Answer:
     listed, file = service.pool.placements, service.pool.placements_file
     return {
         "models": rows,
-        "placements": [{"name": name, "kind": own.kind, "model": own.model} for name, own in listed.items()],
+        "placements": [
+            {"name": name, "kind": own.kind, "seen": own.seen, "model": own.model} for name, own in listed.items()
+        ],
         "placements_file": file
         and {
             "name": file.path.name,
             "placements": len(listed),
             "problem": file.problem,
-            "notices": service.pool.placement_notices,
+            "notices": service.pool.placement_notices(),
         },
         "pictures": service.pictures is not None,
     }

@@ -35,7 +35,7 @@ class Lists:
             "user_id": asked.user_id,
             "items": items,
             "propensities": answer.pop("propensities", None) or [1.0] * len(items),
-            "fallback": answer["fallback"],
+            "fallback": answer["fallback"] and bool(items),  # a stranger has nothing to buy again
         }
         return self._recorded(kind, asked, answer, began, shown)
 

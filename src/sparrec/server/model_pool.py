@@ -78,14 +78,25 @@ class ModelPool:
         self._changing = threading.Lock()
         self.placements: Placements = {}
         self.placements_file: WatchedFile | None = None
-        self.placement_notices: list[str] = []
+        self._state = object()  # another after each change of files or items
+        self._notices: tuple[object, list[str]] = None, []
         self._misfits: set[WatchedFile] = set()
 
     def open_placements(self, path: Path) -> None:
         """Once the models have the store's items, which a rule may name."""
         self.placements_file = WatchedFile(path)
         self.placements = read_placements(path)
-        self.placement_notices = self._check(self.placements, {})
+        for notice in self._check(self.placements, {}):
+            logger.warning("%s: %s", path, notice)
+
+    def placement_notices(self) -> list[str]:
+        """The rules that have no effect on the items as they are now."""
+        if (state := self._state) is not self._notices[0]:
+            try:
+                self._notices = state, self._check(self.placements, {})
+            except Misfit as error:
+                self._notices = state, [str(error)]
+        return self._notices[1]
 
     def serving(self, user: str | None = None, name: str | None = None) -> ServedModel:
         """The named model, or else the same for one user on every server and after every restart, or else the first."""
@@ -151,12 +162,12 @@ class ModelPool:
         placements = self.placements
         if self.placements_file and self.placements_file in files:
             placements = read_placements(self.placements_file.path)
-        self.placement_notices = self._check(placements, {arm: served for arm, (served, _) in stocked.items()})
+        self._check(placements, {arm: served for arm, (served, _) in stocked.items()})
         self.placements = placements
         for arm, base in bases.items():
             arm.base, (arm.served, arm.items_problem), arm.version = base, stocked[arm], arm.version + 1
             arm.note_age()
-        self._misfits -= files
+        self._misfits, self._state = self._misfits - files, object()
         for file in files:
             self._note(file, None)
 
@@ -182,9 +193,7 @@ class ModelPool:
                 raise Misfit(
                     f"The placement {name!r} does not fit {'it' if replaced else 'the models'}. {error}"
                 ) from None
-        for notice in (notices := notices[: limits.NOTICES]):
-            logger.warning("The placement %s", notice)
-        return notices
+        return notices[: limits.NOTICES]
 
     def _named(self, name: str) -> Arm:
         arm = next((arm for arm in self.arms if name in (arm.name, arm.file.path.name)), None)
@@ -194,7 +203,7 @@ class ModelPool:
 
     def _apply(self, arm: Arm, served: ServedModel, changed: Sequence[Item], added: Sequence[Item]) -> None:
         arm.served, problem = self._with_items(served, changed, added)
-        arm.items_problem = problem or arm.items_problem
+        arm.items_problem, self._state = problem or arm.items_problem, object()
 
     def _with_items(
         self, served: ServedModel, changed: Sequence[Item], added: Sequence[Item]

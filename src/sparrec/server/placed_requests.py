@@ -2,6 +2,7 @@
 
 from typing import Any, TypeVar
 
+from sparrec.server import limits
 from sparrec.server.errors import FieldError
 from sparrec.server.placement_file import RELATIONS, NamedPlacement
 from sparrec.server.requests import Audience, Explain, Filters, Recommend, Related, Visitor
@@ -34,7 +35,8 @@ def placed_explanation(request: Explain, own: NamedPlacement | None) -> Explain:
         return _beside_its_item(request, None)
     if own.kind in (*RELATIONS, "audience"):
         raise FieldError("placement", f"{request.placement!r} is of the kind {own.kind}, which has no explanation.")
-    return _with_rules(_beside_its_item(request, own), own)
+    placed = _with_rules(_beside_its_item(request, own), own)
+    return placed.model_copy(update={"k": min(placed.k, limits.EXPLAINED)})
 
 
 def placed_audience(request: Audience, own: NamedPlacement | None) -> Audience:

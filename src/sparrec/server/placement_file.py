@@ -11,7 +11,9 @@ from pydantic import TypeAdapter, ValidationError, field_validator, model_valida
 from sparrec.errors import InputError
 from sparrec.server import limits
 from sparrec.server.errors import first_mistake
-from sparrec.server.requests import Listing, Name, PlacementName, Seen
+from sparrec.server.fields import Name, PlacementName, Seen
+from sparrec.server.requests import Listing
+from sparrec.server.responses import naming_unknown
 from sparrec.server.served_model import ServedModel
 
 RELATIONS = ("similar", "together", "substitutes")
@@ -42,10 +44,14 @@ class NamedPlacement(Listing):
 
     def check(self, models: Sequence[ServedModel]) -> list[str]:
         """Refuses rules that one of these models cannot follow. Gives notices of those that have no effect."""
+        notices, k = [], self.k if "k" in self.model_fields_set else limits.K
         for served in models:
             served.columns(self.columns)
-        k = self.k if "k" in self.model_fields_set else limits.K
-        return list(dict.fromkeys(notice for served in models for notice in served.rules.of(self).notices(k)))
+            rules = served.rules.of(self)
+            notices += [*rules.notices(k), *naming_unknown("block", served.unknown(self.block))]
+            if not served.scorer.data.known_of(rules.allowed).any():
+                notices.append("No available item passes its filters, so its lists are empty.")
+        return list(dict.fromkeys(notices))
 
 
 Placements = Mapping[str, NamedPlacement]
@@ -61,6 +67,8 @@ def read_placements(path: Path) -> Placements:
     for name, table in tables.items():
         if not isinstance(table, dict):
             raise InputError(f"{path.name}: {name[:80]!r} is not a placement. Begin each with {EXAMPLE}.")
+        if name != name.strip() and name.strip() in tables:
+            raise InputError(f"{path.name} has {name.strip()[:80]!r} twice, once with spaces around it. Keep one.")
     try:
         return _PLACEMENTS.validate_python(json.loads(json.dumps(tables, default=str)))  # dates become text
     except ValidationError as error:

@@ -181,6 +181,7 @@ class Model(Shape):
 class NamedPlacement(Shape):
     name: str
     kind: str | None
+    seen: str | None
     model: str | None
 
 

@@ -69,7 +69,7 @@ class Service:
         self._workers: list[WorkerPool] = []
         self.quick, self.slow, self.looking_up = map(self._worker, ("quick", "slow", "look-up"))
         self.item_updates, self.loading = map(self._worker, ("items", "reload"))
-        self.reporting, self.dashboard = map(self._worker, ("readout", "stats"))
+        self.reporting, self.dashboard, self.lineup = map(self._worker, ("readout", "stats", "models"))
         self._writers = self._worker("writer", 4)
         self._threads = [
             repeat(self._record, RECORD_EVERY, self._stopped),
@@ -149,7 +149,10 @@ class Service:
         self._stopped.set()
         for thread in self._threads:
             thread.join(limits.WRITE_SECONDS)
-        for part in (self.batcher, *self._workers, self.item_sync, self.store_client):
+        self.batcher.close()
+        for workers in self._workers:
+            workers.close()
+        for part in (self.item_sync, self.store_client):
             part.close()
 
     def _worker(self, name: str, threads: int = 1) -> WorkerPool:

@@ -35,7 +35,7 @@ def stats(service: Service, days: int) -> Answer:
         store = store_client.store
         counted = _counted(service, store.read(figures.figures_of, first, last), range(first, last + 1))
         counted["ab"] = _ab(store)
-        health = {
+        health: Row = {
             "problem": store_client.write_problem or service.bookkeeper.problem,
             "bytes": store.read(figures.bytes_in_use),
             "last_event": _moment(store.read(figures.last_received)),

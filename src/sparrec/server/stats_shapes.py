@@ -3,6 +3,8 @@
 from datetime import date, datetime
 from typing import Literal
 
+from pydantic import Field
+
 from sparrec.server.responses import Model, PlacementsFile, Readout, Shape
 
 
@@ -113,3 +115,5 @@ class Stats(Shape):
     served: list[ServedFile]
     placements_file: PlacementsFile | None
     store: StoreHealth
+    notices: list[str] = Field(default_factory=list)
+    """Only for a parameter that it does not have."""

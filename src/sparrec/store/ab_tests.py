@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Double, cast, delete, func, literal, select
+from sqlalchemy import ColumnElement, Connection, Double, cast, delete, func, literal, select, update
 
 from sparrec.data.clock import SECOND
 from sparrec.store import schema
@@ -83,8 +83,17 @@ def add_outcomes(connection: Connection, new: ColumnElement[bool]) -> None:
 def erase(connection: Connection, user: str) -> None:
     own = test_users.c.test.in_([test.number for test in tests_of(connection)]), test_users.c.user_id == user
     for row in connection.execute(delete(test_users).where(*own).returning(test_users)).mappings().all():
+        test, model = row["test"], row["model"]
         less = ((name, Sums(-1, -row[name], -(row[name] ** 2), -(row[name] > 0))) for name in OUTCOMES)
-        _change(connection, row["test"], ((row["model"], name, sums) for name, sums in less))
+        _change(connection, test, ((model, name, sums) for name, sums in less))
+        # Beside an outlier, such as a barcode for a price, the others were lost to rounding.
+        revenue, theirs = test_users.c.revenue, (test_users.c.test == test, test_users.c.model == model)
+        anew = {
+            name: select(func.coalesce(func.sum(part), 0)).where(*theirs).scalar_subquery()
+            for name, part in (("total", revenue), ("squares", revenue * revenue))
+        }
+        sums = update(test_sums).filter_by(test=test, model=model, measure="revenue")
+        connection.execute(sums.where(test_sums.c.squares < row["revenue"] ** 2).values(anew))
 
 
 def _growth(connection: Connection, done: Any) -> list[tuple[str, str, Sums]]:

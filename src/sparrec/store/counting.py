@@ -151,15 +151,17 @@ def _count_events(connection: Connection, new: ColumnElement[bool], stage_of: St
 
 
 def _last_clicked_list() -> ColumnElement[Any]:
-    """The last list from which an event's user clicked or carted its item, in the days before it."""
-    earlier = events.alias()
+    """The last recorded list from which an event's user clicked or carted its item, in the days before it."""
+    earlier, known, time = events.alias(), lists.alias(), events.c.timestamp
+    slack = case((time % DAY == 0, DAY), else_=ab_tests.CLOCK_SLACK)  # midnight stands for a date without a time
     staged, stage = with_stages(earlier)
     clicks = select(earlier.c.list_id).select_from(staged).correlate(events)
     clicks = clicks.where(
         earlier.c.user_id == events.c.user_id,
         earlier.c.item_id == events.c.item_id,
         earlier.c.list_id.is_not(None),
-        earlier.c.timestamp.between(events.c.timestamp - ATTRIBUTION_DAYS * DAY, events.c.timestamp),
+        earlier.c.timestamp.between(time - ATTRIBUTION_DAYS * DAY, time + slack),
+        exists().where(known.c.list_id == earlier.c.list_id).correlate(earlier),
         stage.in_(["click", "cart"]),
     )
     return clicks.order_by(earlier.c.timestamp.desc(), earlier.c.id.desc()).limit(1).scalar_subquery()

@@ -7,6 +7,8 @@ from sqlalchemy import ColumnElement, Connection, FromClause, Select, Table, cas
 from sparrec.store.connection import insert_into
 from sparrec.store.schema import event_stages, events
 
+TINY = 1e-30  # a price or a quantity below this is 0, as PostgreSQL refuses a product or a square that underflows
+
 
 def with_stages(table: FromClause) -> tuple[FromClause, ColumnElement[Any]]:
     """The events joined with the stages of their names, and each one's stage."""
@@ -23,11 +25,12 @@ def with_stages(table: FromClause) -> tuple[FromClause, ColumnElement[Any]]:
 
 def outcomes(stage: ColumnElement[Any]) -> list[ColumnElement[Any]]:
     """What one event adds to each of `schema.OUTCOMES`."""
-    bought, price = stage == "purchase", events.c.price
+    bought, price, quantity = stage == "purchase", events.c.price, func.coalesce(events.c.quantity, 1)
+    earns = bought & (price > TINY) & (quantity > TINY)
     return [
         one_if(stage == "click").label("clicks"),
         one_if(bought).label("purchases"),
-        case((bought & (price > 0), price * func.coalesce(events.c.quantity, 1)), else_=0).label("revenue"),
+        case((earns, price * quantity), else_=0).label("revenue"),
         one_if(bought & price.is_(None)).label("unpriced"),
     ]
 

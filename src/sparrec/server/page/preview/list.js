@@ -46,7 +46,8 @@ export function drawList(shown, answer) {
     return entry;
   });
   ranks = new Map(list.items.map((item, at) => [item.item_id, at]));
-  $("list").dataset.empty = kind === "again" ? "Nothing was bought yet." : "No item is left to recommend.";
+  const noneBought = shown.placement ? "Nothing was bought yet that this placement allows." : "Nothing was bought yet.";
+  $("list").dataset.empty = kind === "again" ? noneBought : "No item is left to recommend.";
   show($("list"), entries);
   fill($("basis"), basisOf(shown, answer));
   fill($("notices"), ...(list.notices ?? []).map((notice) => element("p", "", notice)));

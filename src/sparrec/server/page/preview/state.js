@@ -31,8 +31,10 @@ export function change(changes) {
 
 export const placementOf = ({ placement }) => lineup.placements.find(({ name }) => name === placement);
 
-// A placement of the file may set the kind of list.
-export const kindOf = (shown) => placementOf(shown)?.kind ?? shown.list;
+// A placement of the file may set the kind of list, by its name or by what it does with seen items.
+const KIND_OF_SEEN = { hide: "new", only: "again", keep: "recommend", auto: "recommend" };
+export const fixedKindOf = (shown) => placementOf(shown)?.kind ?? KIND_OF_SEEN[placementOf(shown)?.seen];
+export const kindOf = (shown) => fixedKindOf(shown) ?? shown.list;
 
 export const cartOf = (shown) => (kindOf(shown) === "cart" ? shown.cart : []);
 
