@@ -30,7 +30,7 @@ UNGUIDED_EPOCHS = 20  # for a log too small to hold anything out
 LENGTH = {"epochs", "patience"}  # a resumed run may go on for longer
 WEIGHT_BYTES = 12  # a weight and Adam's two moments
 UPDATE_STEPS = 30  # of an update, at least
-UPDATE_RATE, NEW_ITEM_RATE = 0.15, 3.0  # times the learning rate
+UPDATE_RATE, NEW_ITEM_RATE = 0.3, 3.0  # times the learning rate
 FULL_RATE_FROM = 0.2  # the share of the log that is new
 REPLAYED, LEAST_REPLAYED = 3, 2000  # other users' events in an epoch: for each new event, and in all
 
