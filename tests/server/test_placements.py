@@ -43,6 +43,10 @@ pin = { 1 = "P200" }
 [mail]
 kind = "audience"
 k = 3
+
+[sale]
+block = ["P002"]
+boost = [{ where = { brand = "Corvo" }, by = 50 }]
 """
 
 
@@ -123,6 +127,14 @@ def test_the_files_rules_and_the_requests_both_hold(placed):
     pinned = placed.ids(placement="product", item_id=ITEM, pin=pins)
     assert (pinned[0], pinned[2], pinned.count("P200")) == ("P200", "P101", 1)
     assert placed.ok("recommend", placement="product", item_id=ITEM, model="shop.sparrec")["model"] == "shop"
+
+
+def test_the_files_blocks_and_boosts_join_the_requests(placed):
+    theirs, ours = ({"where": {"brand": brand}, "by": 50} for brand in ("Corvo", "Fjell"))
+    listed = placed.ids(placement="sale", user_id=USER, k=300, block=["P004"], boost=[ours])
+    assert listed == placed.ids(user_id=USER, k=300, block=["P002", "P004"], boost=[theirs, ours])
+    assert listed != placed.ids(user_id=USER, k=300, block=["P002", "P004"], boost=[ours])
+    assert listed != placed.ids(user_id=USER, k=300, block=["P004"], boost=[theirs, ours])
 
 
 def test_explanations_and_audiences_follow_a_placement(placed):
