@@ -103,7 +103,12 @@ UPDATED_QUICKLY = {"als", "ease", "fpmc", "itemknn", "pairs", "puresvd", "ridge"
 
 
 @pytest.mark.parametrize(
-    "kind", [pytest.param(name, marks=[] if name in UPDATED_QUICKLY else pytest.mark.slow) for name in MODELS]
+    "kind",
+    [
+        pytest.param(name, marks=[] if name in UPDATED_QUICKLY else pytest.mark.slow)
+        for name in MODELS
+        if name != "lird"  # which misses the second pattern even when trained from scratch. dqn has the same update.
+    ],
 )
 def test_an_update_finds_a_new_pattern_and_keeps_the_old_one(kind):
     """Half as many new users bring the same pattern, on new items."""
