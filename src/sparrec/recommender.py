@@ -189,13 +189,15 @@ class Recommender(Generic[SettingsT]):
         seed: int = 0,
         device: str = "auto",
         progress: bool = True,
+        **reading: Any,
     ) -> Self:
         """A copy that has also learned these later events, which are read as its own were. A store's cursor is kept.
 
+        Options of `read`, such as `ignore_users`, change the reading from then on.
         If the copy validates clearly worse, it raises `UpdateRefused`, unless `force` is set.
         """
         run = Run(seed, choose_device(device), progress=progress)
-        later = read_later(events, self.log, items, users, self.scorer.builds_lists, query)
+        later = read_later(events, self.log, items, users, self.scorer.builds_lists, query, **reading)
         return self._holding(updated(self.scorer, later, run, force, images))
 
     @checked

@@ -151,3 +151,29 @@ def test_an_agent_learns_from_the_latest_recorded_lists_and_keeps_none(url, monk
     updated = model.update(url, progress=False)
     assert np.count_nonzero(simulated[0].served) == 2 * (10 + 5)  # the list of the first event came before it
     assert (len(updated.log), updated.log.served, updated.updates[-1].events) == (40, None, 10)
+
+
+@pytest.mark.filterwarnings("ignore::sparrec.Notice")
+def test_no_file_brings_an_erased_user_back_and_no_erasure_is_done_twice(url, tmp_path):
+    model = trained(url)
+    with Store(url) as store:
+        store.erase("3")
+    model.update(url).save(tmp_path / "model")
+    model, rows = sparrec.load(tmp_path / "model"), [{"user_id": user, "item_id": 8, "timestamp": T} for user in (3, 4)]
+    model = model.update(rows, users=[{"user_id": user, "age": "old"} for user in (3, 4)])
+    assert ("3" in model.log.users.keys, history(model, 4), model.log.user_table.ids.keys) == (False, 4, ["4"])
+
+    model = model.update([{"user_id": 3, "item_id": 8, "timestamp": now()}], force=True)
+    click(other := f"sqlite:///{tmp_path / 'other.db'}", [60])
+    assert history(model.update(other, force=True).update(url, force=True), 3) == 1
+
+
+@pytest.mark.filterwarnings("ignore::sparrec.Notice")
+def test_a_user_stays_ignored_although_nothing_else_was_new(url):
+    model = trained(url)
+    click(url, [99])
+    model = model.update(url, ignore_users=99)
+    click(url, [99, 50], start=10)
+    for later in (url, sparrec.read(url)):
+        updated = model.update(later)
+        assert (history(updated, 50), "99" in updated.log.users.keys) == (3, False)

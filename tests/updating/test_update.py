@@ -76,9 +76,11 @@ def test_a_days_dates_are_read_as_the_models_were_although_alone_they_could_mean
         return pl.DataFrame({"user_id": 1, "item_id": range(len(days)), "date": days})
 
     model = sparrec.Popular().fit(sparrec.read(dated("10/30/2023", "10/31/2023")), progress=False)
-    for later in (dated(datetime(2023, 11, 1)), dated("11/02/2023"), dated("11/03/2023")):
+    for later in (dated(datetime(2023, 11, 1)), dated("11/02/2023"), dated("2023-11-03"), dated("11/04/2023")):
         model = model.update(later)
-    assert np.diff(model.log.times).tolist() == [DAY * 10**6] * 4
+    assert np.diff(model.log.times).tolist() == [DAY * 10**6] * 5
+    with pytest.raises(InputError, match="the day or the month first"):
+        model.update(dated("13/11/2023")).update(dated("01/12/2023"))
 
 
 @pytest.mark.parametrize("timed", [True, False])
@@ -95,7 +97,7 @@ def test_the_same_events_are_never_added_twice(timed):
 def test_items_and_users_join_with_events_or_without(model):
     items, users = pl.DataFrame({"item_id": [71, 70], "brand": "Own"}), pl.DataFrame({"user_id": [1, 2], "age": "old"})
     for events in (SOUND, SOUND.clear()):
-        with pytest.warns(Notice, match="none reads the new columns: age"):
+        with pytest.warns(Notice, match="none reads the new columns: age\\."):
             updated = model.update(events, items, users=users)
         assert set(updated.recommend([9999], where={"brand": "Own"})["item_id"]) == {70, 71}
         assert (updated.log.user_table.ids.keys, updated.updates[-1].items) == (["1", "2"], 2)
@@ -260,7 +262,9 @@ def test_the_command_replaces_the_file_and_inspect_tells_of_it(run, model):
     assert "would replace the input file" in run("update shop.sparrec new.csv --out new.csv", status=2).stderr
 
 
-@pytest.mark.parametrize("text", ["", "user_id,item_id,timestamp\n", OLD.write_csv()], ids=["empty", "header", "old"])
+@pytest.mark.parametrize(
+    "text", ["", "\r\n", "user_id,item_id,timestamp\n", OLD.write_csv()], ids=["empty", "blank", "header", "old"]
+)
 def test_no_new_events_is_no_failure_and_leaves_the_file(run, text):
     Path("new.csv").write_text(text)
     before = Path("shop.sparrec").stat()

@@ -47,7 +47,7 @@ def erase(
             tell(f"Erased {key!r} from {store.name}. Events: {erased['events']:,}. Lists: {erased['lists']:,}.")
     tell(
         "A model file keeps the histories and attributes that it learned from."
-        " Train again from the store, and delete older files."
+        " Update it or train again from the store, and delete older files."
     )
 
 

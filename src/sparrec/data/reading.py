@@ -36,6 +36,7 @@ class ReadReport:
     by_values: bool = False  # whether columns were judged by their values; format 1 went by names alone
     no_groups: dict[str, str] = field(default_factory=dict)  # role → the id that stands for no order or no session
     cursor: dict[str, list[int]] = field(default_factory=dict)  # a store's table → the id and time of the last row read
+    erasures: dict[str, int] = field(default_factory=dict)  # a store's erased users: fingerprint → the latest time
 
 
 def fingerprint(user: object) -> str:

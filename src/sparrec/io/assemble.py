@@ -166,4 +166,5 @@ def report_of(rows: Rows, log: EventLog, plan: Plan, more_notes: Iterable[str] =
         by_values=plan.by_values,
         no_groups=plan.no_groups,
         cursor=rows.table.cursor if isinstance(rows.table, StoreTable) else {},
+        erasures=rows.table.erasures if isinstance(rows.table, StoreTable) else {},
     )

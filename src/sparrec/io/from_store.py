@@ -29,7 +29,7 @@ class StoreTable(Table):
     users: list[dict[str, Any]] = field(default_factory=list)  # an id and attributes each
     context_names: list[str] = field(default_factory=list)  # all that events have, once any is asked for
     erased: frozenset[str] = frozenset()  # users' fingerprints
-    ever_erased: frozenset[str] = frozenset()  # also those from before the cursor
+    erasures: dict[str, int] = field(default_factory=dict)  # as in `ReadReport`; also those from before the cursor
     cursor: Cursor = field(default_factory=dict)
 
 
@@ -81,7 +81,7 @@ def read_store(
         users=users,
         context_names=names,
         erased=frozenset(erasure.fingerprint for erasure in erasures if erasure.cursor > applied),
-        ever_erased=frozenset(erasure.fingerprint for erasure in erasures),
+        erasures={erasure.fingerprint: erasure.timestamp for erasure in erasures},
         cursor=cursor,
     )
 

@@ -1,5 +1,6 @@
 """One log from a model's own events and later ones."""
 
+import re
 from dataclasses import replace
 from typing import get_args
 
@@ -15,6 +16,7 @@ from sparrec.data.log import REPEATS_MATTER_FROM
 from sparrec.data.ragged import spans
 from sparrec.data.reading import fingerprint
 from sparrec.errors import InputError, notify
+from sparrec.io.date_formats import order_of
 from sparrec.io.event_names import event_type, word_of
 from sparrec.io.new_items import fitting_dtype, stacked
 from sparrec.io.sessionize import number_lists
@@ -107,10 +109,28 @@ def _as_read_later(log: EventLog, past: EventLog, later: EventLog) -> EventLog:
     report = replace(
         later.report,
         top_rating=past.report.top_rating or later.report.top_rating,
-        time_format=later.report.time_format or past.report.time_format,
+        time_format=_time_format(past, later),
         cursor=later.report.cursor or past.report.cursor,
+        erasures=past.report.erasures | later.report.erasures,
     )
     return replace(log, event_types=types, options=options, report=report)
+
+
+def _time_format(past: EventLog, later: EventLog) -> str | None:
+    """It settles whether the day or the month is first in later dates that could be either.
+
+    A file of ISO dates says nothing about that. After one that has the other order, nobody knows.
+    """
+    old, new = past.report.time_format, later.report.time_format
+    if later.options.time_format or not (old and new and _is_ambiguous(old)):
+        return new or old
+    if not _is_ambiguous(new):
+        return old
+    return new if order_of(old) == order_of(new) else None
+
+
+def _is_ambiguous(time_format: str) -> bool:
+    return re.match(r"%-?[dm]\W*%-?[dm]", time_format) is not None
 
 
 def together(old: Ids, new: Ids) -> Ids:

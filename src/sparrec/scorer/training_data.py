@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy import sparse
 
-from sparrec.data import Catalog, EventLog, Queries, ReadReport
+from sparrec.data import Catalog, EventLog, Queries, ReadOptions, ReadReport
 from sparrec.data.log import REPEATS_MATTER_FROM
 from sparrec.data.matrices import liked_matrix
 from sparrec.data.ragged import looked_up, marks_before, row_blocks, tally
@@ -99,10 +99,10 @@ class TrainingData:
         wider._last = (wider.log, *wider._own)
         return wider
 
-    def with_report(self, report: ReadReport) -> "TrainingData":
+    def with_reading(self, options: ReadOptions, report: ReadReport) -> "TrainingData":
         other = copy.copy(self)
         other.log = self.log.with_catalog(self.log.catalog)
-        vars(other.log)["report"] = report
+        vars(other.log).update(options=options, report=report)
         return other
 
     def owners(self, items: np.ndarray, mode: str) -> Pairs | None:

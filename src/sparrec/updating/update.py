@@ -18,7 +18,7 @@ from sparrec.fitting import fit
 from sparrec.inference.index import with_index_of
 from sparrec.inference.new_items import with_data
 from sparrec.io.later import Appended, appended
-from sparrec.pipeline.registry import fits, segment_layout
+from sparrec.pipeline.registry import TIME, fits, segment_layout
 from sparrec.progress import showing
 from sparrec.scorer import Scorer, TrainingData
 from sparrec.scorer.increment import Increment
@@ -28,6 +28,7 @@ from sparrec.training import Run, UpdateRecord
 from sparrec.updating.validation import Comparison, judged
 
 MANY_UNKNOWN = 100  # events
+LASTING_OPTIONS = ("ignore_events", "ignore_items", "ignore_users", "values", "liked", "visit_gap")
 
 
 @learning()
@@ -41,7 +42,7 @@ def updated(earlier: Scorer[Any], later: EventLog, run: Run, force: bool, images
         raise InputError("Without the erased users, no event with a value is left to learn from.")
     if not counts.any() and _alike(past, log):
         notify(f"{later.report.source} has no new events, so the model stays as it was.")
-        return _with_cursor(earlier, log.report.cursor)
+        return _reading_on(earlier, log)
 
     _tell_of_unknown_items(past, added, later.report.source)
     if reason := _obstacle(earlier, log):
@@ -58,7 +59,7 @@ def updated(earlier: Scorer[Any], later: EventLog, run: Run, force: bool, images
         comparison, refused = judged(earlier, scorer, rows, rng)
     refused &= bool(counts.any())  # an erasure must not wait
     if refused and not force:
-        raise _refusal(comparison, later.report.source)
+        raise _refusal(comparison, later.report.source, bool(later.erased))
     scorer.updates = [*earlier.updates, _record(past, scorer.log, int(counts.sum()), comparison, refused, run)]
     return scorer
 
@@ -135,7 +136,7 @@ def _tell_of_unknown_items(past: EventLog, added: Appended, source: str) -> None
 
 def _tell_of_unused_columns(scorer: Scorer[Any], log: EventLog) -> None:
     past = scorer.log
-    columns = [name for name in segment_layout(log) if name not in segment_layout(past)]
+    columns = [name for name in segment_layout(log) if name not in (*segment_layout(past), TIME)]
     columns += [name for name in log.catalog.attributes if name not in past.catalog.attributes and scorer.reranker]
     if columns:
         notify(
@@ -160,11 +161,14 @@ def _same_table(old: Catalog | None, new: Catalog | None) -> bool:
     return all(one.keys() == other.keys() and all(same(one[name], other[name]) for name in one) for one, other in sides)
 
 
-def _with_cursor(earlier: Scorer[Any], cursor: dict[str, list[int]]) -> Scorer[Any]:
-    """So that rows which brought nothing new are not read again."""
-    if cursor == earlier.log.report.cursor:
+def _reading_on(earlier: Scorer[Any], log: EventLog) -> Scorer[Any]:
+    """Rows that brought nothing new are not read again, and what was to be ignored or erased stays so."""
+    past = earlier.log
+    options = replace(past.options, **{name: getattr(log.options, name) for name in LASTING_OPTIONS})
+    report = replace(past.report, cursor=log.report.cursor, erasures=log.report.erasures)
+    if (options, report) == (past.options, past.report):
         return copy.copy(earlier)
-    return with_data(earlier, earlier.data.with_report(replace(earlier.log.report, cursor=cursor)))
+    return with_data(earlier, earlier.data.with_reading(options, report))
 
 
 def _record(past: EventLog, log: EventLog, events: int, scores: Comparison, forced: bool, run: Run) -> UpdateRecord:
@@ -185,13 +189,15 @@ def _record(past: EventLog, log: EventLog, events: int, scores: Comparison, forc
     )
 
 
-def _refusal(scores: Comparison, source: str) -> UpdateRefused:
+def _refusal(scores: Comparison, source: str, erases: bool) -> UpdateRefused:
     before, after = (float(own.mean()) for own in scores)
     return UpdateRefused(
         f"The update was refused, and the model stays as it was. On the latest events of {len(scores.before):,} users, "
         f"NDCG@10 fell from {before:.3f} to {after:.3f}. Look in {source} for wrong item ids or a bot, and leave "
         f"those out{either(python='', command=', as --ignore-user and --ignore-item do')}. If the events are sound, "
-        f"train afresh, or keep the update with {either(python='force=True', command='--force')}.",
+        f"train afresh, or keep the update with {either(python='force=True', command='--force')}."
+        + " Until then, the users who were erased meanwhile stay in the model."
+        * erases,
         before,
         after,
     )
