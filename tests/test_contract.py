@@ -110,6 +110,7 @@ UPDATED_QUICKLY = {"als", "ease", "fpmc", "itemknn", "pairs", "puresvd", "ridge"
         if name != "lird"  # which misses the second pattern even when trained from scratch. dqn has the same update.
     ],
 )
+@pytest.mark.filterwarnings("ignore::sparrec.Notice")
 def test_an_update_finds_a_new_pattern_and_keeps_the_old_one(kind):
     """Half as many new users bring the same pattern, on new items."""
     pattern = FINDS.get(kind, "taste")

@@ -116,6 +116,7 @@ def test_new_items_get_the_embeddings_of_their_text(monkeypatch):
     assert asked == ["70"] and model.log.catalog.attributes["meaning"].values[:, 0].tolist() == [1] * 40 + [7]
 
 
+@pytest.mark.slow
 def test_a_network_that_meets_a_new_event_type_trains_on_all_events():
     model = sparrec.FPMC(dim=4, epochs=1).fit(sparrec.read(OLD.with_columns(event=pl.lit("view"))), progress=False)
     with pytest.warns(Notice, match="never met the event type 'purchase', so this update trains on all"):

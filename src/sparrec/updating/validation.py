@@ -66,10 +66,10 @@ def judged(
 
 
 def _launched(earlier: Scorer[Any], updated: Scorer[Any], users: np.ndarray) -> np.ndarray:
-    """Marks the items that several users have now chosen, and none before. No old case could have asked for them."""
-    log, count = histories_of(updated.log, users), len(updated.log.catalog)
-    fans = np.bincount(log.items[log.earlier < 0], minlength=count)
-    return (fans >= LAUNCH_USERS) & (np.pad(earlier.data.counts, (0, count - len(earlier.data.counts))) == 0)
+    """Marks the items that are newly listed, or that several users now chose first. No old case could ask for them."""
+    log, catalog, before = histories_of(updated.log, users), updated.log.catalog, earlier.data.counts
+    chosen = np.bincount(log.items[log.earlier < 0], minlength=len(catalog)) >= LAUNCH_USERS
+    return np.append(chosen[: len(before)] & (before == 0), (chosen | catalog.listed)[len(before) :])
 
 
 def _recent_users(log: EventLog) -> np.ndarray:
