@@ -69,6 +69,7 @@ nav:
       - benchmarks-sequential.md
       - benchmarks-reranker.md
       - benchmarks-placements.md
+      - benchmarks-updates.md
       - benchmarks-related.md
       - benchmarks-cog4rec.md
       - benchmarks-mfgan.md

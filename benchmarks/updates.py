@@ -193,7 +193,7 @@ def quality(replay: Replay, kind: str) -> str:
     mean = {key: np.mean([run[key] for run in kept]) for key in ("cpu", "wall", "load", "save", "events")}
     training = {key: np.mean([run[key] for run in scratch]) for key in ("cpu", "wall")}
     notes = [
-        f"It is trained from scratch every {days} days, {len(scratch)} times, and each list is judged on so many days.",
+        f"It is trained from scratch {len(scratch)} times. Days on which each list is judged: {days}.",
         f"Training takes {duration(training['cpu'])} of CPU time, and {duration(training['wall'])} by the clock.",
         f"An update of {mean['events']:,.0f} events takes {duration(mean['cpu'])} and {duration(mean['wall'])}: "
         f"1/{training['cpu'] / mean['cpu']:.1f} and 1/{training['wall'] / mean['wall']:.1f} of that. "
