@@ -164,7 +164,7 @@ def measure(url: str, events: int, folder: Path) -> str:
     sizes = f"{events:,} events, {events // EVENTS_A_LIST:,} lists and {events // EVENTS_A_USER:,} users in an A/B test"
     notes = [f"{sizes}: {memory(before['store']['bytes'])}.", machine()]
     steps = [{"Step": name, "Time": duration(seconds)} for name, seconds in times.items()]
-    return section("The dashboard", steps, notes) + section("Lists meanwhile", rows, [])
+    return section("The dashboard", steps, notes) + "\n" + section("Lists meanwhile", rows, [])
 
 
 def main() -> None:
