@@ -129,7 +129,8 @@ def test_novelty_bias_and_size_match_values_worked_out_on_paper(tiny):
     result = compare(["popular", "ease"], tiny, k=1, seen="keep")
     assert result.figure("popular", "novelty")["value"] == pytest.approx(log2((8 + 5) / (4 + 1)))
     assert result.figure("popular", "popularity_bias")["value"] == pytest.approx(1 - 2 / 4)
-    assert [result.cost(name)["bytes"] for name in ("popular", "ease")] == [0, 5 * 5 * 4 + 5 * 8]
+    weights, items, diagonal = 5 * 5 * 4, 5 * 8, 5 * 4
+    assert [result.cost(name)["bytes"] for name in ("popular", "ease")] == [0, weights + items + diagonal]
 
 
 def test_the_interval_of_coverage_allows_for_what_other_users_would_give():
